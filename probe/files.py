@@ -1,0 +1,43 @@
+"""Where files go, and how they get there whole."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+from probe.errors import ProbeError, brief
+
+StrPath = str | os.PathLike[str]
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PROBE_CACHE") or platformdirs.user_cache_dir("probe"))
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path` and rename, so that a crash or a full disk leaves the old file intact."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch.save reports a failed write as a RuntimeError
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise ProbeError(f"Cannot write {path}: {brief(cause)}. Free some space or choose another path.") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partial_writes(path: Path) -> None:
+    """Delete what a killed `atomic_write` left behind. The caller must be the only writer of `path`."""
+    for leftover in path.parent.glob(".*.partial"):
+        if leftover.name.rsplit(".", 2)[0] == f".{path.name}":
+            leftover.unlink()

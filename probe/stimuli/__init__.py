@@ -1,0 +1,9 @@
+"""Objects become trials, and trials become images. Nothing here knows of models."""
+
+from probe.stimuli.catalog import load
+from probe.stimuli.composed import ComposedSet
+from probe.stimuli.export import contact_sheet, export
+from probe.stimuli.finished import FinishedSet
+from probe.stimuli.stimulus_set import StimulusSet
+
+__all__ = ["ComposedSet", "FinishedSet", "StimulusSet", "contact_sheet", "export", "load"]

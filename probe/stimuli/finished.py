@@ -1,0 +1,96 @@
+"""Sets whose images already exist as files."""
+
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from probe.errors import Unsuitable
+from probe.stimuli.options import random_stream
+from probe.stimuli.pictures import fit_square, read_picture
+from probe.stimuli.pixels import TRANSFORMS, Pixels, family_key
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FinishedSet(StimulusSet):
+    """Its table also has `file`, relative to `folder`."""
+
+    folder: Path
+    forms: tuple[Callable[[Pixels], Pixels], ...] = ()
+    origins: Mapping[str, str] = field(default_factory=dict)  # by object id; an export records them
+    pastes_copy: bool = False  # set by `with_copy`
+
+    def images(self, rows: Rows = ALL) -> Pixels:
+        chosen = np.arange(len(self))[rows]
+        batch = np.empty((len(chosen), self.canvas, self.canvas, 3), np.uint8)
+        for image, row in zip(batch, chosen, strict=True):
+            image[:] = fit_square(read_picture(self.folder / self.trials["file"].iloc[row]), self.canvas)
+            for form in self.forms:
+                image[:] = form(image)
+            if self.pastes_copy:
+                transform = TRANSFORMS[self.trials["transform_b"].iloc[row]]
+                self._box(image, row, "b")[:] = transform(self._box(image, row, "a"))
+        return batch
+
+    def tile(self, row: int, slot: str) -> Pixels:
+        return self._box(self.images([row])[0], row, slot)
+
+    def keys(self) -> frozenset[str]:
+        return frozenset().union(*self._keys_by_trial())
+
+    def unseen_by(self, seen: Set[str]) -> Self:
+        # A model from elsewhere may have trained on this folder's other splits without recording it.
+        tested = self.split("test") if "test" in self.splits else self.split(self.splits[-1])
+        if not seen:
+            return tested
+        fresh = np.array([keys.isdisjoint(seen) for keys in tested._keys_by_trial()])
+        if fresh.all():
+            return tested
+        if tested.trials["label"][fresh].nunique() < tested.trials["label"].nunique():
+            raise Unsuitable(
+                f"The images or objects of {self.name} were used in training or validation, which leaves "
+                "too few to test. Add a test folder with other objects."
+            )
+        note = f"{(~fresh).sum():,} images that show what training or validation used are not tested."
+        return replace(tested.where(fresh), notes=(*self.notes, note))
+
+    def sample(self, trials: int, seed: int | np.random.Generator = 0) -> Self:
+        if trials >= len(self):
+            return self
+        rng = random_stream(seed, "sample") if isinstance(seed, int) else seed
+        shuffled = self.trials.iloc[rng.permutation(len(self))]
+        in_turn = np.argsort(shuffled.groupby("label").cumcount().to_numpy(), kind="stable")
+        note = f"A subset: {trials:,} of {len(self):,} images."
+        return replace(self, trials=shuffled.iloc[in_turn[:trials]].sort_index(), notes=(*self.notes, note))
+
+    def with_copy(self, transform: str = "identity") -> Self:
+        sizes = self.boxes[..., 2:]
+        copy_size = sizes[:, 0, ::-1] if transform == "rotated_90" else sizes[:, 0]
+        fits = (copy_size == sizes[:, 1]).all(axis=1)
+        return replace(self, trials=self._copy_trials(transform)[fits], pastes_copy=True)
+
+    def _box(self, image: Pixels, row: int, slot: str) -> Pixels:
+        x, y, width, height = self.boxes[row, self.slots.index(slot)]
+        return image[y : y + height, x : x + width]
+
+    def _keys_by_trial(self) -> list[set[str]]:
+        """Each image's own key, and those of its objects as far as they are known."""
+        files = [xxhash.xxh3_64_hexdigest((self.folder / file).read_bytes()) for file in self.trials["file"]]
+        keys = [{file} for file in files]
+        tile_key = cache(lambda row, slot: family_key(self.tile(row, slot)))
+        first_shown: dict[str, tuple[int, str]] = {}
+        for slot in self.slots:
+            ids = self.trials[f"object_{slot}"].tolist() if self.object_ids else [None] * len(self)
+            for row, name in enumerate(ids):
+                if name is not None:
+                    keys[row].add(self.origins.get(name) or f"{self.folder.resolve().name}/{name}")
+                if "x_a" in self.trials:
+                    shown = (row, slot) if name is None else first_shown.setdefault(name, (row, slot))
+                    keys[row].add(tile_key(*shown))
+        return keys

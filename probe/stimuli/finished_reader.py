@@ -1,0 +1,193 @@
+"""Reads a folder of finished stimuli: `same/` and `different/` folders, or a CSV beside the images."""
+
+import unicodedata
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from probe import tables
+from probe.errors import ProbeError
+from probe.stimuli.finished import FinishedSet
+from probe.stimuli.options import CANVAS, Options
+from probe.stimuli.pictures import find_pictures, is_hidden, place_in_square, read_picture
+from probe.stimuli.pixels import Pixels
+from probe.stimuli.stimulus_set import SLOTS, box_columns
+
+DESCRIPTION_FILE = "set.json"
+LABELS = {"1": 1, "1.0": 1, "1,0": 1, "same": 1, "true": 1, "0": 0, "0.0": 0, "0,0": 0, "different": 0, "diff": 0, "false": 0}  # fmt: skip
+LABEL_FOLDERS = {"same": 1, "different": 0, "diff": 0}
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+class Description(msgspec.Struct, frozen=True):
+    """What an export records about itself, so that it is reported as what it is."""
+
+    format_version: int = 1
+    name: str = ""
+    canvas: int = CANVAS
+    notes: tuple[str, ...] = ()
+    credit: str = ""
+    paired_with_others: bool = True
+    origins: dict[str, str] = {}
+
+
+def holds_finished_stimuli(folder: Path) -> bool:
+    labelled = any(_label_folders(parent) for parent in [folder, *_subfolders(folder)])
+    return labelled or _trial_table(folder) is not None
+
+
+def read_finished(
+    folder: Path, name: str, forms: tuple[Callable[[Pixels], Pixels], ...], options: Options
+) -> FinishedSet:
+    options.refuse(f"the finished stimuli in {folder}", "objects", "object_size", "stroke")
+    description = _description(folder)
+    canvas = options.canvas or description.canvas
+    found = _trial_table(folder)
+    trials = _from_table(folder, *found) if found else _from_folders(folder)
+    if "x_a" in trials and not (description.name and canvas == description.canvas):
+        trials = _scale_boxes(folder, trials, canvas)
+
+    notes = [f"Read from an export of {description.name}."] if description.name else []
+    if "object_a" not in trials:
+        notes.append("Its object ids are unknown, so the same object may occur in training and in testing.")
+    stimuli = FinishedSet(
+        name=name,
+        trials=trials.reset_index(drop=True),
+        canvas=canvas,
+        notes=(*notes, *description.notes),
+        credit=description.credit,
+        paired_with_others=description.paired_with_others and "object_c" not in trials,
+        folder=folder,
+        forms=forms,
+        origins=description.origins,
+    )
+    if options.trials is None:
+        return stimuli
+    kept = pd.concat(stimuli.split(split).sample(options.trials, options.seed).trials for split in stimuli.splits)
+    subset = [f"A subset: {len(kept):,} of {len(stimuli):,} images."] if len(kept) < len(stimuli) else []
+    return replace(stimuli, trials=kept, notes=(*stimuli.notes, *subset))
+
+
+def _description(folder: Path) -> Description:
+    path = folder / DESCRIPTION_FILE
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Description) if path.exists() else Description()
+    except msgspec.DecodeError as error:
+        raise ProbeError(f"{path} is damaged: {error}. Export the set again, or delete that file.") from error
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(child for child in folder.iterdir() if child.is_dir() and not is_hidden(child.name))
+
+
+def _label_folders(folder: Path) -> list[Path]:
+    return [child for child in _subfolders(folder) if child.name.lower() in LABEL_FOLDERS]
+
+
+def _from_folders(folder: Path) -> pd.DataFrame:
+    rows = []
+    for parent in [folder, *_subfolders(folder)]:
+        for labelled in _label_folders(parent):
+            split = "test" if parent == folder else SPLIT_NAMES.get(parent.name.lower())
+            if split is None:
+                raise ProbeError(f"{parent} is not named after a split. Call it train, val or test.")
+            files = [path.relative_to(folder).as_posix() for path in find_pictures(labelled)]
+            rows += [(file, split, LABEL_FOLDERS[labelled.name.lower()], file) for file in files]
+    return pd.DataFrame(rows, columns=["trial", "split", "label", "file"])
+
+
+def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
+    """The CSV that names files and labels. Other tables in the folder are none of our business."""
+    paths = [p for p in sorted(folder.iterdir()) if p.suffix.lower() in {".csv", ".tsv"} and not is_hidden(p.name)]
+    ours = [path for path in paths if path.name.lower() == "trials.csv"]
+    read = {path: tables.read_spreadsheet(path, ["file", "label"]) for path in ours or paths}
+    found = [(path, table) for path, table in read.items() if table is not None]
+    if len(found) > 1:
+        raise ProbeError(f"Both {found[0][0]} and {found[1][0].name} list stimuli. Call the right one trials.csv.")
+    if ours and not found:
+        raise ProbeError(f"{ours[0]} has no header with the columns 'file' and 'label'. Add one.")
+    if not found and (nearly := [path for path in paths if tables.read_spreadsheet(path, ["label"]) is not None]):
+        # Without this, pictures of pairs would silently be taken for pictures of objects.
+        if not any(_label_folders(parent) for parent in [folder, *_subfolders(folder)]):
+            raise ProbeError(f"{nearly[0]} has labels but no column 'file'. Rename that column, or move the table.")
+    return found[0] if found else None
+
+
+def _from_table(folder: Path, path: Path, table: pd.DataFrame) -> pd.DataFrame:
+    def check(wrong: "pd.Series[bool]", column: str, remedy: str) -> None:
+        if wrong.any():
+            line = wrong.idxmax()
+            raise ProbeError(f"{path}, line {line}: {column} '{table[column][line]}' {remedy}.")
+
+    def translated(column: str, meanings: Mapping[str, object], allowed: str) -> "pd.Series[str]":
+        words = table[column].str.lower()
+        check(~words.isin(meanings), column, f"should be {allowed}")
+        return words.map(meanings)
+
+    if table.empty:
+        raise ProbeError(f"{path} lists no stimuli. Add a row for each image.")
+    table = table.loc[:, (table != "").any() | table.columns.isin(["file", "label"])]
+    files = table["file"].map(_file_finder(folder))
+    check(files.isna(), "file", f"is not in {folder}")
+    check(files.duplicated(), "file", "is listed twice")
+
+    trials = pd.DataFrame({"trial": table.get("trial", files), "label": translated("label", LABELS, "same, different, 1 or 0")})
+    if "trial" in table:
+        check(table["trial"].duplicated(), "trial", "is listed twice")
+    by_folder = files.str.partition("/")[0].str.lower().map(SPLIT_NAMES).fillna("test")
+    trials.insert(1, "split", translated("split", SPLIT_NAMES, "train, val or test") if "split" in table else by_folder)
+
+    slots = SLOTS if "object_c" in table else SLOTS[:2]
+    ids, boxes = [f"object_{slot}" for slot in slots], [name for slot in slots for name in box_columns(slot)]
+    for together in (ids, boxes):
+        if 0 < len(missing := [name for name in together if name not in table]) < len(together):
+            raise ProbeError(f"{path} has only some of the columns {', '.join(together)}. Add {missing[0]}.")
+    for column in table.columns.drop(["file", *trials], errors="ignore"):
+        if column in boxes:
+            numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce")
+            check(~numbers.between(0 if column[0] in "xy" else 1, 1e6), column, "should be a number of pixels")
+            trials[column] = numbers.round().astype(np.int64)
+        else:
+            check((table[column] == "") & (column in ids), column, "should name an object")
+            trials[column] = table[column]
+    return trials.assign(file=files)
+
+
+def _file_finder(folder: Path) -> Callable[[str], str | None]:
+    """Finds a listed file however its system spells separators, letter case and accents."""
+
+    def spelling(name: str) -> str:
+        return unicodedata.normalize("NFC", PureWindowsPath(name).as_posix()).casefold()
+
+    present = {path.relative_to(folder).as_posix() for path in find_pictures(folder)}
+    by_spelling = {spelling(name): name for name in sorted(present)}
+
+    def find(listed: str) -> str | None:
+        if listed in present:
+            return listed
+        return by_spelling.get(spelling(listed)) or (listed if (folder / listed).is_file() else None)
+
+    return find
+
+
+def _scale_boxes(folder: Path, trials: pd.DataFrame, canvas: int) -> pd.DataFrame:
+    """From each picture's own pixels to the canvas that it is fitted into."""
+    sizes = np.array([read_picture(folder / file).size for file in trials["file"]])
+    frames = np.array([place_in_square((width, height), canvas) for width, height in sizes.tolist()])
+    scale = frames[:, 2:] / sizes
+    trials = trials.copy()
+    for slot in (slot for slot in SLOTS if f"x_{slot}" in trials):
+        corner, size = np.hsplit(trials[box_columns(slot)].to_numpy(), 2)
+        if (outside := (corner + size > sizes).any(axis=1)).any():
+            raise ProbeError(f"Box {slot} of {trials['file'][outside].iloc[0]} leaves the picture. Correct the CSV.")
+        box = np.hstack([frames[:, :2] + corner * scale, np.maximum(size * scale, 1)])
+        trials[box_columns(slot)] = (box + 1e-9).astype(np.int64)
+    return trials

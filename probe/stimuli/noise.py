@@ -1,0 +1,19 @@
+"""NOISE: squares of Gaussian noise."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from probe.stimuli.objects import Object
+from probe.stimuli.options import Options, random_stream
+from probe.stimuli.pixels import WHITE
+
+MEAN, DEVIATION = 127, 42  # three deviations span the range of a pixel
+
+
+def noise_squares(options: Options, size: int) -> Iterator[Object]:
+    for number in count():
+        name = f"noise-{options.seed}-{number:04d}"
+        values = random_stream(options.seed, "noise", number).standard_normal((size, size, 3), np.float32)
+        yield Object(name, (MEAN + DEVIATION * values).round().clip(0, WHITE - 1).astype(np.uint8), name)

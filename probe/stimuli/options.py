@@ -1,0 +1,61 @@
+"""What can be chosen about a stimulus set."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from probe.errors import ProbeError
+
+CANVAS = 224
+OBJECT_SIZE = 64
+OBJECTS = 1600
+TRIALS = 6400
+
+LIMITS = {
+    "objects": (2, 100_000),
+    "trials": (2, 1_000_000),
+    "object_size": (8, 1024),
+    "canvas": (16, 2048),
+    "stroke": (0.5, 64),
+    "seed": (0, 2**32 - 1),
+}
+MAX_POOL_PIXELS = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """None leaves the choice to the set."""
+
+    objects: int | None = None
+    trials: int | None = None
+    object_size: int | None = None
+    canvas: int | None = None
+    stroke: float | None = None
+    seed: int = 0
+    data: Path | None = None
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in LIMITS.items():
+            value = getattr(self, name)
+            if value is not None and not low <= value <= high:
+                raise ProbeError(f"{flag(name)} must be between {low:,} and {high:,}, not {value:,}.")
+        if (self.objects or OBJECTS) * (self.object_size or OBJECT_SIZE) ** 2 > MAX_POOL_PIXELS:
+            raise ProbeError("The objects would take more than 3 GB. Lower --objects or --object-size.")
+
+    def refuse(self, name: str, *options: str) -> None:
+        """An option that a set cannot honour is an error, since ignoring it would mislead."""
+        for option in options:
+            if getattr(self, option) is not None:
+                raise ProbeError(f"{flag(option)} does not apply to {name}. Leave it out.")
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def random_stream(seed: int, *purpose: str | int) -> np.random.Generator:
+    """A generator of its own for each purpose, so that no draw depends on which others were made."""
+    words = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in purpose]
+    return np.random.default_rng([seed, *words])

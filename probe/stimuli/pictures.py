@@ -1,0 +1,114 @@
+"""The one reader of picture files."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+from probe.errors import ProbeError, brief
+from probe.stimuli.objects import Object
+from probe.stimuli.options import Options, random_stream
+from probe.stimuli.pixels import WHITE, Pixels, content_key, ink
+
+# Formats that Pillow cannot read are listed too, so that such a file is named rather than passed over.
+SUFFIXES = frozenset(
+    ".apng .avif .bmp .gif .heic .heif .ico .j2k .jfif .jp2 .jpe .jpeg .jpg .jxl .pbm .pgm .png .pnm .ppm .psd "
+    ".svg .tga .tif .tiff .webp".split()
+)
+MAX_FILES = 1_000_000
+MAX_MEGAPIXELS = 120
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+
+
+def is_picture(path: PurePath) -> bool:
+    return path.suffix.lower() in SUFFIXES and not any(map(is_hidden, path.parts))
+
+
+def find_pictures(folder: Path) -> list[Path]:
+    """Every picture under the folder, in a fixed order, without what operating systems leave behind."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        visited.add(Path(parent).resolve())
+        folders[:] = [f for f in folders if not is_hidden(f) and Path(parent, f).resolve() not in visited]
+        found += (Path(parent, name) for name in files if is_picture(PurePath(name)))
+        if len(found) > MAX_FILES:
+            raise ProbeError(f"{folder} holds more than {MAX_FILES:,} pictures. Choose a smaller folder.")
+    if not found:
+        raise ProbeError(f"{folder} holds no pictures. Add PNG or JPEG files, or choose another folder.")
+    return sorted(found)
+
+
+def read_picture(source: Path | bytes, name: str = "") -> Image.Image:
+    """What a viewer shows on white: upright, sRGB, 8 bits a channel."""
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image,
+        ):
+            if image.width * image.height > MAX_MEGAPIXELS * 1e6:
+                raise ValueError(f"it has more than {MAX_MEGAPIXELS} megapixels")
+            return _on_white(ImageOps.exif_transpose(image))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, ImageCms.PyCMSError) as error:
+        cause = "its format is not recognised" if isinstance(error, Image.UnidentifiedImageError) else brief(error)
+        raise ProbeError(f"Cannot read the picture {name or source!s}: {cause}. Repair or remove it.") from error
+
+
+def fit_square(image: Image.Image, side: int) -> Pixels:
+    """Scaled to fit and centred on white: never cropped or stretched."""
+    if image.size == (side, side):
+        return np.asarray(image)
+    left, top, width, height = place_in_square(image.size, side)
+    square = Image.new("RGB", (side, side), "white")
+    square.paste(image.resize((width, height), Image.Resampling.BICUBIC), (left, top))
+    return np.asarray(square)
+
+
+def place_in_square(size: tuple[int, int], side: int) -> tuple[int, int, int, int]:
+    """The box that `fit_square` gives a picture of this size."""
+    width, height = (max(1, round(length * side / max(size))) for length in size)
+    return (side - width) // 2, (side - height) // 2, width, height
+
+
+def folder_objects(folder: Path, options: Options, size: int) -> Iterator[Object]:
+    """One object a picture. Their order, and so their splits, follow their content and not their names."""
+    objects = []
+    for path in find_pictures(folder):
+        image = read_picture(path)
+        tile = fit_square(image, size)
+        if not ink(tile).any():
+            raise ProbeError(f"The picture {path} is blank on a white background. Remove it or darken it.")
+        objects.append(Object(path.relative_to(folder).as_posix(), tile, content_key(np.asarray(image))))
+    return iter(sorted(objects, key=lambda member: random_stream(options.seed, member.origin).random()))
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith("I") or image.mode == "F":
+        image = _eight_bit(image)
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    if profile:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        mode = {"GRAY": "L", "CMYK": "CMYK", "RGB": "RGB"}.get(source.profile.xcolor_space.strip())
+        if mode:
+            converted = ImageCms.profileToProfile(
+                image.convert(mode), source, ImageCms.createProfile("sRGB"), outputMode="RGB"
+            )
+            image = converted or image
+    opaque = image.convert("RGBA" if alpha else "RGB").convert("RGB")
+    return Image.composite(opaque, Image.new("RGB", image.size, "white"), alpha) if alpha else opaque
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow clips deep greyscale at 255 where a viewer scales it."""
+    values = np.asarray(image)
+    grey = (values * (WHITE if image.mode == "F" else 1 / 257)).round().clip(0, WHITE).astype(np.uint8)
+    grey[values == image.info.get("transparency")] = WHITE
+    return Image.fromarray(grey)

@@ -1,0 +1,95 @@
+"""The built-in sources of objects. Adding a set is adding an entry here."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from probe.stimuli import downloads, lepori, pairing, placement, puebla
+from probe.stimuli.composed import Design
+from probe.stimuli.noise import noise_squares
+from probe.stimuli.objects import Group, Object
+from probe.stimuli.options import OBJECT_SIZE, OBJECTS, Options
+from probe.stimuli.shapes import DISSOCIATIONS, dissociation_pairs, shapes
+from probe.stimuli.squiggles import squiggles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Gives a `pool`, which is split by object, or fixed `pairs`, which are for testing only."""
+
+    description: str
+    pool: Callable[[Options, int], Iterator[Object]] | None = None
+    pairs: Callable[[Options, int], Iterator[Group]] | None = None
+    design: Design = field(default_factory=Design)
+    objects: int | None = OBJECTS  # how many to take by default; None is all
+    published: bool = True  # whether `objects` is the size of a published set
+    object_size: int = OBJECT_SIZE
+    has_stroke: bool = False
+    note: str = ""
+    credit: str = ""
+    download: downloads.Collection | None = None
+
+
+_SHA_NOTE = "A reconstruction: its shapes and textures are generated, and are not the paper's."
+_LEPORI_NOTE = "A reconstruction of the set of Lepori et al. (2024), with shapes and colours of its own."
+
+SOURCES = {
+    "SQU": Source(description="Jagged closed contours, after Fleuret et al.", pool=squiggles, has_stroke=True),
+    "ALPH": Source(
+        description="Handwritten Omniglot characters",
+        pool=downloads.OMNIGLOT.objects,
+        download=downloads.OMNIGLOT,
+        credit="Omniglot: Lake, Salakhutdinov and Tenenbaum (2015), MIT licence.",
+    ),
+    "SHA": Source(
+        description="Coloured, textured shapes (a reconstruction)",
+        pool=shapes,
+        design=Design(pairing.unlike_in_every_feature),
+        note=_SHA_NOTE,
+    ),
+    "NAT": Source(
+        description="Photographs of objects, from Brady et al.",
+        pool=downloads.BRADY.objects,
+        download=downloads.BRADY,
+        credit="Photographs: Brady, Konkle, Alvarez and Oliva (2008). They carry no licence to republish.",
+    ),
+    "NOISE": Source(description="Squares of Gaussian noise", pool=noise_squares),
+    "LEPORI": Source(
+        description="16 shapes × 16 colours on the patch grid, with pixel noise (a reconstruction)",
+        pool=lepori.shapes_and_colours,
+        design=Design(place=placement.aligned, noise=lepori.NOISE),
+        objects=256,
+        object_size=32,
+        note=_LEPORI_NOTE,
+    ),
+    "RMTS": Source(
+        description="Relational match-to-sample: do two LEPORI pairs show the same relation?",
+        pool=lepori.shapes_and_colours,
+        design=Design(pairing.match_to_sample, placement.sample_and_display, least_objects=4, noise=lepori.NOISE),
+        objects=256,
+        object_size=32,
+        note=_LEPORI_NOTE,
+    ),
+    **{
+        f"dissociation-{shared}": Source(
+            description="SHA objects that share "
+            + (" and ".join({"C": "colour", "T": "texture", "S": "shape"}[x] for x in shared.strip("none")) or "nothing"),
+            pairs=partial(dissociation_pairs, shared),
+            design=Design(pairing.as_given, least_objects=1 if shared == "CTS" else 2),
+            objects=300,
+            note=_SHA_NOTE,
+        )
+        for shared in DISSOCIATIONS
+    },
+    **{
+        family: Source(
+            description=description,
+            pairs=partial(puebla.figure_pairs, family),
+            design=Design(drawn_at=puebla.CANVAS),
+            published=False,
+            note="A reconstruction of the set of Puebla and Bowers (2022), counterbalanced so that no single "
+            "figure gives the label away.",
+        )
+        for family, (_, description) in puebla.FIGURES.items()
+    },
+}

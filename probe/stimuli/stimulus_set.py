@@ -1,0 +1,123 @@
+"""The stimulus set: a table of trials that becomes images on demand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from probe.errors import ProbeError, Unsuitable
+from probe.stimuli import pixels
+from probe.stimuli.pixels import Pixels
+
+SLOTS = "abcd"
+BOX_FIELDS = ("x", "y", "width", "height")
+
+Rows = slice | Sequence[int] | NDArray[np.integer]
+ALL = slice(None)
+
+
+def box_columns(slot: str) -> list[str]:
+    return [f"{field}_{slot}" for field in BOX_FIELDS]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StimulusSet(ABC):
+    """`trials` has one row per image: `trial`, `split` and `label` (1 is "same"), and where they are known,
+    for each slot (`a`, `b`, ...) its `object_`, `transform_`, `x_`, `y_`, `width_` and `height_`.
+    """
+
+    name: str
+    trials: pd.DataFrame
+    canvas: int
+    notes: tuple[str, ...] = ()  # what a report must say about the set
+    credit: str = ""
+    paired_with_others: bool = True  # whether "different" simply means two different objects
+    comparable: bool = False  # whether the paper's figures for this name were measured on such a set
+
+    def __len__(self) -> int:
+        return len(self.trials)
+
+    def __repr__(self) -> str:
+        return f"<StimulusSet {self.name}: {len(self):,} trials, {self.canvas} px>"
+
+    @abstractmethod
+    def images(self, rows: Rows = ALL) -> Pixels:
+        """uint8 [rows, canvas, canvas, 3]. Ask for a batch at a time: an image takes 150 KB."""
+
+    @abstractmethod
+    def tile(self, row: int, slot: str) -> Pixels:
+        """One object of one trial."""
+
+    @abstractmethod
+    def keys(self) -> frozenset[str]:
+        """What a model has met once it has seen this set. A checkpoint keeps them."""
+
+    @abstractmethod
+    def unseen_by(self, seen: Set[str]) -> Self:
+        """The part of the set that is fit for testing a model that has met these keys."""
+
+    @abstractmethod
+    def sample(self, trials: int, seed: int | np.random.Generator = 0) -> Self:
+        """A balanced set of this many trials, or of all there are if the images are finished."""
+
+    @abstractmethod
+    def with_copy(self, transform: str = "identity") -> Self:
+        """The matched counterfactual: at the same positions, object b becomes a transformed copy of a.
+
+        Trials whose box b cannot hold the copy are left out. The rest keep their index.
+        """
+
+    @cached_property
+    def slots(self) -> str:
+        return "".join(slot for slot in SLOTS if {f"object_{slot}", f"x_{slot}"} & set(self.trials))
+
+    @cached_property
+    def object_ids(self) -> list[str]:
+        """The objects that occur in the trials; empty if they are unknown."""
+        return sorted(set(self.trials.filter(regex=r"^object_[a-d]$").to_numpy().ravel()))
+
+    @cached_property
+    def boxes(self) -> NDArray[np.int64]:
+        """[trials, slots, (x, y, width, height)]"""
+        if "x_a" not in self.trials:
+            raise Unsuitable(
+                f"{self.name} does not say where its objects are. Add a CSV with the columns file, label, "
+                "x_a, y_a, width_a, height_a, x_b, y_b, width_b and height_b, or pass the folder of objects."
+            )
+        return np.stack([self.trials[box_columns(slot)].to_numpy(np.int64) for slot in self.slots], axis=1)
+
+    def masks(self, rows: Rows = ALL) -> NDArray[np.bool_]:
+        """[rows, slots, canvas, canvas]: True on each object's ink."""
+        x, y, width, height = np.moveaxis(self.boxes[rows][..., None, None], 2, 0)
+        across, down = np.arange(self.canvas), np.arange(self.canvas)[:, None]
+        inside = ((across >= x) & (across < x + width)) & ((down >= y) & (down < y + height))
+        return np.asarray(inside & pixels.ink(self.images(rows))[:, None])
+
+    def where(self, keep: "pd.Series[bool] | NDArray[np.bool_]") -> Self:
+        return replace(self, trials=self.trials[keep])
+
+    def split(self, name: str) -> Self:
+        if name not in self.splits:
+            raise ProbeError(f"{self.name} has no '{name}' split. It has: {', '.join(self.splits)}.")
+        return self.where(self.trials["split"] == name)
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self.trials["split"].unique())
+
+    def _copy_trials(self, transform: str) -> pd.DataFrame:
+        """The table of `with_copy`."""
+        if transform not in pixels.TRANSFORMS:
+            raise ProbeError(f"Unknown transform '{transform}'. Choose from: {', '.join(pixels.TRANSFORMS)}.")
+        trials = self.trials
+        if not self.paired_with_others or (trials.get("transform_a", "identity") != np.str_("identity")).any():
+            raise Unsuitable(f'{self.name} gives "different" a meaning of its own. Use a plain set of pairs.')
+        copied = trials.assign(
+            trial=trials["trial"] + f"-{transform}", label=int(transform == "identity"), transform_b=transform
+        )
+        return copied.assign(object_b=trials["object_a"]) if "object_a" in trials else copied
