@@ -1,0 +1,1 @@
+"""Loading models and running them fast. Importing this package alone does not import torch."""

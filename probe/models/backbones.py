@@ -1,0 +1,137 @@
+"""Builds backbones, unmodified, from timm and open_clip."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import timm
+import torch
+from torch import nn
+
+from probe.errors import ProbeError, Unavailable, brief, unknown
+from probe.models.names import MODELS, RANDOM
+from probe.models.records import Architecture, Preprocessing
+
+STIMULUS_SIZE = 224
+
+
+class Blueprint(NamedTuple):
+    architecture: Architecture
+    preprocessing: Preprocessing
+    weights: str | None  # the library's tag; None leaves the weights random
+
+
+def resolve(name: str) -> Blueprint:
+    """A short name, a timm name, or open_clip's `ARCHITECTURE:TAG`; any of them after `random-`."""
+    random = name.lower().startswith(RANDOM)
+    bare = name[len(RANDOM) :] if random else name
+    entry = MODELS.get(name.lower()) or MODELS.get(bare.lower())
+    bare = entry.timm_name if entry else bare
+    blueprint = _from_open_clip(bare) if ":" in bare else _from_timm(bare, name, needs_weights=not random)
+    return blueprint._replace(weights=None) if random else blueprint
+
+
+def build(architecture: Architecture, weights: str | None = None) -> nn.Module:
+    """The backbone, which maps normalised images to embeddings."""
+    try:
+        if architecture.library == "timm":
+            return _build_timm(architecture, weights)
+        return _build_open_clip(architecture, weights)
+    except (OSError, RuntimeError) as error:  # open_clip wraps a failed download in a RuntimeError
+        if weights is None:
+            raise
+        raise Unavailable(
+            f"Cannot get the '{weights}' weights of {architecture.name}: {brief(error)}. "
+            "Connect to huggingface.co, or point HF_HOME at a cache that has them."
+        ) from error
+
+
+def _from_timm(name: str, typed: str, needs_weights: bool) -> Blueprint:
+    base, _, tag = name.partition(".")
+    if not timm.is_model(base):
+        raise unknown("model or checkpoint", typed, MODELS, "Give a checkpoint file, or a name from `probe list`.")
+    tags = [known.partition(".")[2] for known in timm.list_pretrained(f"{base}.*")]
+    if (tag or needs_weights) and (tag not in tags if tag else not tags):
+        choices = f"Choose from {', '.join(tags)}, or" if tags else "You can"
+        raise ProbeError(f"timm has no pretrained weights named '{name}'. {choices} use {RANDOM}{base}.")
+    config = timm.get_pretrained_cfg(name)
+    tag = config.tag or ""
+    # timm also lists these weights under a name that builds plain GELU, which runs and is wrong.
+    if "quickgelu" in "".join(config.notes or ()) and "quickgelu" not in base:
+        base = base.replace("_clip_", "_clip_quickgelu_")
+    has_projection = "clip" in f"{base}.{tag}" and "ft_" not in tag
+    # DINOv2 is listed at 518 px, but is made for any size; enlarged stimuli would only cost more.
+    size = STIMULUS_SIZE if "dinov2" in base else None
+    architecture = Architecture("timm", base, config.num_classes if has_projection else 0, size)
+    preprocessing = Preprocessing(_three(config.mean), _three(config.std), size or config.input_size[-1])
+    return Blueprint(architecture, preprocessing, tag)
+
+
+def _from_open_clip(name: str) -> Blueprint:
+    import open_clip
+
+    base, _, tag = name.partition(":")
+    if base not in open_clip.list_models():
+        raise unknown("open_clip architecture", base, open_clip.list_models(), "See open_clip.list_pretrained().")
+    if not (config := open_clip.get_pretrained_cfg(base, tag)):
+        raise unknown(f"tag of {base}", tag, open_clip.list_pretrained_tags_by_model(base))
+    size = open_clip.get_model_config(base)["vision_cfg"].get("image_size", STIMULUS_SIZE)
+    architecture = Architecture("open_clip", base, quick_gelu=config.get("quick_gelu", False))
+    return Blueprint(architecture, Preprocessing(_three(config["mean"]), _three(config["std"]), size), tag)
+
+
+def _build_timm(architecture: Architecture, tag: str | None) -> nn.Module:
+    # timm would treat a name such as hf-hub:... from a checkpoint as an address to fetch.
+    if ":" in architecture.name or not timm.is_model(architecture.name):
+        raise ProbeError(f"timm {timm.__version__} has no architecture '{architecture.name}'. Upgrade timm.")
+    options: dict[str, Any] = {"num_classes": architecture.outputs}
+    if architecture.image_size:
+        options["img_size"] = architecture.image_size
+    if tag == "openai":  # these repositories serve open_clip's file, which timm converts
+        options["pretrained_cfg_overlay"] = {"hf_hub_filename": "open_clip_model.safetensors"}
+    name = f"{architecture.name}.{tag}" if tag else architecture.name
+    backbone: nn.Module = timm.create_model(name, pretrained=tag is not None, **options)
+    if tag is None and isinstance(backbone, timm.models.ResNet):
+        # timm starts each residual branch at zero; the paper's torchvision network does not.
+        for module in backbone.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.reset_parameters()
+    return backbone
+
+
+def _build_open_clip(architecture: Architecture, tag: str | None) -> nn.Module:
+    import open_clip
+
+    if architecture.name not in open_clip.list_models():
+        raise ProbeError(f"open_clip has no architecture '{architecture.name}'. Upgrade open_clip_torch.")
+    with _quiet("open_clip"):  # it warns of random weights, which a checkpoint is about to replace
+        both_towers = open_clip.create_model(
+            architecture.name, tag, force_quick_gelu=architecture.quick_gelu, pretrained_text=False
+        )
+    visual: nn.Module = both_towers.visual
+    return visual
+
+
+@contextmanager
+def _quiet(library: str) -> Iterator[None]:
+    logger = logging.getLogger(library)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU generator for a while, and leave the caller's random numbers as they were."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def _three(values: Any) -> tuple[float, float, float]:
+    red, green, blue = map(float, values)
+    return red, green, blue

@@ -1,0 +1,70 @@
+"""Keeps a model's outputs on disk, under the content of all that produced them."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from probe.files import cache_folder
+
+MAX_BYTES = 2**30
+FILE = "outputs.sqlite"
+
+Floats = NDArray[np.float32]
+
+
+def key(context: str, image: NDArray[np.uint8]) -> bytes:
+    """`context` names everything but the image: the weights, the preprocessing, the precision."""
+    return xxhash.xxh3_128_digest(context.encode() + xxhash.xxh3_128_digest(image.data))
+
+
+def get(keys: Sequence[bytes]) -> dict[bytes, Floats]:
+    found = {}
+    with _best_effort(), _transaction() as database:
+        marks = ",".join("?" * len(keys))
+        rows = database.execute(f"SELECT key, value, checksum FROM outputs WHERE key IN ({marks})", keys)
+        for name, value, checksum in rows.fetchall():
+            if isinstance(value, bytes) and checksum == _checksum(name, value):
+                found[name] = np.frombuffer(value, np.float32)
+        database.executemany("UPDATE outputs SET used = ? WHERE key = ?", [(time.time(), name) for name in found])
+    return found
+
+
+def put(outputs: Mapping[bytes, Floats]) -> None:
+    rows = [(name, row.tobytes(), _checksum(name, row.tobytes()), time.time()) for name, row in outputs.items()]
+    with _best_effort(), _transaction() as database:
+        database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?)", rows)
+        size, pages, free = (
+            database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_size", "page_count", "freelist_count")
+        )
+        if size * (pages - free) > MAX_BYTES:
+            oldest_half = "SELECT key FROM outputs ORDER BY used LIMIT (SELECT count(*) / 2 FROM outputs)"
+            database.execute(f"DELETE FROM outputs WHERE key IN ({oldest_half})")
+
+
+@contextmanager
+def _transaction() -> Iterator[sqlite3.Connection]:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(cache_folder() / FILE)) as database, database:
+        database.execute("PRAGMA synchronous = OFF")  # every row carries its own checksum
+        database.execute("CREATE TABLE IF NOT EXISTS outputs (key BLOB PRIMARY KEY, value, checksum, used)")
+        yield database
+
+
+@contextmanager
+def _best_effort() -> Iterator[None]:
+    """A cache that is busy, read-only or damaged costs time, and never stops an analysis."""
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError):
+        pass
+    except sqlite3.DatabaseError:
+        (cache_folder() / FILE).unlink(missing_ok=True)
+
+
+def _checksum(name: bytes, value: bytes) -> bytes:
+    return xxhash.xxh3_64_digest(name + value)

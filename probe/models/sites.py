@@ -1,0 +1,97 @@
+"""Named places inside a backbone, where activations can be read or replaced. The names are TransformerLens's."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from timm.layers import Attention
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from probe.errors import unknown
+
+Hook = Callable[[Tensor], Tensor | None]
+"""Gets an activation, and returns its replacement or None."""
+
+
+@dataclass(frozen=True)
+class Site:
+    module: str  # its path in the backbone
+    axes: tuple[str, ...]  # after the batch
+    side: Literal["input", "output"] = "output"
+    grid: tuple[int, int] | None = None  # rows and columns of patches or cells
+    stride: int | None = None  # input pixels between two of them
+    prefix_tokens: int = 0  # class and register tokens, which come before the patches
+
+
+def find_sites(backbone: nn.Module, input_size: int) -> dict[str, Site]:
+    if isinstance(backbone, VisionTransformer):
+        return _transformer_sites(backbone, input_size)
+    stages = getattr(backbone, "feature_info", [])
+    if getattr(backbone, "output_fmt", "NCHW") != "NCHW" or len({stage["reduction"] for stage in stages}) < 2:
+        return {}
+    return {
+        f"stages.{number}.hook_out": Site(
+            stage["module"],
+            ("channel", "row", "column"),
+            grid=(-(-input_size // stage["reduction"]),) * 2,
+            stride=stage["reduction"],
+        )
+        for number, stage in enumerate(stages)
+        if stage["module"]
+    }
+
+
+@contextmanager
+def hooked(backbone: nn.Module, sites: Mapping[str, Site], hooks: Mapping[str, Hook]) -> Iterator[None]:
+    """Attach the hooks for the length of the block. Whatever happens, only these are removed."""
+    with ExitStack() as stack:
+        for name, hook in hooks.items():
+            if name not in sites:
+                raise unknown("site", name, sites, "The model's `sites` lists them.")
+            _attach(stack, backbone, sites[name], hook)
+        yield
+
+
+def has_hooks(network: nn.Module) -> bool:
+    return any(module._forward_hooks or module._forward_pre_hooks for module in network.modules())
+
+
+def _transformer_sites(vit: Any, input_size: int) -> dict[str, Site]:
+    stride = vit.patch_embed.patch_size[0]
+
+    def site(module: str, *axes: str, side: Literal["input", "output"] = "output") -> Site:
+        return Site(module, axes, side, (input_size // stride,) * 2, stride, vit.num_prefix_tokens)
+
+    sites = {}
+    for number, block in enumerate(vit.blocks):
+        path = f"blocks.{number}"
+        sites[f"{path}.hook_resid_pre"] = site(path, "token", "width", side="input")
+        if isinstance(getattr(block, "attn", None), Attention):
+            sites[f"{path}.attn.hook_pattern"] = site(f"{path}.attn.attn_drop", "head", "query", "key")
+            sites[f"{path}.attn.hook_z"] = site(f"{path}.attn.proj", "token", "head", "width", side="input")
+            # After layer scale, so that the two add up to the change in the residual stream.
+            if hasattr(block, "ls2"):
+                sites[f"{path}.hook_attn_out"] = site(f"{path}.ls1", "token", "width")
+                sites[f"{path}.hook_mlp_out"] = site(f"{path}.ls2", "token", "width")
+        sites[f"{path}.hook_resid_post"] = site(path, "token", "width")
+    return sites
+
+
+def _attach(stack: ExitStack, backbone: nn.Module, site: Site, hook: Hook) -> None:
+    parent: Any = backbone.get_submodule(site.module.rpartition(".")[0])
+    if "key" in site.axes:  # fused attention never forms the weights, so the hook would stay silent
+        stack.callback(setattr, parent, "fused_attn", parent.fused_attn)
+        parent.fused_attn = False
+
+    def call(activation: Tensor) -> Tensor:
+        by_head = site.axes == ("token", "head", "width")
+        replacement = hook(activation.unflatten(-1, (parent.num_heads, -1)) if by_head else activation)
+        return activation if replacement is None else replacement.to(activation).reshape(activation.shape)
+
+    module = backbone.get_submodule(site.module)
+    if site.side == "input":
+        stack.enter_context(module.register_forward_pre_hook(lambda _, args: (call(args[0]), *args[1:])))
+    else:
+        stack.enter_context(module.register_forward_hook(lambda _, args, output: call(output)))

@@ -1,0 +1,125 @@
+"""The batches of a run, made on the training device. A batch depends only on the seed and its step."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probe.models.inputs import resize
+from probe.models.model import Model
+from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli.options import TRIALS, random_stream
+from probe.stimuli.pixels import WHITE
+from probe.training import ink
+from probe.training.recipe import Recipe
+
+# Images are made a block of steps at a time, since counting their ink makes the host wait for the device.
+GPU_BLOCK = 2048
+DEVICE_MEMORY_SHARE = 0.2
+
+Painter = Callable[[Tensor], Tensor]
+"""Rows of a set -> uint8 [rows, canvas, canvas, 3] on the device."""
+
+
+class Batch(NamedTuple):
+    labels: Tensor
+    inputs: tuple[Tensor, ...]  # whole pictures, or the fields of `ink.Kept`
+
+
+class Epoch(NamedTuple):
+    paint: Painter
+    labels: Tensor
+    order: Tensor
+
+
+@dataclass
+class Feed:
+    stimuli: StimulusSet
+    model: Model
+    recipe: Recipe
+    seed: int
+
+    @cached_property
+    def steps_per_epoch(self) -> int:
+        return -(-(TRIALS if self.recipe.fresh_trials else len(self.stimuli)) // self.recipe.batch_size)
+
+    def batches(self, first_step: int) -> Iterator[Batch]:
+        """Endless. The next epoch is drawn while this one trains."""
+        size = self.recipe.batch_size
+        block = size * (max(1, GPU_BLOCK // size) if self.model.runtime.device.type == "cuda" else 1)
+        number, skipped = divmod(first_step, self.steps_per_epoch)
+        with ThreadPoolExecutor(1) as background:
+            coming = background.submit(self._epoch, number)
+            while True:
+                epoch, coming = coming.result(), background.submit(self._epoch, number + 1)
+                for start in range(skipped * size, len(epoch.order), block):
+                    step = number * self.steps_per_epoch + start // size
+                    yield from self._block(epoch, epoch.order[start : start + block], step)
+                number, skipped = number + 1, 0
+
+    def _epoch(self, number: int) -> Epoch:
+        rng, device = random_stream(self.seed, "epoch", number), self.model.runtime.device
+        if self.recipe.fresh_trials:
+            stimuli = self.stimuli.sample(self.steps_per_epoch * self.recipe.batch_size, rng)
+            paint = painter(stimuli, device)
+        else:
+            stimuli, paint = self.stimuli, self._fixed_painter
+        labels, order = stimuli.trials["label"].to_numpy(np.int64), rng.permutation(len(stimuli))
+        return Epoch(paint, torch.tensor(labels, device=device), torch.tensor(order, device=device))
+
+    @cached_property
+    def _fixed_painter(self) -> Painter:
+        return painter(self.stimuli, self.model.runtime.device)
+
+    def _block(self, epoch: Epoch, rows: Tensor, first_step: int) -> Iterator[Batch]:
+        size, device = self.recipe.batch_size, self.model.runtime.device
+        pictures = resize(epoch.paint(rows), self.model.preprocessing.size)
+        labels = epoch.labels[rows].split(size)
+        if not self.recipe.drop_blank_patches:
+            yield from map(Batch, labels, zip(pictures.split(size)))
+            return
+        vit: Any = self.model.backbone
+        patches, has_ink = ink.cut(pictures, vit.patch_embed.patch_size[0])
+        total = has_ink.shape[1]
+        streams = (random_stream(self.seed, "blanks", first_step + i) for i in range(len(labels)))
+        lots = torch.from_numpy(np.stack([rng.random((size, total), np.float32) for rng in streams])).to(device)
+        amounts = has_ink.sum(1).tolist()
+        for i, some in enumerate(labels):
+            part = slice(i * size, (i + 1) * size)
+            count = ink.kept_count(max(amounts[part]), total, vit.num_prefix_tokens, device)
+            yield Batch(some, ink.keep(patches[part], has_ink[part], lots[i, : len(some)], count))
+
+
+def painter(stimuli: StimulusSet, device: torch.device) -> Painter:
+    """On a GPU, paste the objects there, or keep the images there. A CPU is fastest with the set's own code."""
+    if device.type == "cuda":
+        if isinstance(stimuli, ComposedSet) and stimuli.design.only_pastes:
+            return pasting_painter(stimuli, device)
+        if len(stimuli) * stimuli.canvas**2 * 3 < DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[1]:
+            chunks = (slice(start, start + 256) for start in range(0, len(stimuli), 256))
+            with ThreadPoolExecutor() as pool:
+                held = torch.cat([torch.from_numpy(part).to(device) for part in pool.map(stimuli.images, chunks)])
+            return lambda rows: held[rows]
+    return lambda rows: torch.from_numpy(stimuli.images(rows.cpu().numpy())).to(device)
+
+
+def pasting_painter(stimuli: ComposedSet, device: torch.device) -> Painter:
+    layout, side = stimuli.layout, stimuli.canvas
+    tiles, which, corners = (
+        torch.from_numpy(part).to(device) for part in (np.stack(layout.tiles), layout.which, layout.corners)
+    )
+    span = torch.arange(tiles.shape[1], device=device)
+
+    def paint(rows: Tensor) -> Tensor:
+        pictures = torch.full((len(rows), side, side, 3), WHITE, dtype=torch.uint8, device=device)
+        x, y = corners[rows, :, :, None, None].unbind(2)
+        image = torch.arange(len(rows), device=device)[:, None, None, None]
+        pictures[image, y + span[:, None], x + span] = tiles[which[rows]]
+        return pictures
+
+    return paint

@@ -1,0 +1,68 @@
+"""Training a ViT on the patches that carry ink.
+
+Most patches of a stimulus are blank, and differ only in position. A few of them, drawn at random, stand in for
+the rest: each gets the attention of all that it stands for. The network therefore computes nearly what it
+computes on the whole image, and its weights stay those of an ordinary ViT.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from probe.models.inputs import normalise
+from probe.models.records import Preprocessing
+from probe.models.vit import skipping_unread_tokens
+
+LEAST_BLANKS = 2
+# A GPU's attention kernels want a multiple of 8 tokens, and few distinct lengths mean few graphs to capture.
+GPU_TOKEN_MULTIPLE = 8
+
+
+class Kept(NamedTuple):
+    patches: Tensor  # uint8 [batch, kept, patch, patch, 3]
+    positions: Tensor  # [batch, kept]
+    log_weights: Tensor  # [batch, kept]: the log of how many patches each stands for
+
+
+def cut(pictures: Tensor, patch: int) -> tuple[Tensor, Tensor]:
+    """uint8 [batch, size, size, 3] -> the patches [batch, count, patch, patch, 3], and which have ink."""
+    grid = pictures.unfold(1, patch, patch).unfold(2, patch, patch)
+    patches = grid.permute(0, 1, 2, 4, 5, 3).flatten(1, 2)
+    return patches, patches.flatten(2).amin(2) < 255
+
+
+def kept_count(most_ink: int, total: int, prefix_tokens: int, device: torch.device) -> int:
+    """Enough for the fullest picture of the batch, so ink is never cut."""
+    multiple = GPU_TOKEN_MULTIPLE if device.type == "cuda" else 1
+    tokens = -(-(prefix_tokens + most_ink + LEAST_BLANKS) // multiple) * multiple
+    return min(tokens - prefix_tokens, total)
+
+
+def keep(patches: Tensor, has_ink: Tensor, lots: Tensor, count: int) -> Kept:
+    """Every patch with ink, topped up to `count` with the blank ones that drew the highest lots (in 0..1)."""
+    positions = (2 * has_ink + lots).topk(count).indices
+    ink = has_ink.sum(1, keepdim=True)
+    blank_weight = (has_ink.shape[1] - ink) / (count - ink)
+    log_weights = torch.where(has_ink.gather(1, positions), 0, blank_weight.log())
+    rows = torch.arange(len(patches), device=patches.device)[:, None]
+    return Kept(patches[rows, positions], positions, log_weights)
+
+
+def embed(vit: Any, blocks: Sequence[Callable[..., Tensor]], kept: Kept, preprocessing: Preprocessing) -> Tensor:
+    """The ViT's output for the kept patches. `blocks` are its own, perhaps compiled."""
+    projection, prefix = vit.patch_embed.proj, vit.num_prefix_tokens
+    pixels = normalise(kept.patches, preprocessing).flatten(2)
+    content = vit.patch_embed.norm(F.linear(pixels, projection.weight.permute(0, 2, 3, 1).flatten(1), projection.bias))
+    # timm's own code, given no content, yields the prefix tokens and each patch's position embedding.
+    frame = vit._pos_embed(projection.weight.new_zeros(1, vit.patch_embed.num_patches, vit.embed_dim))[0]
+    placed = content + F.embedding(kept.positions, frame[prefix:])
+    tokens = vit.norm_pre(torch.cat([frame[:prefix].expand(len(placed), -1, -1), placed], dim=1))
+    mask = F.pad(kept.log_weights, (prefix, 0))[:, None, None]
+    with skipping_unread_tokens(vit):
+        for block in blocks:
+            tokens = block(tokens, attn_mask=mask)
+    output: Tensor = vit.forward_head(vit.norm(tokens[:, :1]))
+    return output

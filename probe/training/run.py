@@ -1,0 +1,163 @@
+"""`probe.train`: one run, from a model and a stimulus set to a checkpoint."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+import xxhash
+from torch import nn
+
+from probe import provenance
+from probe import stimuli as stimulus_sets
+from probe.console import say
+from probe.errors import ProbeError
+from probe.files import StrPath
+from probe.models import backbones, checkpoint
+from probe.models.loading import is_checkpoint, load
+from probe.models.model import Model
+from probe.models.records import Training
+from probe.models.vit import reads_class_token
+from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli.options import Options
+from probe.training import safekeeping, splits
+from probe.training.feed import Feed
+from probe.training.learner import Learner, fitting_micro_batch, has_batch_norm
+from probe.training.loop import Loop
+from probe.training.recipe import Recipe, make_recipe, suited_learning_rate
+from probe.training.team import Team, joined
+
+# Compiling costs about a minute, which a GPU wins back only over this many images.
+IMAGES_THAT_REPAY_COMPILING = 1_000_000
+
+
+def train(
+    model: StrPath = "clip-vit-b16",
+    stimuli: StrPath | StimulusSet = "SQU",
+    *,
+    out: StrPath,
+    recipe: str = "fast",
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    precision: str = "auto",
+    data: StrPath | None = None,
+    overwrite: bool = False,
+    micro_batch: int | None = None,
+    compile: bool | None = None,
+    save_every: float = 120,
+    **changes: Any,
+) -> Model:
+    """Fine-tune a named model or a checkpoint, write it to `out`, and return it.
+
+    `changes` are fields of the recipe, such as `steps` or `learning_rate`. `seed` draws the batches; the
+    objects and their splits belong to the set. An interrupted call resumes, and a finished one is not repeated.
+    """
+    out, chosen = Path(out).expanduser(), make_recipe(recipe, **changes)
+    Options(seed=seed)  # refuses a seed that is out of range
+    if out.is_dir():
+        raise ProbeError(f"{out} is a folder. Give --out a file name, such as {out / 'model.pt'}.")
+    if micro_batch is not None and micro_batch < 1:
+        raise ProbeError(f"--micro-batch must be at least 1, not {micro_batch}.")
+    if not isinstance(stimuli, StimulusSet):
+        stimuli = stimulus_sets.load(stimuli, data=data)
+    training, validation = splits.training_and_validation(stimuli)
+    seen = training.keys() | validation.keys()
+    settings = msgspec.to_builtins(chosen) | {
+        "model": load(model, device="cpu").fingerprint() if is_checkpoint(model) else str(model),
+        "stimuli": splits.identity(training, validation, seen),
+        "seed": seed,
+    }
+    run_key = xxhash.xxh3_64_hexdigest(msgspec.json.encode(settings, order="sorted"))
+
+    with joined(device, precision) as team, safekeeping.sole_writer(out) if team.leads else nullcontext():
+        if out.exists() and not overwrite:
+            return _finished(out, run_key, team)
+        state = safekeeping.load_progress(out, settings, overwrite)
+        tuned = load(model, device=team.runtime.device, precision=precision, cache=False, seed=seed)
+        chosen = _suit(chosen, tuned, training)
+        with backbones.seeded(seed), torch.enable_grad():
+            tuned.head = tuned.head or _new_head(tuned, training, chosen)
+            feed = Feed(training, tuned, chosen, seed)
+            steps = chosen.steps or (chosen.epochs or 0) * feed.steps_per_epoch
+            micro_batch = micro_batch or (state["micro_batch"] if state else None)
+            micro_batch = min(team.gather(micro_batch or fitting_micro_batch(tuned, chosen, next(feed.batches(0)))))
+            if compile is None:
+                compile = team.runtime.device.type == "cuda" and steps * chosen.batch_size >= IMAGES_THAT_REPAY_COMPILING
+            if chosen.validation_trials:
+                validation = validation.sample(min(chosen.validation_trials, len(validation)))
+            learner = Learner(tuned, chosen, team, micro_batch, compile)
+            loop = Loop(tuned, learner, feed, validation, steps, out, settings, save_every)
+            say(f"Training {tuned.name} on {stimuli.name} for {steps} steps ({team.runtime.hardware}, {team.runtime.precision}).")
+            if state:
+                loop.restore(state)
+                state.clear()  # a gigabyte that has now been copied
+            loop.run()
+
+        tuned.training = _record(loop, training, seen, run_key)
+        tuned.name, tuned.cache = out.stem, True
+        learner.classifier.eval().requires_grad_()
+        if team.leads:
+            checkpoint.save(tuned, out)
+            safekeeping.resume_path(out).unlink(missing_ok=True)
+        team.gather(None)
+    return tuned
+
+
+def _finished(out: Path, run_key: str, team: Team) -> Model:
+    try:
+        model = checkpoint.load(out, team.runtime)
+    except ProbeError:
+        model = None
+    if not (model and model.training and model.training.run_key == run_key):
+        raise ProbeError(f"{out} exists, and is not this run's. Choose another --out, or pass --overwrite.")
+    say(f"{out} is already trained with these settings. Pass --overwrite to train it again.")
+    return model
+
+
+def _suit(recipe: Recipe, model: Model, training: StimulusSet) -> Recipe:
+    """Fill in the learning rate, and turn off what is not valid for this model or set."""
+    origin = model.training.model if model.training else model.name
+    return msgspec.structs.replace(
+        recipe,
+        learning_rate=recipe.learning_rate or suited_learning_rate(origin, not has_batch_norm(model.backbone)),
+        # A frozen backbone cannot adapt to whatever dropping patches changes.
+        drop_blank_patches=recipe.drop_blank_patches and reads_class_token(model.backbone) and not recipe.frozen,
+        fresh_trials=recipe.fresh_trials and isinstance(training, ComposedSet),
+    )
+
+
+def _new_head(model: Model, training: StimulusSet, recipe: Recipe) -> nn.Linear:
+    width = model.embeddings(training.where(training.trials.index == training.trials.index[0])).shape[1]
+    head = nn.Linear(width, 2)
+    if recipe.head_learning_rate:  # so that its first, random gradients do not disturb the backbone
+        nn.init.zeros_(head.weight)
+        nn.init.zeros_(head.bias)
+    return head.to(model.runtime.device)
+
+
+def _record(loop: Loop, training: StimulusSet, seen: frozenset[str], run_key: str) -> Training:
+    model, learner, earlier = loop.model, loop.learner, loop.model.training
+    notes = list(training.notes)
+    if earlier:
+        notes.append(f"Training went on from {model.name}, which had been tuned on {earlier.stimuli}.")
+    share = min(learner.micro_batch, -(-learner.recipe.batch_size // learner.team.size))
+    if has_batch_norm(model.backbone) and share < learner.recipe.batch_size and not learner.recipe.frozen:
+        notes.append(f"Batch normalisation saw at most {share} images at a time.")
+    return Training(
+        model=earlier.model if earlier else model.name,
+        stimuli=f"{earlier.stimuli}+{training.name}" if earlier and earlier.stimuli != training.name else training.name,
+        recipe=msgspec.to_builtins(learner.recipe),
+        seed=loop.feed.seed,
+        run_key=run_key,
+        objects=sorted(training.objects) if isinstance(training, ComposedSet) else training.object_ids,
+        seen=sorted(seen | model.seen),
+        notes=notes,
+        losses=loop.losses,
+        validations=loop.validations,
+        device=model.runtime.hardware,
+        precision=model.runtime.precision,
+        processes=learner.team.size,
+        seconds=loop.seconds,
+        command=provenance.command(),
+    )

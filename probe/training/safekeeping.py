@@ -1,0 +1,81 @@
+"""Nothing is lost: one writer for each checkpoint, a resume file beside it, and a clean stop on a signal."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from probe.errors import ProbeError
+from probe.files import remove_partial_writes
+from probe.models import checkpoint
+
+RESUME_FORMAT = "probe-resume"
+
+
+class Interrupted(ProbeError):
+    """Training stopped on a signal, with its state saved."""
+
+
+def resume_path(out: Path) -> Path:
+    return out.with_name(out.name + ".resume")
+
+
+def save_progress(out: Path, state: dict[str, Any]) -> None:
+    header = {"format": RESUME_FORMAT, "format_version": checkpoint.FORMAT_VERSION}
+    checkpoint.write_checked(header | state, resume_path(out))
+
+
+def load_progress(out: Path, settings: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
+    """The state of an interrupted run with these settings, if there is one."""
+    if not (path := resume_path(out)).exists():
+        return None
+    try:
+        state = checkpoint.read_checked(path, RESUME_FORMAT)
+        if changed := [name for name, value in settings.items() if state["settings"].get(name) != value]:
+            raise ProbeError(f"{path} holds an unfinished run that differs in {', '.join(changed)}.")
+    except ProbeError as error:
+        if overwrite:
+            return None
+        raise ProbeError(f"{error} To start afresh, pass --overwrite.") from error
+    return state
+
+
+@contextmanager
+def sole_writer(out: Path) -> Iterator[None]:
+    """The operating system holds the lock, so a killed run releases it."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(out.with_name(f".{out.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise ProbeError(f"Another run is writing {out}. Wait for it, or choose another --out.") from error
+    try:
+        remove_partial_writes(out)
+        remove_partial_writes(resume_path(out))
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Turn Ctrl-C and SIGTERM into a request to stop after this step. A second Ctrl-C acts at once."""
+    requested = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield requested
+        return
+
+    def request(number: int, _: object) -> None:
+        requested.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    previous = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield requested
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

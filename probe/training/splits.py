@@ -1,0 +1,48 @@
+"""What a run trains on, and what it validates on."""
+
+from collections.abc import Set
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from probe.errors import ProbeError
+from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli.objects import SPLIT_SHARES
+from probe.stimuli.options import random_stream
+
+
+def training_and_validation(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
+    if "train" in stimuli.splits and "val" in stimuli.splits:
+        parts = stimuli.split("train"), stimuli.split("val")
+    elif isinstance(stimuli, ComposedSet):
+        raise ProbeError(
+            f"{stimuli.name} has no training and validation splits: it is for testing only, or its "
+            f"{len(stimuli.objects)} objects are too few. Train on another set."
+        )
+    else:
+        parts = _hold_out_images(stimuli)
+    for part, purpose in zip(parts, ("training", "validation"), strict=True):
+        if part.trials["label"].nunique() < 2:
+            raise ProbeError(f'{stimuli.name} needs both "same" and "different" images for {purpose}. Add some.')
+    return parts
+
+
+def identity(training: StimulusSet, validation: StimulusSet, seen: Set[str]) -> str:
+    """Equal for sets that show the same things, wherever their files lie."""
+    digest = xxhash.xxh3_64(repr(sorted(seen)).encode())
+    for part in (training, validation):
+        digest.update(pd.util.hash_pandas_object(part.trials, index=False).to_numpy().tobytes())
+        digest.update(part.images(slice(4)).tobytes())
+    return digest.hexdigest()
+
+
+def _hold_out_images(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
+    """Finished stimuli without a validation split give up some of their images for it."""
+    source = stimuli.split("train") if "train" in stimuli.splits else stimuli
+    lots = pd.Series(random_stream(0, "hold out").random(len(source)), index=source.trials.index)
+    by_label = lots.groupby(source.trials["label"])
+    held = by_label.rank() <= np.ceil(SPLIT_SHARES["val"] * by_label.transform("size"))
+    note = "Validation used held-out images, whose objects may also occur in training."
+    return replace(source.where(~held), notes=(*source.notes, note)), source.where(held)
