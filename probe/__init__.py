@@ -1,0 +1,56 @@
+"""Find out how a vision model decides that two objects are the same."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from probe.errors import ProbeError
+from probe.report import report
+from probe.version import __version__
+
+if TYPE_CHECKING:
+    from probe import analyses, stimuli
+    from probe.analyses import Result
+    from probe.models.loading import load
+    from probe.models.model import Model
+    from probe.models.predict import predict
+    from probe.models.records import Preprocessing
+    from probe.training.run import train
+    from probe.training.study import study
+
+__all__ = [
+    "Model",
+    "Preprocessing",
+    "ProbeError",
+    "Result",
+    "__version__",
+    "analyses",
+    "load",
+    "predict",
+    "report",
+    "stimuli",
+    "study",
+    "train",
+]
+
+# Imported on first use, so that `probe --help` and `probe stimuli` do not wait for torch.
+_HOMES = {
+    "Model": "probe.models.model",
+    "Preprocessing": "probe.models.records",
+    "Result": "probe.analyses",
+    "load": "probe.models.loading",
+    "predict": "probe.models.predict",
+    "study": "probe.training.study",
+    "train": "probe.training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in ("analyses", "stimuli"):
+        return import_module(f"probe.{name}")
+    raise AttributeError(f"module 'probe' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

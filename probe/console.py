@@ -12,13 +12,20 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 SECONDS_BETWEEN_LOG_LINES = 15
 
 # Under torchrun only the first process speaks.
-_console = Console(
-    stderr=True, markup=False, emoji=False, highlight=False, quiet=os.environ.get("RANK", "0") != "0"
-)
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False, quiet=os.environ.get("RANK", "0") != "0")
+
+
+_speaker = ""
+
+
+def speak_as(name: str) -> None:
+    """For a worker that shares its terminal with others: name each line, and draw no bars."""
+    global _speaker
+    _speaker = f"[{name}] "
 
 
 def say(message: str) -> None:
-    _console.print(message, soft_wrap=True)
+    _console.print(_speaker + message, soft_wrap=True)
 
 
 @contextmanager
@@ -34,7 +41,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         transient=True,
         refresh_per_second=2,
         redirect_stdout=False,
-        disable=not _console.is_terminal,
+        disable=bool(_speaker) or not _console.is_terminal,
     )
     task = bar.add_task(title, total=total, completed=done, detail="")
     started = logged = time.monotonic()

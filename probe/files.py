@@ -1,8 +1,9 @@
 """Where files go, and how they get there whole."""
 
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -41,3 +42,20 @@ def remove_partial_writes(path: Path) -> None:
     for leftover in path.parent.glob(".*.partial"):
         if leftover.name.rsplit(".", 2)[0] == f".{path.name}":
             leftover.unlink()
+
+
+def slug(text: str) -> str:
+    """Text as a file name that is safe on every system."""
+    return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:80]
+
+
+def distinct_names(models: Sequence[str]) -> list[str]:
+    """A checkpoint goes by its file's stem, with as much of its path as tells it from the others."""
+    paths = [Path(model).resolve().with_suffix("") if Path(model).is_file() else Path(model) for model in models]
+    for depth in range(1, max((len(path.parts) for path in paths), default=0) + 1):
+        names = ["/".join(path.parts[-depth:]) for path in paths]
+        if len(set(names)) == len(names):
+            return names
+    if len({Path(model).resolve() for model in models}) < len(models):
+        raise ProbeError("The same model is named twice. Name each once.")
+    return list(models)

@@ -3,25 +3,38 @@
 import platform
 import shlex
 import sys
-from importlib.metadata import version
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from probe.version import __version__
 
 LIBRARIES = ("torch", "timm", "numpy", "scipy", "pandas", "pillow")
 
-_command = ""
+_arguments: ContextVar[Sequence[str]] = ContextVar("arguments", default=())
 
 
-def set_command(arguments: list[str]) -> None:
-    """Called by the CLI. Results made from Python record their call instead."""
-    global _command
-    _command = shlex.join(["probe", *arguments])
+@contextmanager
+def running(arguments: Sequence[str]) -> Iterator[None]:
+    """Whatever is made inside this block records the command `probe ARGUMENTS`."""
+    token = _arguments.set(arguments)
+    try:
+        yield
+    finally:
+        _arguments.reset(token)
+
+
+def arguments() -> Sequence[str]:
+    return _arguments.get()
 
 
 def command() -> str:
-    return _command
+    """Empty when probe is used from Python."""
+    return shlex.join(["probe", *arguments()]) if arguments() else ""
 
 
 def versions() -> dict[str, str]:
+    from importlib.metadata import version
+
     libraries = {name: version(name) for name in LIBRARIES}
     return {"probe": __version__, "python": platform.python_version(), **libraries, "system": sys.platform}

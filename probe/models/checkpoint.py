@@ -66,7 +66,13 @@ def load(path: Path, runtime: Runtime) -> Model:
         module.eval().to(runtime.device)
 
     model = Model(
-        path.stem, backbone, head, description.preprocessing, runtime, description.architecture, description.training
+        path.stem,
+        backbone,
+        head,
+        description.preprocessing,
+        runtime,
+        description.architecture,
+        description.training,
     )
     expected = torch.tensor(description.reference_output)
     if not (_reference_output(model) - expected).norm() <= REFERENCE_TOLERANCE * expected.norm():

@@ -27,10 +27,10 @@ Indices = NDArray[np.intp]
 Patch = Callable[[Tensor, Indices], Tensor | None]
 """Gets an activation and the rows that its batch holds, and returns the replacement."""
 
-# Half precision is trusted for a decision only beyond SAFETY times its largest error, which is measured
-# on at least CHECKED trials, and never within BAND of zero.
-SAFETY, CHECKED = 3, 8
-BAND = {"bf16": 0.5, "fp16": 0.1}
+# Rounding errors are heavy-tailed, and largest where the model is least sure. So half precision decides only
+# outside BAND (a share of the margins' own scale), and beyond SAFETY times the largest error met while scoring
+# the rest again, which is at least CHECKED trials.
+BAND, SAFETY, CHECKED = 0.3, 4, 8
 
 
 class Images(Protocol):
@@ -73,7 +73,8 @@ class Model:
         if self.runtime.precision != "fp32":
             # A margin that overflowed counts as zero, so it is scored again too.
             distance = np.nan_to_num(abs(margins), posinf=0)
-            doubtful = np.union1d(np.argsort(distance)[:CHECKED], rows[distance < BAND[self.runtime.precision]])
+            band = BAND * np.quantile(distance, 0.95)
+            doubtful = np.union1d(np.argsort(distance)[:CHECKED], rows[distance <= band])
             while len(doubtful):
                 exact = self._margins(self._outputs(stimuli, doubtful, self.runtime.exact, patch))
                 error = np.nan_to_num(abs(exact - margins[doubtful]), posinf=0).max()
@@ -192,7 +193,10 @@ def fingerprint(*states: Mapping[str, Tensor]) -> str:
 
 
 def _through_cache(
-    context: str, forward: Callable[[NDArray[np.uint8], Indices], Floats], images: NDArray[np.uint8], rows: Indices
+    context: str,
+    forward: Callable[[NDArray[np.uint8], Indices], Floats],
+    images: NDArray[np.uint8],
+    rows: Indices,
 ) -> Floats:
     keys = [disk.key(context, image) for image in images]
     known = disk.get(keys)

@@ -2,18 +2,16 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import nn
 
 from probe.errors import ProbeError, unknown
+from probe.models import onednn
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -60,8 +58,8 @@ class Runtime:
         with ExitStack() as stack:
             for context in (torch.no_grad(), evaluating(network), self.arithmetic()):
                 stack.enter_context(context)
-            if self.device.type == "cpu" and _PackedLinear.supports(self.precision):
-                stack.enter_context(_PackedLinear(DTYPES[self.precision]))
+            if self.device.type == "cpu" and onednn.supports(DTYPES[self.precision]):
+                stack.enter_context(onednn.Products(DTYPES[self.precision]))
             yield
 
 
@@ -75,33 +73,6 @@ def evaluating(network: nn.Module) -> Iterator[None]:
     finally:
         for module, mode in modes.items():
             module.training = mode
-
-
-class _PackedLinear(TorchFunctionMode):
-    """Sends linear layers to oneDNN, with each weight laid out for it once. The model is not touched."""
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.dtype = dtype
-        self.packed: dict[Tensor, Tensor] = {}
-
-    @staticmethod
-    def supports(precision: str) -> bool:
-        if not (torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()):
-            return False
-        return precision == "fp32" or _has_bf16_instructions()
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is not F.linear or len(args) != 3 or type(args[1]) is not nn.Parameter:
-            return func(*args, **(kwargs or {}))
-        inputs, weight, bias = args
-        if weight not in self.packed:
-            rows = inputs.numel() // inputs.shape[-1]
-            self.packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.to(self.dtype).contiguous(), rows)
-        bias = None if bias is None else bias.to(self.dtype)
-        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), self.packed[weight], bias, "none", [], "")
 
 
 def _device(name: str) -> torch.device:
@@ -122,11 +93,7 @@ def _native_precision(device: torch.device) -> str:
     """Half precision only where the hardware has it, since emulating it is slower than fp32."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
-    return "bf16" if device.type == "cpu" and _has_bf16_instructions() else "fp32"
-
-
-def _has_bf16_instructions() -> bool:
-    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return "bf16" if device.type == "cpu" and onednn.supports(torch.bfloat16) else "fp32"
 
 
 @cache

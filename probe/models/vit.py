@@ -36,5 +36,8 @@ def skipping_unread_tokens(backbone: nn.Module) -> Iterator[None]:
 
     vit: Any = backbone
     last = vit.blocks[-1]
-    with last.attn.proj.register_forward_pre_hook(class_token), last.norm2.register_forward_pre_hook(class_token):
+    with (
+        last.attn.proj.register_forward_pre_hook(class_token),
+        last.norm2.register_forward_pre_hook(class_token),
+    ):
         yield

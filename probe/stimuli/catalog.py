@@ -65,20 +65,30 @@ def load(
     return _compose(title, source, modifiers, options)
 
 
+def locate(name: str, beside: Path) -> str:
+    """A built-in name as it is; a folder's path as seen from `beside`."""
+    stem, _ = _endings(name)[-1]
+    return name if _normal(stem) in _BUILTINS else str((beside / Path(name).expanduser()).absolute())
+
+
+def _endings(name: str) -> list[tuple[str, list[str]]]:
+    """Each way to read the name as a stem and modifiers, from no modifier to all of them."""
+    suffixes = {modifier.lower(): modifier for modifier in MODIFIERS}
+    readings: list[tuple[str, list[str]]] = [(name, [])]
+    while (parts := readings[-1][0].rpartition("-"))[0] and (modifier := suffixes.get(parts[2].lower())):
+        readings.append((parts[0], [each for each in MODIFIERS if each in (modifier, *readings[-1][1])]))
+    return readings
+
+
 def _parse(name: StrPath) -> tuple[str | Path, list[str]]:
     """A built-in name or a folder, and the modifiers after it in their standard order."""
-    builtins = {_normal(known): known for known in SOURCES} if isinstance(name, str) else {}
-    suffixes = {modifier.lower(): modifier for modifier in MODIFIERS}
-    candidates = [(os.fspath(name), set[str]())]
-    while (parts := candidates[-1][0].rpartition("-"))[0] and parts[2].lower() in suffixes:
-        candidates.append((parts[0], candidates[-1][1] | {suffixes[parts[2].lower()]}))
-
-    stem, found = candidates[-1]
-    if _normal(stem) in builtins:
-        return builtins[_normal(stem)], [modifier for modifier in MODIFIERS if modifier in found]
-    for stem, found in candidates:
+    readings = _endings(os.fspath(name))
+    stem, modifiers = readings[-1]
+    if isinstance(name, str) and _normal(stem) in _BUILTINS:
+        return _BUILTINS[_normal(stem)], modifiers
+    for stem, modifiers in readings:
         if stem and (folder := Path(stem).expanduser()).is_dir():
-            return folder, [modifier for modifier in MODIFIERS if modifier in found]
+            return folder, modifiers
     if Path(name).is_file():
         raise ProbeError(f"{name} is a file. A stimulus set is a built-in name or a folder.")
     raise unknown("stimulus set or folder", os.fspath(name), SOURCES, "`probe list` shows the sets.")
@@ -86,6 +96,9 @@ def _parse(name: StrPath) -> tuple[str | Path, list[str]]:
 
 def _normal(name: str) -> str:
     return re.sub(r"[-_ ]", "", name.lower()).replace("color", "colour")
+
+
+_BUILTINS = {_normal(name): name for name in SOURCES}
 
 
 def _compose(name: str, source: Source, modifiers: Sequence[str], options: Options) -> ComposedSet:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pandas as pd
 import xxhash
 
 from probe.errors import Unsuitable

@@ -124,7 +124,7 @@ def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
 def _from_table(folder: Path, path: Path, table: pd.DataFrame) -> pd.DataFrame:
     def check(wrong: "pd.Series[bool]", column: str, remedy: str) -> None:
         if wrong.any():
-            line = wrong.idxmax()
+            line = wrong.index[wrong][0]
             raise ProbeError(f"{path}, line {line}: {column} '{table[column][line]}' {remedy}.")
 
     def translated(column: str, meanings: Mapping[str, object], allowed: str) -> "pd.Series[str]":
@@ -139,7 +139,9 @@ def _from_table(folder: Path, path: Path, table: pd.DataFrame) -> pd.DataFrame:
     check(files.isna(), "file", f"is not in {folder}")
     check(files.duplicated(), "file", "is listed twice")
 
-    trials = pd.DataFrame({"trial": table.get("trial", files), "label": translated("label", LABELS, "same, different, 1 or 0")})
+    trials = pd.DataFrame(
+        {"trial": table.get("trial", files), "label": translated("label", LABELS, "same, different, 1 or 0")}
+    )
     if "trial" in table:
         check(table["trial"].duplicated(), "trial", "is listed twice")
     by_folder = files.str.partition("/")[0].str.lower().map(SPLIT_NAMES).fillna("test")

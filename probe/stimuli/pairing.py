@@ -27,13 +27,13 @@ Rule = Callable[[Sequence[Group], np.random.Generator], Iterator[Trial]]
 
 
 def any_other(groups: Sequence[Group], rng: np.random.Generator) -> Iterator[Trial]:
-    """"Different" is any other object of the group."""
+    """ "Different" is any other object of the group."""
     for group in _rounds(groups, rng):
         yield from _chain(group, rng.permutation(len(group)).tolist())
 
 
 def unlike_in_every_feature(groups: Sequence[Group], rng: np.random.Generator) -> Iterator[Trial]:
-    """"Different" shares no feature."""
+    """ "Different" shares no feature."""
     for group in _rounds(groups, rng):
         features = np.array([list(member.features.values()) for member in group])
         order = rng.permutation(len(group))
@@ -49,7 +49,7 @@ def unlike_in_every_feature(groups: Sequence[Group], rng: np.random.Generator) -
 
 
 def mirror_image(groups: Sequence[Group], rng: np.random.Generator) -> Iterator[Trial]:
-    """"Different" is the object's own mirror image. Both forms occur under both labels."""
+    """ "Different" is the object's own mirror image. Both forms occur under both labels."""
     for (member,) in _rounds(_singles(groups), rng):
         first, second = ("identity", "mirrored") if rng.random() < 0.5 else ("mirrored", "identity")
         for a, b in ((first, second), (second, second), (second, first), (first, first)):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from probe.errors import ProbeError, brief
 from probe.stimuli.objects import Object
@@ -16,8 +16,33 @@ from probe.stimuli.pixels import WHITE, Pixels, content_key, ink
 
 # Formats that Pillow cannot read are listed too, so that such a file is named rather than passed over.
 SUFFIXES = frozenset(
-    ".apng .avif .bmp .gif .heic .heif .ico .j2k .jfif .jp2 .jpe .jpeg .jpg .jxl .pbm .pgm .png .pnm .ppm .psd "
-    ".svg .tga .tif .tiff .webp".split()
+    [
+        ".apng",
+        ".avif",
+        ".bmp",
+        ".gif",
+        ".heic",
+        ".heif",
+        ".ico",
+        ".j2k",
+        ".jfif",
+        ".jp2",
+        ".jpe",
+        ".jpeg",
+        ".jpg",
+        ".jxl",
+        ".pbm",
+        ".pgm",
+        ".png",
+        ".pnm",
+        ".ppm",
+        ".psd",
+        ".svg",
+        ".tga",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ]
 )
 MAX_FILES = 1_000_000
 MAX_MEGAPIXELS = 120
@@ -57,7 +82,7 @@ def read_picture(source: Path | bytes, name: str = "") -> Image.Image:
                 raise ValueError(f"it has more than {MAX_MEGAPIXELS} megapixels")
             return _on_white(ImageOps.exif_transpose(image))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, ImageCms.PyCMSError) as error:
-        cause = "its format is not recognised" if isinstance(error, Image.UnidentifiedImageError) else brief(error)
+        cause = "its format is not recognised" if isinstance(error, UnidentifiedImageError) else brief(error)
         raise ProbeError(f"Cannot read the picture {name or source!s}: {cause}. Repair or remove it.") from error
 
 

@@ -78,7 +78,10 @@ def arrows(rng: Rng) -> Pair:
         ends = {-1: -2.0 * radius, 1: 2.0 * radius}
         for end, way in heads:
             ends[end] -= end * radius * (0.5 if way == end else 1)
-        paths = [np.array(list(ends.values()), complex), *(2 * radius * end + way * head for end, way in heads)]
+        paths = [
+            np.array(list(ends.values()), complex),
+            *(2 * radius * end + way * head for end, way in heads),
+        ]
         return _draw([turn * path for path in paths])
 
     if rng.random() < 0.75:

@@ -73,7 +73,10 @@ SOURCES = {
     **{
         f"dissociation-{shared}": Source(
             description="SHA objects that share "
-            + (" and ".join({"C": "colour", "T": "texture", "S": "shape"}[x] for x in shared.strip("none")) or "nothing"),
+            + (
+                " and ".join({"C": "colour", "T": "texture", "S": "shape"}[x] for x in shared.strip("none"))
+                or "nothing"
+            ),
             pairs=partial(dissociation_pairs, shared),
             design=Design(pairing.as_given, least_objects=1 if shared == "CTS" else 2),
             objects=300,

@@ -78,7 +78,10 @@ class Learner:
             options["weight_decay"] = recipe.weight_decay
         self.optimizer = OPTIMIZERS[recipe.optimizer](
             [
-                {"params": list(part.parameters()), "lr": torch.tensor(rate, device=device) if self.replays else rate}
+                {
+                    "params": list(part.parameters()),
+                    "lr": torch.tensor(rate, device=device) if self.replays else rate,
+                }
                 for part, rate in groups
             ],
             fused=True,
@@ -144,7 +147,10 @@ class Learner:
         graph = torch.cuda.CUDAGraph()
         pool = next((other.pool() for other, _, _ in self.graphs.values()), None)
         # Thread-local, because the feed prepares the next epoch on another thread.
-        with torch.cuda.device(static.labels.device), torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
+        with (
+            torch.cuda.device(static.labels.device),
+            torch.cuda.graph(graph, pool, capture_error_mode="thread_local"),
+        ):
             loss = self._learn(static)
         return graph, static, loss
 

@@ -12,7 +12,6 @@ from probe.errors import ProbeError, unknown
 Count = Annotated[int, Meta(ge=1, le=10**8)]
 Rate = Annotated[float, Meta(gt=0, le=1e30)]
 
-DEMO_STEPS = 300
 VALIDATIONS_A_RUN = 4
 DECAYING_SHARE = 0.4
 EXPONENTIAL_DECAY = 0.95
@@ -67,8 +66,8 @@ RECIPES = {
 
 def make_recipe(name: str = "fast", **changes: Any) -> Recipe:
     """A named recipe with some fields changed. Changes that are None are not made."""
-    if name.lower() not in RECIPES:
-        raise unknown("recipe", name, RECIPES)
+    if str(name).lower() not in RECIPES:
+        raise unknown("recipe", str(name), RECIPES)
     changes = {field: value for field, value in changes.items() if value is not None}
     if "steps" in changes and "epochs" in changes:
         raise ProbeError("Give either steps or epochs, not both.")
@@ -93,7 +92,11 @@ def suited_learning_rate(pretraining: str, is_transformer: bool) -> float:
 
 
 def validation_steps(recipe: Recipe, steps: int, steps_per_epoch: int) -> set[int]:
-    interval = {"at_end": steps, "each_quarter": math.ceil(steps / VALIDATIONS_A_RUN), "each_epoch": steps_per_epoch}
+    interval = {
+        "at_end": steps,
+        "each_quarter": math.ceil(steps / VALIDATIONS_A_RUN),
+        "each_epoch": steps_per_epoch,
+    }
     return {*range(interval[recipe.validate], steps, interval[recipe.validate]), steps}
 
 

@@ -83,12 +83,16 @@ def train(
             micro_batch = micro_batch or (state["micro_batch"] if state else None)
             micro_batch = min(team.gather(micro_batch or fitting_micro_batch(tuned, chosen, next(feed.batches(0)))))
             if compile is None:
-                compile = team.runtime.device.type == "cuda" and steps * chosen.batch_size >= IMAGES_THAT_REPAY_COMPILING
+                compile = (
+                    team.runtime.device.type == "cuda" and steps * chosen.batch_size >= IMAGES_THAT_REPAY_COMPILING
+                )
             if chosen.validation_trials:
                 validation = validation.sample(min(chosen.validation_trials, len(validation)))
             learner = Learner(tuned, chosen, team, micro_batch, compile)
             loop = Loop(tuned, learner, feed, validation, steps, out, settings, save_every)
-            say(f"Training {tuned.name} on {stimuli.name} for {steps} steps ({team.runtime.hardware}, {team.runtime.precision}).")
+            say(
+                f"Training {tuned.name} on {stimuli.name} for {steps} steps ({team.runtime.hardware}, {team.runtime.precision})."
+            )
             if state:
                 loop.restore(state)
                 state.clear()  # a gigabyte that has now been copied

@@ -1,0 +1,100 @@
+"""Turns the `stimuli` argument of an analysis into sets that the model has never seen."""
+
+import os
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+
+import pandas as pd
+
+from probe import stimuli as stimulus_sets
+from probe.console import say
+from probe.errors import ProbeError, Unavailable, Unsuitable
+from probe.files import StrPath
+from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli.options import Options
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+T = TypeVar("T")
+Stimuli = StrPath | StimulusSet | Sequence[StrPath | StimulusSet] | None
+
+
+class SetOptions(TypedDict, total=False):
+    """The options of `probe.stimuli.load`, and keys to keep out beside those that the model has seen."""
+
+    objects: int | None
+    object_size: int | None
+    canvas: int | None
+    stroke: float | None
+    seed: int
+    data: StrPath | None
+    exclude: Set[str]
+
+
+@dataclass
+class HeldOut:
+    """The sets to test on. A default set that cannot be had is skipped; one that was asked for is an error."""
+
+    sets: list[StimulusSet] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    asked_for: bool = True
+
+    @classmethod
+    def gather(
+        cls, model: "Model", stimuli: Stimuli, defaults: Sequence[str], trials: int, options: SetOptions
+    ) -> "HeldOut":
+        loading: dict[str, Any] = dict(options)
+        seen, seed = model.seen | loading.pop("exclude", frozenset()), options.get("seed", 0)
+        Options(trials=trials, seed=seed)  # refuses what is out of range
+        gathered = cls(asked_for=stimuli is not None)
+        for source in as_list(defaults if stimuli is None else stimuli):
+            try:
+                whole = source if isinstance(source, StimulusSet) else stimulus_sets.load(source, **loading)
+                gathered._add(whole.unseen_by(seen).sample(trials, seed))
+            except (Unavailable, Unsuitable) as error:
+                if gathered.asked_for:
+                    raise
+                gathered.skipped.append(f"{source} is skipped. {error}")
+                say(gathered.skipped[-1])
+        if not gathered.sets:
+            raise Unsuitable(" ".join(gathered.skipped) or "No stimulus set was named. Name at least one.")
+        return gathered
+
+    def map(self, function: Callable[[StimulusSet], T]) -> dict[str, T]:
+        return {stimuli.name: function(stimuli) for stimuli in self.sets}
+
+    def table(self) -> pd.DataFrame:
+        """What a report says of each set."""
+        return pd.DataFrame(
+            {
+                "stimuli": stimuli.name,
+                "objects": _objects_in_words(stimuli),
+                "notes": " ".join([*stimuli.notes, stimuli.credit]).strip() or None,
+            }
+            for stimuli in self.sets
+        )
+
+    def _add(self, stimuli: StimulusSet) -> None:
+        if any(other.name == stimuli.name for other in self.sets):
+            raise ProbeError(f"Two stimulus sets are called {stimuli.name}. Name each once, or rename a folder.")
+        if not stimuli.object_ids:
+            note = "Its intervals resample images, so they are too narrow if objects recur."
+            stimuli = replace(stimuli, notes=(*stimuli.notes, note))
+        self.sets.append(stimuli)
+
+
+def as_list(stimuli: Stimuli) -> list[StrPath | StimulusSet]:
+    """One set, several, or names with commas between them. A folder may have a comma in its name."""
+    if isinstance(stimuli, str) and not os.path.isdir(stimuli):  # noqa: PTH112 (a long list is no valid path)
+        return [name.strip() for name in stimuli.split(",") if name.strip()]
+    if isinstance(stimuli, str | os.PathLike | StimulusSet):
+        return [stimuli]
+    return [each for part in stimuli or () for each in as_list(part)]
+
+
+def _objects_in_words(stimuli: StimulusSet) -> str:
+    shown = len(stimuli.object_ids)
+    pool = len(stimuli.objects) if isinstance(stimuli, ComposedSet) else shown
+    return "unknown" if not shown else f"{shown:,}" if shown == pool else f"{shown:,}, drawn from {pool:,}"

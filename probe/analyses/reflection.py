@@ -1,0 +1,193 @@
+"""Does the model take an object's mirror image for the object itself? (The paper's A.1.3, and further.)"""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Unpack
+
+import numpy as np
+import pandas as pd
+
+from probe.analyses import paper, scoring
+from probe.analyses.charts import Chart, Dots, Margins
+from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
+from probe.analyses.registry import analysis
+from probe.analyses.result import Gallery, Result, stack, summary_rows
+from probe.analyses.scoring import listing, percent
+from probe.analyses.statistics import Estimate, Units, decision_metrics, difference
+from probe.errors import Unsuitable
+from probe.stimuli import StimulusSet
+from probe.stimuli.pixels import is_symmetric
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+DEFAULT_SETS = ("SQU", "ALPH", "NAT")
+IDENTICAL = "identical"
+CONDITIONS = {
+    "original": "Another object",
+    "mirrored": "Left-right mirror",
+    "mirrored_top_bottom": "Top-bottom mirror",
+    "rotated_90": "Rotated 90°",
+    "rotated_180": "Rotated 180°",
+}
+WORDS = {IDENTICAL: "Identical", **CONDITIONS}
+
+METHOD = [
+    "At the same two positions, each object is shown with itself, with another object, with its two mirror "
+    "images, and with two rotated copies. The rotations are the control: they change as many pixels without "
+    "being reflections. Each condition is scored as a balanced task, its “different” pairs beside the identical "
+    "pairs of the same objects, so 50% is chance.",
+    "An object that a transform leaves unchanged, up to a shift and rasterisation, is left out of that condition.",
+    scoring.METRIC_METHOD,
+    scoring.INTERVAL_METHOD,
+]
+
+
+@analysis(needs=["head"])
+def reflection(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **options: Unpack[SetOptions]) -> Result:
+    """Whether mirror images count as the same object, with rotations as the control.
+
+    `trials` is the size of each condition, half of them identical pairs.
+    """
+    held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
+    tests = held_out.map(_Test.lay_out)  # all of them first, so that an unsuitable set is refused at once
+    for test in tests.values():
+        test.run(model)
+
+    result = Result(
+        title="Reflection",
+        finding=_finding(model.name, tests),
+        details=[test.in_words() for test in tests.values()],
+        summary=stack(
+            summary_rows(name, condition, estimates)
+            for name, test in tests.items()
+            for condition, estimates in test.estimates.items()
+        ),
+        trials=stack(test.trials for test in tests.values()),
+        method=METHOD,
+        skipped=held_out.skipped,
+        labels=CONDITIONS,
+        charts=[test.accuracy_chart() for test in tests.values()] + [test.margin_chart() for test in tests.values()],
+        tables={
+            "stimuli": held_out.table(),
+            "objects": stack(test.counts for test in tests.values()),
+            "paper": paper.beside(model, held_out.sets, "original", "mirrored"),
+        },
+    )
+    for number, test in enumerate(tests.values()):
+        test.illustrate(result, number)
+    return result
+
+
+@dataclass
+class _Test:
+    """One stimulus set under all the conditions."""
+
+    name: str
+    shown: dict[str, StimulusSet]  # by condition; the trials of one layout share their index
+    counts: pd.DataFrame
+    scored: dict[str, pd.DataFrame] = field(default_factory=dict)
+    trials: pd.DataFrame = field(default_factory=pd.DataFrame)
+    estimates: dict[str, dict[str, Estimate]] = field(default_factory=dict)
+
+    @classmethod
+    def lay_out(cls, stimuli: StimulusSet) -> "_Test":
+        identical = stimuli.where(stimuli.trials["label"] == 0).with_copy()
+        if not len(identical):
+            raise Unsuitable(f'Reflection needs "different" pairs with boxes of one size, and {stimuli.name} has none.')
+        layouts = stimuli.where(stimuli.trials.index.isin(identical.trials.index))
+        ids = layouts.trials.get("object_a", layouts.trials["trial"])
+        first_row = {name: row for row, name in reversed(list(enumerate(ids)))}
+        tile = cache(lambda name: layouts.tile(first_row[name], "a"))
+
+        shown, counts = {IDENTICAL: identical, "original": layouts}, []
+        for condition in CONDITIONS:
+            symmetric = [name for name in first_row if condition != "original" and is_symmetric(tile(name), condition)]
+            if condition != "original":
+                shown[condition] = layouts.where(~ids.isin(symmetric)).with_copy(condition)
+            tested = ids[shown[condition].trials.index].nunique()
+            counts.append((stimuli.name, condition, tested, len(symmetric), len(first_row) - tested - len(symmetric)))
+        table = pd.DataFrame(counts, columns=["stimuli", "condition", "tested", "symmetric", "too_large_to_turn"])
+        return cls(stimuli.name, {condition: part for condition, part in shown.items() if len(part)}, table)
+
+    def run(self, model: "Model") -> None:
+        self.scored = {condition: scoring.score(model, part) for condition, part in self.shown.items()}
+        balanced = {
+            condition: pd.concat([self.scored[IDENTICAL].loc[part.index], part])
+            for condition, part in self.scored.items()
+            if condition != IDENTICAL
+        }
+        table = pd.concat(balanced, names=["condition", "layout"]).reset_index()
+        self.trials = table[["stimuli", *table.columns.drop("stimuli")]]
+        # Without object ids, the images of one layout still show one object.
+        units = Units(table.assign(trial=table["layout"]))
+        for condition in balanced:
+            rows = (table["condition"] == condition).to_numpy()
+            self.estimates[condition] = decision_metrics(units, table["margin"], table["label"], rows)
+
+        if "mirrored" in balanced and "rotated_90" in balanced:
+            if_rotated = table["layout"].map(self.scored["rotated_90"]["decision"])
+            rows = ((table["condition"] == "mirrored") & (table["label"] == 0) & if_rotated.notna()).to_numpy()
+            if rows.any():
+                self.estimates["mirrored"]["excess_over_rotated"] = difference(
+                    units, table["decision"], if_rotated, rows
+                )
+
+    def verdict(self) -> str:
+        if "mirrored" not in self.estimates:
+            return "cannot be tested on {}, whose objects are all symmetric"
+        if self.estimates["original"]["accuracy"].low <= 0.5:
+            return (
+                "is not reliably above chance even on ordinary pairs of {}, so its answers to mirror images say little"
+            )
+        fooled = self.estimates["mirrored"]["false_same_rate"]
+        if fooled.low > 0.5:
+            return "mostly takes mirror images for the same object on {}"
+        if fooled.high < 0.5:
+            return "mostly tells mirror images from the original on {}"
+        return "takes about half of the mirror images for the same object on {}"
+
+    def in_words(self) -> str:
+        original, mirrored = self.estimates["original"], self.estimates.get("mirrored")
+        words = f"{self.name}: accuracy is {percent(original['accuracy'])} on ordinary pairs"
+        if not mirrored:
+            return words + "."
+        words += f" and {percent(mirrored['accuracy'])} with mirror images, where AUC is {mirrored['auc'].value:.2f}."
+        if excess := mirrored.get("excess_over_rotated"):
+            words += (
+                f" Mirror images are called “same” {abs(100 * excess.value):.0f} points "
+                f"{'less' if excess.value < 0 else 'more'} often than copies rotated by 90° "
+                f"(difference {100 * excess.low:+.0f} to {100 * excess.high:+.0f})."
+            )
+        return words
+
+    def accuracy_chart(self) -> Chart:
+        rows = tuple((self.name, condition, words) for condition, words in CONDITIONS.items())
+        return Dots(self.name, (("accuracy", "Accuracy"), ("auc", "AUC")), rows)
+
+    def margin_chart(self) -> Chart:
+        rows = [(self.name, condition, 0, CONDITIONS[condition]) for condition in self.estimates]
+        return Margins(self.name, ((self.name, "original", 1, WORDS[IDENTICAL]), *rows))
+
+    def illustrate(self, result: Result, number: int) -> None:
+        """One layout under every condition, and the most confident errors."""
+        layout = pd.concat(self.scored.values()).index.value_counts(sort=False).idxmax()
+        having = {key: part for key, part in self.shown.items() if layout in part.trials.index}
+        result.arrays[f"example_{number}"] = np.concatenate(
+            [part.where(part.trials.index == layout).images() for part in having.values()]
+        )
+        result.galleries.append(
+            Gallery(f"{self.name}: the conditions", f"example_{number}", [WORDS[key] for key in having])
+        )
+        parts = [(WORDS[key], self.shown[key], scored) for key, scored in self.scored.items()]
+        result.arrays[f"errors_{number}"], captions = scoring.worst_errors(parts)
+        result.galleries.append(Gallery(f"{self.name}: the most confident errors", f"errors_{number}", captions))
+
+
+def _finding(model: str, tests: dict[str, _Test]) -> str:
+    by_verdict: dict[str, list[str]] = {}
+    for name, test in tests.items():
+        fooled = test.estimates.get("mirrored", {}).get("false_same_rate")
+        figure = f" ({fooled.value:.0%} called “same”)" if fooled and test.verdict().endswith("{}") else ""
+        by_verdict.setdefault(test.verdict(), []).append(name + figure)
+    return f"{model} {'; it '.join(verdict.format(listing(names)) for verdict, names in by_verdict.items())}."

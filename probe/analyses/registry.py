@@ -1,0 +1,115 @@
+"""The analyses that `probe analyze` can run."""
+
+import functools
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+
+import msgspec
+
+from probe import provenance
+from probe.analyses.result import SUMMARY_COLUMNS, Result
+from probe.errors import ProbeError, Unsuitable, unknown
+from probe.stimuli import StimulusSet
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+P = ParamSpec("P")
+
+# What an analysis can ask of a model: a test for it, and what to say when the test fails.
+NEEDS: dict[str, tuple[Callable[["Model"], bool], str]] = {
+    "head": (
+        lambda model: model.head is not None,
+        "has no same-different head. Fine-tune it first: probe train --model {name} --out ckpt.pt",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Analysis:
+    name: str
+    description: str
+    needs: Collection[str]
+    run: Callable[..., Result]
+
+    def check(self, model: "Model") -> None:
+        for has, complaint in (NEEDS[need] for need in self.needs):
+            if not has(model):
+                raise Unsuitable(f"{model.name} {complaint.format(name=model.name)}")
+
+
+ANALYSES: dict[str, Analysis] = {}
+
+
+def analysis(
+    needs: Collection[str] = (),
+) -> Callable[[Callable[Concatenate["Model", P], Result]], Callable[Concatenate["Model", P], Result]]:
+    """Register a function as an analysis, and as the suite of the same name.
+
+    The function takes the model, `stimuli`, and keyword options. Its result gets its provenance here.
+    """
+
+    def register(
+        function: Callable[Concatenate["Model", P], Result],
+    ) -> Callable[Concatenate["Model", P], Result]:
+        name = function.__name__
+
+        @functools.wraps(function)
+        def run(model: "Model", *args: P.args, **options: P.kwargs) -> Result:
+            if not hasattr(model, "margins"):
+                raise ProbeError(f"{name} takes a model from probe.load, not a {type(model).__name__}.")
+            ANALYSES[name].check(model)
+            result = function(model, *args, **options)
+            result.analysis, result.model = name, model.name
+            result.summary = result.summary.assign(model=model.name, analysis=name)[SUMMARY_COLUMNS]
+            result.provenance = _provenance(name, model, args, options)
+            return result
+
+        ANALYSES[name] = Analysis(name, (function.__doc__ or "").partition("\n")[0], needs, run)
+        return run  # type: ignore[return-value]
+
+    return register
+
+
+def in_suites(suites: Sequence[str]) -> list[Analysis]:
+    names = [suite.strip().lower() for suite in suites]
+    for name in names:
+        if name not in (*ANALYSES, "all"):
+            raise unknown("suite", name, [*ANALYSES, "all"])
+    return [ANALYSES[name] for name in (ANALYSES if "all" in names else dict.fromkeys(names))]
+
+
+def _provenance(name: str, model: "Model", args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
+    shown = [
+        *map(_source, args),
+        *(f"{k}={_source(v)}" for k, v in options.items() if v is not None and k != "exclude"),
+    ]
+    training = msgspec.to_builtins(model.training)
+    if training:
+        del training["seen"]
+        training["objects"] = len(training["objects"])
+    record = {
+        "command": provenance.command() or f"probe.analyses.{name}({', '.join(['model', *shown])})",
+        "date": datetime.now(UTC).date().isoformat(),
+        "versions": provenance.versions(),
+        "device": model.runtime.hardware,
+        "precision": model.runtime.precision,
+        "weights": model.fingerprint(),
+        "architecture": model.architecture,
+        "preprocessing": model.preprocessing,
+        "training": training,
+    }
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(record))
+    return plain
+
+
+def _source(value: object) -> str:
+    """An argument as it would be typed."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_source, value))}]"
+    if isinstance(value, StimulusSet):
+        return f"probe.stimuli.load({value.name!r})"
+    return repr(os.fspath(value) if isinstance(value, os.PathLike) else value)

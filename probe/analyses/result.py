@@ -1,0 +1,147 @@
+"""What an analysis returns. It saves without pickle, and needs no model to be plotted or reported."""
+
+import io
+import zipfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from probe import tables as csv
+from probe.analyses.charts import Chart
+from probe.analyses.statistics import Estimate
+from probe.errors import ProbeError, brief
+from probe.files import StrPath, atomic_write
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+DESCRIPTION_FILE, ARRAYS_FILE = "result.json", "arrays.npz"
+SUMMARY_COLUMNS = ["model", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
+
+
+class Gallery(msgspec.Struct, frozen=True):
+    title: str
+    array: str  # the key in `arrays` of its pictures
+    captions: list[str]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Result:
+    title: str
+    finding: str  # one sentence, computed from the numbers
+    summary: pd.DataFrame
+    trials: pd.DataFrame
+    analysis: str = ""  # this, `model` and `provenance` are filled in by @analysis
+    model: str = ""
+    provenance: dict[str, Any] = field(default_factory=dict)
+    details: list[str] = field(default_factory=list)
+    method: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # what could not be run, each with its remedy
+    labels: dict[str, str] = field(default_factory=dict)  # words for the conditions
+    charts: list[Chart] = field(default_factory=list)
+    galleries: list[Gallery] = field(default_factory=list)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<Result {self.analysis}: {self.finding}>"
+
+    def plot(self) -> "Figure":
+        from probe.report.figures import overview
+
+        return overview(self)
+
+    def _repr_html_(self) -> str:
+        from probe.report.page import notebook_view
+
+        return notebook_view(self)
+
+    def files(self) -> dict[str, bytes]:
+        """The saved form, by file name."""
+        frames = {"summary": self.summary, "trials": self.trials, **self.tables}
+        description = _Description(
+            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
+            columns={name: {str(c): _kind(frame[c]) for c in frame} for name, frame in frames.items()},
+        )
+        arrays = io.BytesIO()
+        np.savez_compressed(arrays, allow_pickle=False, **self.arrays)
+        return {
+            **{f"{name}.csv": csv.to_csv(frame).encode() for name, frame in frames.items()},
+            ARRAYS_FILE: arrays.getvalue(),
+            DESCRIPTION_FILE: msgspec.json.format(msgspec.json.encode(description)),  # last: it marks a whole result
+        }
+
+    def save(self, folder: StrPath) -> None:
+        Path(folder, DESCRIPTION_FILE).unlink(missing_ok=True)
+        for name, content in self.files().items():
+            with atomic_write(Path(folder, name)) as file:
+                file.write(content)
+
+    @classmethod
+    def load(cls, folder: StrPath) -> "Result":
+        folder = Path(folder)
+        try:
+            raw = msgspec.json.decode((folder / DESCRIPTION_FILE).read_bytes(), type=dict[str, Any])
+            if raw.get("format_version", 0) > FORMAT_VERSION:
+                raise ProbeError(f"{folder} was saved by a later version of probe. Upgrade probe.")
+            description = msgspec.convert(raw, _Description)
+            frames = {name: _read(folder / f"{name}.csv", kinds) for name, kinds in description.columns.items()}
+            with np.load(folder / ARRAYS_FILE, allow_pickle=False) as stored:
+                arrays = dict(stored)
+        except (OSError, ValueError, zipfile.BadZipFile, msgspec.DecodeError) as error:
+            raise ProbeError(
+                f"{folder} is not a whole saved result: {brief(error)}. Run the analysis again."
+            ) from error
+        plain = {name: getattr(description, name) for name in _PLAIN_FIELDS}
+        return cls(summary=frames.pop("summary"), trials=frames.pop("trials"), tables=frames, arrays=arrays, **plain)
+
+
+def summary_rows(stimuli: str, condition: str, estimates: Mapping[str, Estimate]) -> pd.DataFrame:
+    rows = [(stimuli, condition, metric, e.value, e.low, e.high, e.n) for metric, e in estimates.items()]
+    return pd.DataFrame(rows, columns=SUMMARY_COLUMNS[2:])
+
+
+def stack(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """One table from many, any of which may be empty."""
+    frames = list(frames)
+    return pd.concat([frame for frame in frames if len(frame)] or frames[:1] or [pd.DataFrame()], ignore_index=True)
+
+
+class _Description(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    analysis: str
+    model: str
+    title: str
+    finding: str
+    details: list[str]
+    method: list[str]
+    notes: list[str]
+    skipped: list[str]
+    labels: dict[str, str]
+    charts: list[Chart]
+    galleries: list[Gallery]
+    provenance: dict[str, Any]
+    columns: dict[str, dict[str, str]]  # by table, the type of each
+
+
+_PLAIN_FIELDS = [name for name in _Description.__struct_fields__ if name not in ("format_version", "columns")]
+
+
+def _kind(column: "pd.Series[Any]") -> str:
+    return str(column.dtype) if column.dtype.kind in "biuf" else "text"
+
+
+def _read(path: Path, kinds: dict[str, str]) -> pd.DataFrame:
+    if not kinds:
+        return pd.DataFrame()
+    dtypes: dict[Any, Any] = {name: str if kind == "text" else kind for name, kind in kinds.items()}
+    table = pd.read_csv(path, dtype=dtypes, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    return csv.unescape(table)

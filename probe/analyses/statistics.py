@@ -1,0 +1,171 @@
+"""Estimates with 95% intervals that resample objects, not images.
+
+Thousands of images come from a hundred objects, so the object is the unit. The object bootstrap gives each
+object a random weight, and each trial the product of its objects' weights. To first order an estimate then moves
+by a weighted sum of per-trial influences, whose variance has a closed form. We use that form: it has no
+simulation noise, it pairs conditions and models by construction, and it can count the noise of a pair once,
+where the product of two weights counts it three times. See docs/statistics.md.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+TAIL = 0.025
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+class Units:
+    """Which objects each trial shows. Where they are unknown, each image is a unit of its own."""
+
+    def __init__(self, trials: pd.DataFrame) -> None:
+        shown = trials.filter(regex=r"^object_[a-d]$")
+        self.name = "objects" if len(shown.columns) else "images"
+        if not len(shown.columns):
+            shown = trials[["trial"]]
+        codes = np.sort(pd.factorize(shown.to_numpy().ravel())[0].reshape(shown.shape), axis=1)
+        first = np.diff(codes, axis=1, prepend=-1) != 0  # a "same" trial shows one object, not two
+        self.size = len(trials)
+        self._trial, self._unit = np.nonzero(first)[0], codes[first]
+        casts, cast = np.unique(np.sort(np.where(first, codes, -1), axis=1), axis=0, return_inverse=True)
+        self._cast, self._cast_size = cast.ravel(), (casts >= 0).sum(axis=1)
+
+    def count(self, rows: Mask) -> int:
+        return len(np.unique(self._unit[rows[self._trial]]))
+
+    def degrees_of_freedom(self, influence: Floats, rows: Mask) -> float:
+        """Satterthwaite's: fewer than the units, when a handful of them carry all the variance."""
+        by_unit = np.bincount(self._unit, influence[self._trial]) ** 2
+        return float(np.clip(3 * by_unit.sum() ** 2 / max((by_unit**2).sum(), 1e-300), 1, self.count(rows) - 1))
+
+    def variance(self, influence: Floats, rows: Mask) -> float:
+        by_unit = np.bincount(self._unit, influence[self._trial]) ** 2
+        by_cast = np.bincount(self._cast, influence) ** 2
+        shared = by_unit.sum() - (self._cast_size - 1) @ by_cast
+        # Centring on the sample's own mean hides a share of the variance that grows as the units get fewer.
+        units, per_trial = self.count(rows), self._cast_size[self._cast[rows]].mean()
+        return float(max(shared, by_cast.sum()) * units / max(units - per_trial**2, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    value: float
+    low: float
+    high: float
+    units: Units
+    rows: Mask  # the trials that it rests on
+    influence: Floats  # how far each of them moves it
+
+    @property
+    def n(self) -> int:
+        return int(self.rows.sum())
+
+    @property
+    def variance(self) -> float:
+        return self.units.variance(self.influence, self.rows)
+
+    def scaled(self, factor: float, shift: float = 0) -> "Estimate":
+        low, high = sorted([factor * self.low + shift, factor * self.high + shift])
+        return Estimate(factor * self.value + shift, low, high, self.units, self.rows, factor * self.influence)
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        """Combines the two intervals (Zou and Donner's MOVER), so each keeps its skew near 0 and 1."""
+        rows, influence = self.rows | other.rows, self.influence + other.influence
+        mine, theirs, joint = (self.units.variance(part, rows) for part in (self.influence, other.influence, influence))
+        if mine and theirs:
+            correlation = float(np.clip((joint - mine - theirs) / (2 * np.sqrt(mine * theirs)), -1, 1))
+        else:  # a part without variance has only its bound; if both are such, the bounds add up
+            correlation = float(mine == theirs)
+
+        def reach(a: float, b: float) -> float:
+            return float(np.sqrt(max(a**2 + b**2 + 2 * correlation * a * b, 0)))
+
+        value = self.value + other.value
+        low = value - reach(self.value - self.low, other.value - other.low)
+        high = value + reach(self.high - self.value, other.high - other.value)
+        return Estimate(value, low, high, self.units, rows, influence)
+
+
+def share(units: Units, outcomes: ArrayLike, rows: Mask) -> Estimate:
+    """The mean, over `rows`, of per-trial outcomes in 0..1."""
+    values = np.asarray(outcomes, float)
+    mean = values[rows].mean()
+    return _bounded(units, rows, mean, np.where(rows, values - mean, 0) / rows.sum())
+
+
+def difference(units: Units, first: ArrayLike, second: ArrayLike, rows: Mask) -> Estimate:
+    """The mean of `first` minus `second`, two outcomes in 0..1 of the same trials."""
+    return share(units, (np.asarray(first, float) - np.asarray(second, float) + 1) / 2, rows).scaled(2, -1)
+
+
+def auc(units: Units, margins: Floats, same: Mask, different: Mask) -> Estimate:
+    """The chance that a "same" trial has a larger margin than a "different" one. Ties count half."""
+    outranked = np.zeros(units.size)
+    for mine, theirs in ((same, different), (different, same)):
+        ranked = np.sort(margins[theirs])
+        below = np.searchsorted(ranked, margins[mine], "left") + np.searchsorted(ranked, margins[mine], "right")
+        outranked[mine] = below / (2 * len(ranked))
+    value = outranked[same].mean()
+    influence = same * (outranked - value) / same.sum() + different * (1 - outranked - value) / different.sum()
+    # Near 1, a sample shows too few inversions to tell its own variance. Hanley and McNeil's is the floor.
+    n_same, n_different = same.sum(), different.sum()
+    spread = 1 + ((n_same + n_different) / 2 - 1) * ((1 - value) / (2 - value) + value / (1 + value))
+    return _bounded(units, same | different, value, influence, worth_at_most=n_same * n_different / spread)
+
+
+def decision_metrics(units: Units, margins: ArrayLike, labels: ArrayLike, rows: Mask) -> dict[str, Estimate]:
+    """All that the trials in `rows` can say of a model's decisions. With one label, that is less."""
+    margins = np.asarray(margins, float)
+    says_same, is_same = margins > 0, np.asarray(labels) == 1
+    same, different = rows & is_same, rows & ~is_same
+    if not (same.any() and different.any()):
+        return {"accuracy": share(units, says_same == is_same, rows), "p_same": share(units, says_same, rows)}
+
+    # By label, so that the balance of the labels, which the design fixes, adds no variance.
+    hits, false_same = share(units, says_same, same), share(units, says_same, different)
+    weight = same.sum() / rows.sum()
+    z_hits, z_false = _probit(hits), _probit(false_same)
+    return {
+        "accuracy": _within_unit_range(hits.scaled(weight) + false_same.scaled(weight - 1, 1 - weight)),
+        "auc": auc(units, margins, same, different),
+        "p_same": _within_unit_range(hits.scaled(weight) + false_same.scaled(1 - weight)),
+        "hit_rate": hits,
+        "false_same_rate": false_same,
+        "d_prime": z_hits + z_false.scaled(-1),
+        "criterion": z_hits.scaled(-0.5) + z_false.scaled(-0.5),
+    }
+
+
+def _bounded(units: Units, rows: Mask, value: float, influence: Floats, worth_at_most: float = np.inf) -> Estimate:
+    """Wilson's interval, at the number of independent trials that would give this variance."""
+    influence = np.where(abs(influence) > 1e-14, influence, 0)
+    count, variance = units.count(rows), units.variance(influence, rows)
+    if variance == 0 or count < 3:
+        # Every unit did alike. The exact binomial bound says what share of all units might do otherwise.
+        unmet = 1 - TAIL ** (1 / count)
+        low, high = value * (1 - unmet), value + (1 - value) * unmet
+    else:
+        t = special.stdtrit(units.degrees_of_freedom(influence, rows), 1 - TAIL)
+        spread = max(t**2 * variance / (value * (1 - value)), special.ndtri(TAIL) ** 2 / worth_at_most)
+        half_width = np.sqrt(spread * value * (1 - value) + spread**2 / 4)
+        low, high = ((value + spread / 2 + sign * half_width) / (1 + spread) for sign in (-1, 1))
+    return Estimate(float(value), float(low), float(high), units, rows, influence)
+
+
+def _probit(rate: Estimate) -> Estimate:
+    """With half a trial added to either outcome, so that a perfect rate stays finite."""
+    corrected = (rate.value * rate.n + 0.5) / (rate.n + 1)
+    limits = np.clip([min(rate.low, corrected), max(rate.high, corrected)], 0.05 / rate.n, 1 - 0.05 / rate.n)
+    value, low, high = special.ndtri([corrected, *limits])
+    slope = np.sqrt(2 * np.pi) * np.exp(value**2 / 2)
+    return Estimate(float(value), float(low), float(high), rate.units, rate.rows, slope * rate.influence)
+
+
+def _within_unit_range(estimate: Estimate) -> Estimate:
+    value, low, high = np.clip([estimate.value, estimate.low, estimate.high], 0, 1).round(12).tolist()
+    return Estimate(value, low, high, estimate.units, estimate.rows, estimate.influence)

@@ -1,0 +1,73 @@
+"""`probe list` and `probe stimuli`. Neither imports torch."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import probe
+from probe.cli.options import (
+    SET_HELP,
+    Canvas,
+    Data,
+    Objects,
+    ObjectSize,
+    StimulusSeed,
+    Stroke,
+    TrialsPerSplit,
+)
+
+
+def list_all(data: Data = None) -> None:
+    """Show the stimulus sets, models and suites, and what needs a download."""
+    from probe.analyses.registry import ANALYSES
+    from probe.models.names import MODELS, RANDOM
+    from probe.stimuli.catalog import MODIFIERS
+    from probe.stimuli.sources import SOURCES
+
+    sets = {}
+    for name, source in SOURCES.items():
+        download = source.download and ("downloaded" if source.download.is_at_hand(data) else "needs a download")
+        remark = download or ("" if source.pool else "testing only")
+        sets[name] = source.description + (f" [{remark}]" if remark else "")
+    _section("Stimulus sets (or any folder of pictures)", sets)
+    _section("Endings for any set, as in SHA-G-flipped", {f"-{name}": words for name, words in MODIFIERS.items()})
+    _section(
+        f"Models (or a timm name, or open_clip's ARCHITECTURE:TAG; {RANDOM}NAME is untrained)",
+        {
+            name: entry.description + " [downloads on first use]" * (RANDOM not in name)
+            for name, entry in MODELS.items()
+        },
+    )
+    _section("Suites", {name: each.description for name, each in ANALYSES.items()} | {"all": "All that apply."})
+
+
+def stimuli(
+    name: Annotated[str, Argument(metavar="SET", help=SET_HELP)],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    trials: TrialsPerSplit = None,
+    seed: StimulusSeed = 0,
+    objects: Objects = None,
+    object_size: ObjectSize = None,
+    canvas: Canvas = None,
+    stroke: Stroke = None,
+    data: Data = None,
+) -> None:
+    """Export a stimulus set as PNG files, with its trial table and a contact sheet."""
+    made = probe.stimuli.load(
+        name,
+        objects=objects,
+        trials=trials,
+        object_size=object_size,
+        canvas=canvas,
+        stroke=stroke,
+        seed=seed,
+        data=data,
+    )
+    probe.stimuli.export(made, out)
+    count = f" of {len(made.object_ids):,} objects" if made.object_ids else ""
+    print(f"{made.name}: {len(made):,} images{count} in {out}", *made.notes, sep="\n")
+
+
+def _section(heading: str, entries: dict[str, str]) -> None:
+    print(heading, *(f"  {name:<19}{words}" for name, words in entries.items()), "", sep="\n")

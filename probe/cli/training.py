@@ -1,0 +1,114 @@
+"""`probe demo`, `probe train` and `probe study`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import probe
+from probe.cli.analysis import show
+from probe.cli.options import (
+    MODEL_HELP,
+    SET_HELP,
+    Canvas,
+    Data,
+    Device,
+    NoCache,
+    Objects,
+    ObjectSize,
+    Overwrite,
+    Precision,
+    Stroke,
+    TrialsPerSplit,
+)
+
+
+def demo(data: Data = None, device: Device = "auto", precision: Precision = "auto", no_cache: NoCache = False) -> None:
+    """Fine-tune CLIP on squiggles and test it with mirror images."""
+    from probe.demo import REPORT, run_demo
+
+    show([run_demo(data=data, device=device, precision=precision, cache=not no_cache)], REPORT)
+
+
+def train(
+    model: Annotated[str, Option(help=MODEL_HELP)] = "clip-vit-b16",
+    stimuli: Annotated[str, Option(metavar="SET", help=SET_HELP)] = "SQU",
+    out: Annotated[
+        Path | None, Option(metavar="FILE.pt", help="The checkpoint (checkpoints/MODEL-SET-SEED.pt).")
+    ] = None,
+    recipe: Annotated[str, Option(help="fast, or the paper's protocol: paper.")] = "fast",
+    steps: Annotated[
+        int | None, Option(help="Train for exactly this many steps, and validate only at the end.")
+    ] = None,
+    epochs: Annotated[int | None, Option(help="Train for this many passes over the set.")] = None,
+    batch_size: Annotated[int | None, Option(help="Images in a step, over all processes.")] = None,
+    seed: Annotated[int, Option(help="Draws the batches. The objects and their splits stay the same.")] = 0,
+    learning_rate: Annotated[
+        float | None, Option("--learning-rate", "--lr", help="By default, suited to the model.")
+    ] = None,
+    optimizer: Annotated[str | None, Option(help="adamw, adam or sgd.")] = None,
+    scheduler: Annotated[str | None, Option(help="linear, exponential or plateau.")] = None,
+    frozen: Annotated[bool, Option("--frozen", help="Train the head alone.")] = False,
+    micro_batch: Annotated[int | None, Option(help="Images in one pass. By default, as many as fit.")] = None,
+    compile: Annotated[bool | None, Option(help="Use torch.compile. By default, for long runs on a GPU.")] = None,
+    overwrite: Overwrite = False,
+    objects: Objects = None,
+    trials: TrialsPerSplit = None,
+    object_size: ObjectSize = None,
+    canvas: Canvas = None,
+    stroke: Stroke = None,
+    data: Data = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    no_cache: Annotated[bool, Option("--no-cache", hidden=True)] = False,  # training never uses the cache
+) -> None:
+    """Fine-tune a model on a stimulus set. Run it again to resume."""
+    from probe.files import distinct_names, slug
+
+    made = probe.stimuli.load(
+        stimuli,
+        objects=objects,
+        trials=trials,
+        object_size=object_size,
+        canvas=canvas,
+        stroke=stroke,
+        data=data,
+    )
+    out = out or Path("checkpoints", slug(f"{distinct_names([model])[0]}-{made.name}-seed{seed}") + ".pt")
+    tuned = probe.train(
+        model, made, out=out, recipe=recipe, seed=seed, device=device, precision=precision, overwrite=overwrite,
+        micro_batch=micro_batch, compile=compile, steps=steps, epochs=epochs, batch_size=batch_size,
+        learning_rate=learning_rate, optimizer=optimizer, scheduler=scheduler, frozen=frozen,
+    )  # fmt: skip
+    if tuned.training and os.environ.get("RANK", "0") == "0":
+        last = tuned.training.validations[-1]
+        print(f"{out}: {last.accuracy:.1%} of {last.trials:,} validation images right after {last.step:,} steps")
+
+
+def study(
+    file: Annotated[Path, Argument(metavar="FILE.toml", help="The study.")],
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="The report (reports/NAME.html).")] = None,
+    checkpoints: Annotated[Path | None, Option(metavar="DIR", help="Where the runs go (checkpoints/NAME).")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the runs, and start none.")] = False,
+    slurm: Annotated[
+        bool | None, Option("--slurm/--local", help="By default, Slurm if the file has a [slurm] table.")
+    ] = None,
+    data: Data = None,
+    device: Annotated[str, Option(metavar="DEVICE[,DEVICE]", help="A worker for each. auto is every GPU.")] = "auto",
+    precision: Precision = "auto",
+    no_cache: NoCache = False,
+) -> None:
+    """Train a grid of runs, select on validation data, analyse, and write one report."""
+    from probe.training.study_plan import Plan
+
+    if dry_run:
+        print(*Plan.read(file, checkpoints, data).describe(), sep="\n")
+        return
+    outcome = probe.study(
+        file, out=out, checkpoints=checkpoints, slurm=slurm, data=data, device=device, precision=precision,
+        cache=not no_cache,
+    )  # fmt: skip
+    show(outcome.results[:1], outcome.report)
+    if outcome.failures:
+        raise probe.ProbeError(f"These runs failed: {', '.join(outcome.failures)}. Run the study again to retry them.")

@@ -1,0 +1,26 @@
+"""`probe demo`: the whole path, from pretrained CLIP to a report."""
+
+from pathlib import Path
+
+import probe
+from probe.analyses import Result
+from probe.console import say
+from probe.files import StrPath
+from probe.report.writer import check_destination
+from probe.stimuli.downloads import data_folder
+
+CHECKPOINT, REPORT = Path("checkpoints/demo.pt"), Path("reports/demo.html")
+MODEL, STEPS = "clip-vit-b16", 300
+
+
+def run_demo(data: StrPath | None = None, device: str = "auto", precision: str = "auto", cache: bool = True) -> Result:
+    data = data_folder(Path(data) if data else None)  # mistakes first, before the minutes of training
+    check_destination(REPORT)
+    if CHECKPOINT.exists():
+        say(f"Reusing {CHECKPOINT}. Delete it to train again.")
+    else:
+        probe.train(MODEL, "SQU", out=CHECKPOINT, steps=STEPS, device=device, precision=precision)
+    model = probe.load(CHECKPOINT, device=device, precision=precision, cache=cache)
+    result = probe.analyses.reflection(model, data=data)
+    probe.report([result], REPORT)
+    return result

@@ -1,0 +1,50 @@
+"""Inference on x86 processors through oneDNN, which multiplies matrices faster than torch's default path."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+
+def supports(dtype: torch.dtype) -> bool:
+    """Whether this processor has instructions for it. Emulated bf16 is slower than fp32."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    if dtype == torch.bfloat16:
+        return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.cpu._is_avx2_supported()
+
+
+class Products(TorchFunctionMode):
+    """Reroutes the products of any model, which itself is not touched. For use without gradients."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+        self.packed: dict[Tensor, Tensor] = {}
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is F.linear and len(args) == 3 and type(args[1]) is nn.Parameter:
+            return self._linear(*args)
+        plain = len(args) == 3 and all(not isinstance(value, Tensor) and not value for value in kwargs.values())
+        if func is F.scaled_dot_product_attention and plain and self.dtype == torch.bfloat16:
+            query, key, value = args  # the fused kernel multiplies bf16 at half of oneDNN's rate
+            return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(dim=-1) @ value
+        return func(*args, **kwargs)
+
+    def _linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        if weight not in self.packed:
+            rows = inputs.numel() // inputs.shape[-1]
+            self.packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.to(self.dtype).contiguous(), rows)
+        bias = None if bias is None else bias.to(self.dtype)
+        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), self.packed[weight], bias, "none", [], "")

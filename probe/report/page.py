@@ -1,0 +1,169 @@
+"""Assembles the HTML page. All text passes through the templates' escaping."""
+
+import base64
+import html
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jinja2
+import pandas as pd
+from PIL import Image
+
+from probe.analyses.charts import Chart, Dots
+from probe.analyses.result import Result, stack
+from probe.files import slug
+from probe.report import figures
+from probe.report.summary_table import SummaryTable, summary_table
+from probe.stimuli.pixels import Pixels
+
+# Beyond this many models, a section shows their common table and folds each one's own part away.
+MOST_MODELS_IN_FULL = 8
+PICTURE_SIDE = 224
+CAPTIONS = {
+    "Dots": "Lines are 95% intervals. The dotted line is chance.",
+    "Margins": "Each dot is a trial, and each bar a median. Green dots should lie right of zero, orange ones left.",
+    "Matrix": "Accuracy in percent: the median over seeds, with each seed below it.",
+}
+TABLE_TITLES = {
+    "stimuli": "Stimuli",
+    "objects": "Objects in each condition",
+    "matrix": "Each seed",
+    "runs": "Runs",
+}
+
+
+class Panel(NamedTuple):
+    title: str
+    file: str
+    svg: bytes
+
+
+class Plate(NamedTuple):
+    """Panels of one kind, under one caption."""
+
+    caption: str
+    panels: list[Panel]
+
+
+@dataclass
+class Section:
+    """All the results of one analysis."""
+
+    results: list[Result]
+    table: SummaryTable
+    plates: list[Plate] = field(default_factory=list)  # those that compare the models
+    own_plates: dict[str, list[Plate]] = field(default_factory=dict)  # by model
+
+    def merged(self, attribute: str) -> list[str]:
+        return list(dict.fromkeys(line for result in self.results for line in getattr(result, attribute)))
+
+    @property
+    def side_tables(self) -> dict[str, pd.DataFrame]:
+        names = dict.fromkeys(name for result in self.results for name in result.tables if name != "paper")
+        tables = {
+            name: stack(r.tables[name] for r in self.results if name in r.tables).drop_duplicates() for name in names
+        }
+        labels = self.results[0].labels
+        return {
+            TABLE_TITLES.get(name, name): table.replace({"condition": labels}).dropna(axis=1, how="all")
+            for name, table in tables.items()
+            if len(table)
+        }
+
+    @property
+    def paper_sources(self) -> list[str]:
+        return sorted(
+            {source for r in self.results for source in r.tables.get("paper", pd.DataFrame()).get("source", [])}
+        )
+
+
+@dataclass
+class Page:
+    title: str
+    sections: list[Section]
+    models: dict[str, dict[str, Any]]  # provenance by name
+    commands: list[str]
+    curves: Plate
+
+    @classmethod
+    def of(cls, results: Sequence[Result], title: str | None = None) -> "Page":
+        by_analysis: dict[str, list[Result]] = {}
+        for result in results:
+            by_analysis.setdefault(result.analysis, []).append(result)
+        sections = [_section(group) for group in by_analysis.values()]
+        models = {result.model: result.provenance for result in results if "weights" in result.provenance}
+        trainings = {name: record["training"] for name, record in models.items() if record["training"]}
+        svgs = figures.curves_svg(trainings) if trainings else []
+        curves = [
+            Panel(name, f"{slug(name)}.svg", svg)
+            for name, svg in zip(("Training loss", "Validation accuracy"), svgs, strict=False)
+        ]
+        commands = dict.fromkeys(result.provenance["command"] for result in results if result.provenance.get("command"))
+        topics = ", ".join(section.results[0].title for section in sections)
+        subject = ", ".join(models) if len(models) <= 3 else f"{len(models)} models"
+        caption = "Validation shows whole images of held-out objects."
+        return cls(title or f"{topics}: {subject}", sections, models, list(commands), Plate(caption, curves))
+
+    def panels(self) -> list[Panel]:
+        plates = [self.curves]
+        for section in self.sections:
+            plates += section.plates + [plate for own in section.own_plates.values() for plate in own]
+        return [panel for plate in plates for panel in plate.panels]
+
+    def html(self) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("probe.report"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters |= {"svg_uri": _svg_uri, "picture_uri": _picture_uri, "cell": _cell}
+        return environment.get_template("page.html").render(page=self, most_models=MOST_MODELS_IN_FULL)
+
+
+def notebook_view(result: Result) -> str:
+    """In a frame, so that the page's styles and the notebook's leave each other alone."""
+    page = html.escape(Page.of([result]).html())
+    return f'<iframe srcdoc="{page}" sandbox style="width:100%;height:720px;border:0"></iframe>'
+
+
+def _section(results: list[Result]) -> Section:
+    section, name = Section(results, summary_table(results)), results[0].analysis
+    if len(results) <= MOST_MODELS_IN_FULL:
+        shared = dict.fromkeys(chart for result in results for chart in result.charts if isinstance(chart, Dots))
+        section.plates = _plates(name, [(chart, [r for r in results if chart in r.charts]) for chart in shared])
+        for number, result in enumerate(results, start=1):
+            own = [(chart, [result]) for chart in result.charts if not isinstance(chart, Dots)]
+            section.own_plates[result.model] = _plates(f"{name}-{number}", own)
+    return section
+
+
+def _plates(prefix: str, charts: Sequence[tuple[Chart, list[Result]]]) -> list[Plate]:
+    plates: dict[str, Plate] = {}
+    for number, (chart, results) in enumerate(charts, start=1):
+        kind = type(chart).__name__
+        panel = Panel(
+            chart.title,
+            f"{slug(f'{prefix}-{kind}-{number}-{chart.title}')}.svg",
+            figures.chart_svg(chart, results),
+        )
+        plates.setdefault(kind, Plate(CAPTIONS[kind], [])).panels.append(panel)
+    return list(plates.values())
+
+
+def _svg_uri(svg: bytes) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+
+def _picture_uri(pixels: Pixels) -> str:
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+    image.save(buffer, "PNG")
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _cell(value: Any) -> str:
+    return "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,68 @@
+"""The work that a study hands to a worker: train a run unless it is finished, and perhaps analyse it."""
+
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from probe import analyses, provenance
+from probe import stimuli as stimulus_sets
+from probe.analyses import Result
+from probe.console import say, speak_as
+from probe.errors import ProbeError, brief
+from probe.models.loading import load
+from probe.models.records import Validation
+from probe.training.run import train
+from probe.training.safekeeping import Interrupted
+from probe.training.study_plan import Run
+
+
+@dataclass(frozen=True)
+class Outcome:
+    validation: Validation | None = None
+    results: list[Result] = field(default_factory=list)
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    analysis: dict[str, Any] | None  # the arguments of `analyses.run`
+    precision: str
+    cache: bool
+    arguments: Sequence[str] = field(default_factory=provenance.arguments)
+
+    def __call__(self, device: str) -> Outcome:
+        """A failure is an outcome, so that it does not stop the other runs. An interruption is not."""
+        speak_as(self.run.full_name)
+        try:
+            with provenance.running(self.arguments):
+                return self._work(device)
+        except Interrupted as stop:
+            say(str(stop))
+            raise SystemExit(1) from stop
+        except ProbeError as error:
+            return Outcome(failure=str(error))
+        except Exception as error:
+            traceback.print_exc()
+            return Outcome(failure=f"{type(error).__name__}: {brief(error)}.")
+
+    def _work(self, device: str) -> Outcome:
+        run = self.run
+        if not run.checkpoint.exists():
+            changes = dict(run.recipe)
+            stimuli = stimulus_sets.load(run.stimuli, **run.set_options)
+            recipe = changes.pop("name", "fast")
+            train(
+                run.source,
+                stimuli,
+                out=run.checkpoint,
+                recipe=recipe,
+                seed=run.seed,
+                device=device,
+                precision=self.precision,
+                **changes,
+            )
+        model = load(run.checkpoint, name=run.name, device=device, precision=self.precision, cache=self.cache)
+        assert model.training
+        return Outcome(model.training.validations[-1], analyses.run(model, **self.analysis) if self.analysis else [])
