@@ -1,6 +1,7 @@
 """`probe demo`: the whole path, from pretrained CLIP to a report."""
 
 from pathlib import Path
+from typing import Any
 
 import probe
 from probe.analyses import Result
@@ -10,7 +11,8 @@ from probe.report.writer import check_destination
 from probe.stimuli.downloads import data_folder
 
 CHECKPOINT, REPORT = Path("checkpoints/demo.pt"), Path("reports/demo.html")
-MODEL, STEPS = "clip-vit-b16", 300
+MODEL = "clip-vit-b16"
+BUDGET: dict[str, Any] = {"steps": 450, "validate": "each_quarter", "validation_trials": 200}
 
 
 def run_demo(data: StrPath | None = None, device: str = "auto", precision: str = "auto", cache: bool = True) -> Result:
@@ -19,7 +21,7 @@ def run_demo(data: StrPath | None = None, device: str = "auto", precision: str =
     if CHECKPOINT.exists():
         say(f"Reusing {CHECKPOINT}. Delete it to train again.")
     else:
-        probe.train(MODEL, "SQU", out=CHECKPOINT, steps=STEPS, device=device, precision=precision)
+        probe.train(MODEL, "SQU", out=CHECKPOINT, device=device, precision=precision, **BUDGET)
     model = probe.load(CHECKPOINT, device=device, precision=precision, cache=cache)
     result = probe.analyses.reflection(model, data=data)
     probe.report([result], REPORT)

@@ -37,8 +37,8 @@ def read_spreadsheet(path: Path, columns: Collection[str]) -> pd.DataFrame | Non
             for cells in reader:
                 header = ["_".join(cell.lower().split()) for cell in cells]
                 if set(columns) <= set(header):
-                    rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
-                    return unescape(_frame(path, header, rows))
+                    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+                    return unescape(_frame(path, header, dict(rows)))
         except csv.Error as error:
             raise ProbeError(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from error
     return None

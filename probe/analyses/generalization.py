@@ -25,7 +25,7 @@ def generalization(
 ) -> Result:
     """Accuracy and AUC on any stimulus sets."""
     held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
-    scored = held_out.map(lambda each: scoring.score(model, each).assign(condition="all"))
+    scored = held_out.map(lambda each: scoring.score(model, each)[0].assign(condition="all"))
     estimates = {
         name: decision_metrics(Units(table), table["margin"], table["label"], np.ones(len(table), bool))
         for name, table in scored.items()

@@ -37,7 +37,8 @@ METHOD = [
     "images, and with two rotated copies. The rotations are the control: they change as many pixels without "
     "being reflections. Each condition is scored as a balanced task, its “different” pairs beside the identical "
     "pairs of the same objects, so 50% is chance.",
-    "An object that a transform leaves unchanged, up to a shift and rasterisation, is left out of that condition.",
+    "An object that a transform leaves unchanged, up to a shift and rasterisation, is left out of that condition, "
+    "and counted. Where no count is shown, no object was left out.",
     scoring.METRIC_METHOD,
     scoring.INTERVAL_METHOD,
 ]
@@ -70,7 +71,7 @@ def reflection(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **
         charts=[test.accuracy_chart() for test in tests.values()] + [test.margin_chart() for test in tests.values()],
         tables={
             "stimuli": held_out.table(),
-            "objects": stack(test.counts for test in tests.values()),
+            "left_out": _left_out(stack(test.counts for test in tests.values())),
             "paper": paper.beside(model, held_out.sets, "original", "mirrored"),
         },
     )
@@ -107,11 +108,11 @@ class _Test:
                 shown[condition] = layouts.where(~ids.isin(symmetric)).with_copy(condition)
             tested = ids[shown[condition].trials.index].nunique()
             counts.append((stimuli.name, condition, tested, len(symmetric), len(first_row) - tested - len(symmetric)))
-        table = pd.DataFrame(counts, columns=["stimuli", "condition", "tested", "symmetric", "too_large_to_turn"])
+        table = pd.DataFrame(counts, columns=["stimuli", "condition", "tested", "symmetric", "too_large"])
         return cls(stimuli.name, {condition: part for condition, part in shown.items() if len(part)}, table)
 
     def run(self, model: "Model") -> None:
-        self.scored = {condition: scoring.score(model, part) for condition, part in self.shown.items()}
+        self.scored = dict(zip(self.shown, scoring.score(model, *self.shown.values()), strict=True))
         balanced = {
             condition: pd.concat([self.scored[IDENTICAL].loc[part.index], part])
             for condition, part in self.scored.items()
@@ -155,10 +156,11 @@ class _Test:
         words += f" and {percent(mirrored['accuracy'])} with mirror images, where AUC is {mirrored['auc'].value:.2f}."
         if excess := mirrored.get("excess_over_rotated"):
             words += (
-                f" Mirror images are called “same” {abs(100 * excess.value):.0f} points "
-                f"{'less' if excess.value < 0 else 'more'} often than copies rotated by 90° "
-                f"(difference {100 * excess.low:+.0f} to {100 * excess.high:+.0f})."
+                f" Against copies rotated by 90°, mirror images get {100 * excess.value:+z.0f} points of “same” "
+                f"answers ({100 * excess.low:+z.0f} to {100 * excess.high:+z.0f})."
             )
+        if half_turn := self.estimates.get("rotated_180"):
+            words += f" Of copies rotated by 180°, {half_turn['false_same_rate'].value:.0%} are called “same”."
         return words
 
     def accuracy_chart(self) -> Chart:
@@ -184,10 +186,18 @@ class _Test:
         result.galleries.append(Gallery(f"{self.name}: the most confident errors", f"errors_{number}", captions))
 
 
+def _left_out(counts: pd.DataFrame) -> pd.DataFrame:
+    """Only the conditions that lost objects, and only the reasons that occurred."""
+    reasons = counts[["symmetric", "too_large"]]
+    return counts[reasons.any(axis=1)].drop(columns=[] if reasons["too_large"].any() else ["too_large"])
+
+
 def _finding(model: str, tests: dict[str, _Test]) -> str:
     by_verdict: dict[str, list[str]] = {}
     for name, test in tests.items():
-        fooled = test.estimates.get("mirrored", {}).get("false_same_rate")
-        figure = f" ({fooled.value:.0%} called “same”)" if fooled and test.verdict().endswith("{}") else ""
+        figure = ""
+        if test.verdict().endswith("{}"):
+            mirrored, other = (test.estimates[key]["false_same_rate"].value for key in ("mirrored", "original"))
+            figure = f" ({mirrored:.0%} called “same”, against {other:.0%} of other objects)"
         by_verdict.setdefault(test.verdict(), []).append(name + figure)
     return f"{model} {'; it '.join(verdict.format(listing(names)) for verdict, names in by_verdict.items())}."

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from probe.analyses.statistics import Estimate
 from probe.stimuli import StimulusSet
@@ -26,13 +27,32 @@ METRIC_METHOD = (
 )
 
 
-def score(model: "Model", stimuli: StimulusSet) -> pd.DataFrame:
-    """The trial table, with the model's margin and answer."""
-    margins = model.margins(stimuli).astype(float)
-    decisions = (margins > 0).astype(int)
-    scored = stimuli.trials.assign(margin=margins, decision=decisions, correct=decisions == stimuli.trials["label"])
-    scored.insert(0, "stimuli", stimuli.name)
-    return scored
+def score(model: "Model", *sets: StimulusSet) -> list[pd.DataFrame]:
+    """Each set's trial table, with the model's margin and answer. The sets, of one canvas, share a pass."""
+    joined = _Joined(sets)
+    tables = []
+    for stimuli, margins in zip(sets, np.split(model.margins(joined).astype(float), joined.starts[1:-1]), strict=True):
+        decisions = (margins > 0).astype(int)
+        table = stimuli.trials.assign(margin=margins, decision=decisions, correct=decisions == stimuli.trials["label"])
+        tables.append(table.assign(stimuli=stimuli.name)[["stimuli", *table.columns.drop("stimuli", errors="ignore")]])
+    return tables
+
+
+class _Joined:
+    """Several sets, end to end."""
+
+    def __init__(self, sets: Sequence[StimulusSet]) -> None:
+        self.sets, self.starts = sets, np.cumsum([0, *map(len, sets)])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def images(self, rows: NDArray[np.intp]) -> Pixels:
+        owners = np.searchsorted(self.starts, rows, side="right") - 1
+        batch = np.empty((len(rows), self.sets[0].canvas, self.sets[0].canvas, 3), np.uint8)
+        for owner in np.unique(owners):
+            batch[owners == owner] = self.sets[owner].images(rows[owners == owner] - self.starts[owner])
+        return batch
 
 
 def worst_errors(parts: Sequence[tuple[str, StimulusSet, pd.DataFrame]]) -> tuple[Pixels, list[str]]:

@@ -27,10 +27,10 @@ Indices = NDArray[np.intp]
 Patch = Callable[[Tensor, Indices], Tensor | None]
 """Gets an activation and the rows that its batch holds, and returns the replacement."""
 
-# Rounding errors are heavy-tailed, and largest where the model is least sure. So half precision decides only
-# outside BAND (a share of the margins' own scale), and beyond SAFETY times the largest error met while scoring
-# the rest again, which is at least CHECKED trials.
-BAND, SAFETY, CHECKED = 0.3, 4, 8
+# Rounding errors are heavy-tailed, and largest where the model is least sure. So the CHECKED margins nearest
+# to zero are scored again in fp32, and then all within BAND (a share of the margins' own scale), held between
+# two multiples of the largest error that has been met.
+CHECKED, BAND, SAFETY = 16, 0.3, (4, 16)
 
 
 class Images(Protocol):
@@ -73,13 +73,12 @@ class Model:
         if self.runtime.precision != "fp32":
             # A margin that overflowed counts as zero, so it is scored again too.
             distance = np.nan_to_num(abs(margins), posinf=0)
-            band = BAND * np.quantile(distance, 0.95)
-            doubtful = np.union1d(np.argsort(distance)[:CHECKED], rows[distance <= band])
+            band, doubtful, error = BAND * np.quantile(distance, 0.95), np.argsort(distance)[:CHECKED], 0.0
             while len(doubtful):
                 exact = self._margins(self._outputs(stimuli, doubtful, self.runtime.exact, patch))
-                error = np.nan_to_num(abs(exact - margins[doubtful]), posinf=0).max()
+                error = max(error, np.nan_to_num(abs(exact - margins[doubtful]), posinf=0).max())
                 margins[doubtful], distance[doubtful] = exact, np.inf
-                doubtful = rows[distance < SAFETY * error]
+                doubtful = rows[distance <= np.clip(band, *np.multiply(SAFETY, error))]
         return self._finite(margins)
 
     def embeddings(self, stimuli: Images) -> Floats:

@@ -31,6 +31,9 @@ class Runtime:
             raise ProbeError("fp16 needs a GPU. On a CPU, use --precision bf16 or fp32.")
         return cls(chosen, _native_precision(chosen) if precision == "auto" else precision)
 
+    def __str__(self) -> str:
+        return f"{self.hardware}; {self.precision}"
+
     @property
     def exact(self) -> "Runtime":
         return Runtime(self.device, "fp32")

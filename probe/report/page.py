@@ -18,7 +18,7 @@ from probe.report import figures
 from probe.report.summary_table import SummaryTable, summary_table
 from probe.stimuli.pixels import Pixels
 
-# Beyond this many models, a section shows their common table and folds each one's own part away.
+# Beyond this many models, a section shows only their findings and their common table.
 MOST_MODELS_IN_FULL = 8
 PICTURE_SIDE = 224
 CAPTIONS = {
@@ -28,7 +28,7 @@ CAPTIONS = {
 }
 TABLE_TITLES = {
     "stimuli": "Stimuli",
-    "objects": "Objects in each condition",
+    "left_out": "Objects left out",
     "matrix": "Each seed",
     "runs": "Runs",
 }

@@ -131,7 +131,7 @@ class ComposedSet(StimulusSet):
                 for x, y, width, height in boxes:
                     _add_noise(image[y : y + height, x : x + width], self.design.noise, rng)
         if self.design.drawn_at:
-            batch = _resized(batch, self.canvas)
+            batch = _enlarged(batch, self.boxes[rows], self.canvas)
         # Noise and resizing bring back the colours and greys that a form took from the objects.
         for form in self.design.forms:
             for image in batch:
@@ -207,8 +207,13 @@ def _add_noise(region: Pixels, deviation: float, rng: np.random.Generator) -> No
     np.copyto(region, noisy.round().clip(0, WHITE - 1), casting="unsafe", where=ink(region)[..., None])
 
 
-def _resized(batch: Pixels, side: int) -> Pixels:
-    resized = np.empty((len(batch), side, side, 3), np.uint8)
-    for source, target in zip(batch, resized, strict=True):
-        target[:] = np.asarray(Image.fromarray(source).resize((side, side), Image.Resampling.BILINEAR))
-    return resized
+def _enlarged(batch: Pixels, boxes: Ints, side: int) -> Pixels:
+    """The same pixels as resizing whole images, but only the boxes are worked on: the rest is white."""
+    enlarged = np.full((len(batch), side, side, 3), WHITE, np.uint8)
+    scale = batch.shape[1] / side
+    for source, target, its_boxes in zip(batch, enlarged, boxes.tolist(), strict=True):
+        image = Image.fromarray(source)
+        for x, y, width, height in its_boxes:
+            region = (x * scale, y * scale, (x + width) * scale, (y + height) * scale)
+            target[y : y + height, x : x + width] = image.resize((width, height), Image.Resampling.BILINEAR, region)
+    return enlarged

@@ -18,7 +18,10 @@ from probe.stimuli.pixels import Pixels
 from probe.stimuli.stimulus_set import SLOTS, box_columns
 
 DESCRIPTION_FILE = "set.json"
-LABELS = {"1": 1, "1.0": 1, "1,0": 1, "same": 1, "true": 1, "0": 0, "0.0": 0, "0,0": 0, "different": 0, "diff": 0, "false": 0}  # fmt: skip
+LABELS = {
+    **dict.fromkeys(["1", "1.0", "1,0", "same", "true"], 1),
+    **dict.fromkeys(["0", "0.0", "0,0", "different", "diff", "false"], 0),
+}
 LABEL_FOLDERS = {"same": 1, "different": 0, "diff": 0}
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -40,8 +43,7 @@ class Description(msgspec.Struct, frozen=True):
 
 
 def holds_finished_stimuli(folder: Path) -> bool:
-    labelled = any(_label_folders(parent) for parent in [folder, *_subfolders(folder)])
-    return labelled or _trial_table(folder) is not None
+    return _has_label_folders(folder) or _trial_table(folder) is not None
 
 
 def read_finished(
@@ -92,6 +94,10 @@ def _label_folders(folder: Path) -> list[Path]:
     return [child for child in _subfolders(folder) if child.name.lower() in LABEL_FOLDERS]
 
 
+def _has_label_folders(folder: Path) -> bool:
+    return any(_label_folders(parent) for parent in [folder, *_subfolders(folder)])
+
+
 def _from_folders(folder: Path) -> pd.DataFrame:
     rows = []
     for parent in [folder, *_subfolders(folder)]:
@@ -114,10 +120,11 @@ def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
         raise ProbeError(f"Both {found[0][0]} and {found[1][0].name} list stimuli. Call the right one trials.csv.")
     if ours and not found:
         raise ProbeError(f"{ours[0]} has no header with the columns 'file' and 'label'. Add one.")
-    if not found and (nearly := [path for path in paths if tables.read_spreadsheet(path, ["label"]) is not None]):
-        # Without this, pictures of pairs would silently be taken for pictures of objects.
-        if not any(_label_folders(parent) for parent in [folder, *_subfolders(folder)]):
-            raise ProbeError(f"{nearly[0]} has labels but no column 'file'. Rename that column, or move the table.")
+    if not found and not _has_label_folders(folder):
+        # Otherwise, pictures of pairs would silently be taken for pictures of objects.
+        for path in paths:
+            if tables.read_spreadsheet(path, ["label"]) is not None:
+                raise ProbeError(f"{path} has labels but no column 'file'. Rename that column, or move the table.")
     return found[0] if found else None
 
 

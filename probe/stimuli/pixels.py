@@ -37,6 +37,10 @@ def masked(picture: Pixels) -> Pixels:
     return to_rgb(np.where(ink(picture), np.uint8(MASK_GREY), np.uint8(WHITE)))
 
 
+def is_grey(pixels: Pixels) -> bool:
+    return np.array_equal(pixels[..., 0], pixels[..., 1]) and np.array_equal(pixels[..., 0], pixels[..., 2])
+
+
 def to_rgb(grey: Pixels) -> Pixels:
     return np.stack([grey, grey, grey], axis=-1)
 
@@ -61,8 +65,9 @@ def family_key(tile: Pixels) -> str:
 
 def is_symmetric(tile: Pixels, transform: str) -> bool:
     """Whether the transform gives the same object back, up to a shift and rasterisation."""
-    side = max(tile.shape[:2])
-    before, after = (_centred_blur(form, 2 * side) for form in (tile, TRANSFORMS[transform](tile)))
+    side = max(tile.shape[:2]) * 3 // 2  # room to centre a lopsided object
+    channels = tile[..., :1] if is_grey(tile) else tile
+    before, after = (_centred_blur(form, side) for form in (channels, TRANSFORMS[transform](channels)))
     return bool(abs(before - after).max() <= SYMMETRY_TOLERANCE * before.max())
 
 

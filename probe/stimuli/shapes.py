@@ -16,7 +16,16 @@ from probe.stimuli.pixels import WHITE, Pixels
 # Coprime, so that counting through both meets every combination equally often.
 COLOURS, TEXTURES = 16, 27
 SUPERSAMPLING = 4
-DISSOCIATIONS = ("none", "S", "T", "TS", "C", "CS", "CT", "CTS")
+DISSOCIATIONS = {
+    "none": "nothing",
+    "S": "shape",
+    "T": "texture",
+    "TS": "texture and shape",
+    "C": "colour",
+    "CS": "colour and shape",
+    "CT": "colour and texture",
+    "CTS": "all three",
+}
 
 Field = NDArray[np.float64]
 

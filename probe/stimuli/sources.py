@@ -72,17 +72,13 @@ SOURCES = {
     ),
     **{
         f"dissociation-{shared}": Source(
-            description="SHA objects that share "
-            + (
-                " and ".join({"C": "colour", "T": "texture", "S": "shape"}[x] for x in shared.strip("none"))
-                or "nothing"
-            ),
+            description=f"SHA objects that share {words}",
             pairs=partial(dissociation_pairs, shared),
             design=Design(pairing.as_given, least_objects=1 if shared == "CTS" else 2),
             objects=300,
             note=_SHA_NOTE,
         )
-        for shared in DISSOCIATIONS
+        for shared, words in DISSOCIATIONS.items()
     },
     **{
         family: Source(

@@ -48,6 +48,10 @@ class Feed:
     def steps_per_epoch(self) -> int:
         return -(-(TRIALS if self.recipe.fresh_trials else len(self.stimuli)) // self.recipe.batch_size)
 
+    @property
+    def steps(self) -> int:
+        return self.recipe.steps or (self.recipe.epochs or 0) * self.steps_per_epoch
+
     def batches(self, first_step: int) -> Iterator[Batch]:
         """Endless. The next epoch is drawn while this one trains."""
         size = self.recipe.batch_size

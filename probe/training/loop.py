@@ -29,11 +29,9 @@ GPU_STEPS_BETWEEN_CHECKS = 25
 
 @dataclass
 class Loop:
-    model: Model
     learner: Learner
     feed: Feed
     validation: StimulusSet
-    steps: int
     out: Path
     settings: dict[str, Any]
     save_every: float
@@ -47,19 +45,20 @@ class Loop:
         torch.set_rng_state(state["random"])
         self.losses, self.seconds, self.saved_step = state["losses"], state["seconds"], len(state["losses"])
         self.validations = msgspec.convert(state["validations"], list[Validation])
-        say(f"Resuming from step {self.saved_step} of {self.steps}.")
+        say(f"Resuming from step {self.saved_step} of {self.feed.steps}.")
 
     def run(self) -> None:
         recipe, team, first = self.learner.recipe, self.learner.team, len(self.losses)
-        validate_at = validation_steps(recipe, self.steps, self.feed.steps_per_epoch)
+        validate_at = validation_steps(recipe, self.feed.steps, self.feed.steps_per_epoch)
         check_every = GPU_STEPS_BETWEEN_CHECKS if team.runtime.device.type == "cuda" else 1
+        say(f"Training {self.feed.model.name} on {self.feed.stimuli.name} ({team.runtime}).")
         unchecked: list[Tensor] = []
         saved_at = time.monotonic()
         started = saved_at - self.seconds
-        with safekeeping.stop_requests() as stop, progress("Training", self.steps, first) as advance:
-            for step, batch in zip(range(first, self.steps), self.feed.batches(first), strict=False):
+        with safekeeping.stop_requests() as stop, progress("Training", self.feed.steps, first) as advance:
+            for step, batch in zip(range(first, self.feed.steps), self.feed.batches(first), strict=False):
                 accuracies = [validation.accuracy for validation in self.validations]
-                factor = rate_factor(recipe, step, self.steps, self.feed.steps_per_epoch, accuracies)
+                factor = rate_factor(recipe, step, self.feed.steps, self.feed.steps_per_epoch, accuracies)
                 unchecked.append(self.learner.step(batch, factor))
                 done = step + 1
                 if done % check_every and done not in validate_at:
@@ -69,13 +68,13 @@ class Loop:
                 advance(len(unchecked), f"loss {np.mean(self.losses[-25:]):.3f}")
                 unchecked.clear()
                 if done in validate_at:
-                    self.validations.append(validate(self.model, self.validation, team, done))
+                    self.validations.append(validate(self.feed.model, self.validation, team, done))
                     say(f"Step {done}: {self.validations[-1].accuracy:.1%} on unseen objects, in whole images.")
 
                 now = time.monotonic()
                 self.seconds = now - started
                 stopping, due = np.any(team.gather((stop.is_set(), now - saved_at >= self.save_every)), axis=0)
-                if (stopping or due) and done < self.steps:
+                if (stopping or due) and done < self.feed.steps:
                     self._save()
                     saved_at = time.monotonic()
                     if stopping:

@@ -75,30 +75,20 @@ def train(
             return _finished(out, run_key, team)
         state = safekeeping.load_progress(out, settings, overwrite)
         tuned = load(model, device=team.runtime.device, precision=precision, cache=False, seed=seed)
-        chosen = _suit(chosen, tuned, training)
         with backbones.seeded(seed), torch.enable_grad():
+            chosen = _suit(chosen, tuned, training)
             tuned.head = tuned.head or _new_head(tuned, training, chosen)
             feed = Feed(training, tuned, chosen, seed)
-            steps = chosen.steps or (chosen.epochs or 0) * feed.steps_per_epoch
-            micro_batch = micro_batch or (state["micro_batch"] if state else None)
-            micro_batch = min(team.gather(micro_batch or fitting_micro_batch(tuned, chosen, next(feed.batches(0)))))
-            if compile is None:
-                compile = (
-                    team.runtime.device.type == "cuda" and steps * chosen.batch_size >= IMAGES_THAT_REPAY_COMPILING
-                )
+            learner = _learner(feed, team, micro_batch or (state["micro_batch"] if state else None), compile)
             if chosen.validation_trials:
                 validation = validation.sample(min(chosen.validation_trials, len(validation)))
-            learner = Learner(tuned, chosen, team, micro_batch, compile)
-            loop = Loop(tuned, learner, feed, validation, steps, out, settings, save_every)
-            say(
-                f"Training {tuned.name} on {stimuli.name} for {steps} steps ({team.runtime.hardware}, {team.runtime.precision})."
-            )
+            loop = Loop(learner, feed, validation, out, settings, save_every)
             if state:
                 loop.restore(state)
                 state.clear()  # a gigabyte that has now been copied
             loop.run()
 
-        tuned.training = _record(loop, training, seen, run_key)
+        tuned.training = _record(loop, seen, run_key)
         tuned.name, tuned.cache = out.stem, True
         learner.classifier.eval().requires_grad_()
         if team.leads:
@@ -140,8 +130,18 @@ def _new_head(model: Model, training: StimulusSet, recipe: Recipe) -> nn.Linear:
     return head.to(model.runtime.device)
 
 
-def _record(loop: Loop, training: StimulusSet, seen: frozenset[str], run_key: str) -> Training:
-    model, learner, earlier = loop.model, loop.learner, loop.model.training
+def _learner(feed: Feed, team: Team, micro_batch: int | None, compiled: bool | None) -> Learner:
+    """What the user left open is suited to the hardware."""
+    model, recipe = feed.model, feed.recipe
+    if micro_batch is None:
+        micro_batch = min(team.gather(fitting_micro_batch(model, recipe, next(feed.batches(0)))))
+    if compiled is None:
+        compiled = team.runtime.device.type == "cuda" and feed.steps * recipe.batch_size >= IMAGES_THAT_REPAY_COMPILING
+    return Learner(model, recipe, team, micro_batch, compiled)
+
+
+def _record(loop: Loop, seen: frozenset[str], run_key: str) -> Training:
+    model, learner, training, earlier = loop.feed.model, loop.learner, loop.feed.stimuli, loop.feed.model.training
     notes = list(training.notes)
     if earlier:
         notes.append(f"Training went on from {model.name}, which had been tuned on {earlier.stimuli}.")
