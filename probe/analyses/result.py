@@ -142,6 +142,9 @@ def _kind(column: "pd.Series[Any]") -> str:
 def _read(path: Path, kinds: dict[str, str]) -> pd.DataFrame:
     if not kinds:
         return pd.DataFrame()
-    dtypes: dict[Any, Any] = {name: str if kind == "text" else kind for name, kind in kinds.items()}
-    table = pd.read_csv(path, dtype=dtypes, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    # As text first, so that a name such as 007 or NA stays what it was, and numbers keep their last digit.
+    table = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
+    for name, kind in kinds.items():
+        if kind != "text":
+            table[name] = table[name] == "True" if kind == "bool" else table[name].to_numpy(object).astype(kind)
     return csv.unescape(table)

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probe.analyses.statistics import Estimate
+from probe.console import say
 from probe.stimuli import StimulusSet
 from probe.stimuli.pixels import Pixels
 
@@ -30,6 +31,7 @@ METRIC_METHOD = (
 def score(model: "Model", *sets: StimulusSet) -> list[pd.DataFrame]:
     """Each set's trial table, with the model's margin and answer. The sets, of one canvas, share a pass."""
     joined = _Joined(sets)
+    say(f"Scoring {len(joined):,} images of {sets[0].name} with {model.name}.")
     tables = []
     for stimuli, margins in zip(sets, np.split(model.margins(joined).astype(float), joined.starts[1:-1]), strict=True):
         decisions = (margins > 0).astype(int)

@@ -8,7 +8,6 @@ import pandas as pd
 from probe.analyses.held_out import SetOptions, Stimuli
 from probe.analyses.registry import Analysis, in_suites
 from probe.analyses.result import SUMMARY_COLUMNS, Result
-from probe.console import say
 from probe.errors import ProbeError, Unsuitable
 
 if TYPE_CHECKING:
@@ -41,7 +40,6 @@ def run(
             each.check(model)
     results = []
     for each, model in work:
-        say(f"{each.name}: {model.name}")
         try:
             results.append(each.run(model, stimuli, **keywords))
         except Unsuitable as error:

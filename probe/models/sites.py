@@ -55,7 +55,8 @@ def hooked(backbone: nn.Module, sites: Mapping[str, Site], hooks: Mapping[str, H
 
 
 def has_hooks(network: nn.Module) -> bool:
-    return any(module._forward_hooks or module._forward_pre_hooks for module in network.modules())
+    """Whether anything has been attached to the network, or put in place of a module's own `forward`."""
+    return any(part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part) for part in network.modules())
 
 
 def _transformer_sites(vit: Any, input_size: int) -> dict[str, Site]:

@@ -16,7 +16,7 @@ def reads_class_token(backbone: nn.Module) -> bool:
         type(vit) is VisionTransformer
         and vit.global_pool == "token"
         and type(vit.patch_embed) is PatchEmbed
-        and not vit.dynamic_img_size
+        and not vit.patch_embed.dynamic_img_pad
         and all(type(block) is Block and type(block.attn) is Attention for block in vit.blocks)
     )
 

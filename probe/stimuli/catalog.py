@@ -138,7 +138,7 @@ def _compose(name: str, source: Source, modifiers: Sequence[str], options: Optio
         comparable=source.published and (size, canvas) == (source.object_size, CANVAS),
     )
     count = len(stimuli.objects)
-    if count < (options.objects or design.least_objects) - (source.pairs is not None and count > 1):
+    if count < (options.objects or design.least_objects):
         remedy = "Lower --objects." if count >= design.least_objects else "Use more varied objects."
         kind = "distinct, asymmetric" if flipped else "distinct"
         needed = options.objects or design.least_objects
@@ -151,6 +151,8 @@ def _design(name: str, source: Source, modifiers: Sequence[str], options: Option
     design = replace(source.design, forms=tuple(FORMS[key] for key in modifiers if key in FORMS))
     if not source.has_stroke:
         options.refuse(name, "stroke")
+    if source.pairs and (options.objects or 0) % 2:
+        raise ProbeError(f"The objects of {name} come in pairs. Give --objects an even number.")
     if design.drawn_at:
         options.refuse(name, "object_size")
         if "aligned" in modifiers or (options.canvas or CANVAS) < design.drawn_at:

@@ -215,5 +215,6 @@ def _enlarged(batch: Pixels, boxes: Ints, side: int) -> Pixels:
         image = Image.fromarray(source)
         for x, y, width, height in its_boxes:
             region = (x * scale, y * scale, (x + width) * scale, (y + height) * scale)
-            target[y : y + height, x : x + width] = image.resize((width, height), Image.Resampling.BILINEAR, region)
+            part = image.resize((width, height), Image.Resampling.BILINEAR, region)
+            target[y : y + height, x : x + width] = np.asarray(part)
     return enlarged

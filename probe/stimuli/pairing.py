@@ -1,7 +1,7 @@
 """Which objects meet in a trial.
 
-Every rule yields an endless run of trials in which any prefix is balanced: the labels alternate, and each
-object has occurred equally often under both, to within one.
+Every rule yields an endless run of trials in which any prefix is balanced: both labels have occurred equally
+often, and so has each object under both, to within one.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -77,9 +77,12 @@ def match_to_sample(groups: Sequence[Group], rng: np.random.Generator) -> Iterat
 def _chain(group: Group, order: list[int]) -> Iterator[Trial]:
     """Walk a cycle: each object meets the next one, which then meets itself."""
     neighbours = group if len(group) == 2 else ()
-    for a, b in pairwise([*order, order[0]]):
+    for a, b in pairwise(order):
         yield Trial(DIFFERENT, (group[a], group[b]), neighbours=neighbours)
         yield Trial(SAME, (group[b], group[b]), neighbours=neighbours)
+    first, last = group[order[0]], group[order[-1]]
+    yield Trial(SAME, (first, first), neighbours=neighbours)  # first, or it would be two "different" trials ahead
+    yield Trial(DIFFERENT, (last, first), neighbours=neighbours)
 
 
 def _rounds(groups: Sequence[Group], rng: np.random.Generator) -> Iterator[Group]:

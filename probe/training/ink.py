@@ -57,7 +57,9 @@ def embed(vit: Any, blocks: Sequence[Callable[..., Tensor]], kept: Kept, preproc
     pixels = normalise(kept.patches, preprocessing).flatten(2)
     content = vit.patch_embed.norm(F.linear(pixels, projection.weight.permute(0, 2, 3, 1).flatten(1), projection.bias))
     # timm's own code, given no content, yields the prefix tokens and each patch's position embedding.
-    frame = vit._pos_embed(projection.weight.new_zeros(1, vit.patch_embed.num_patches, vit.embed_dim))[0]
+    side = preprocessing.size // vit.patch_embed.patch_size[0]
+    grid = (side, side) if vit.dynamic_img_size else (side * side,)
+    frame = vit._pos_embed(projection.weight.new_zeros(1, *grid, vit.embed_dim))[0]
     placed = content + F.embedding(kept.positions, frame[prefix:])
     tokens = vit.norm_pre(torch.cat([frame[:prefix].expand(len(placed), -1, -1), placed], dim=1))
     mask = F.pad(kept.log_weights, (prefix, 0))[:, None, None]

@@ -17,6 +17,7 @@ from probe.files import StrPath, distinct_names, slug
 from probe.models import backbones
 from probe.models.loading import is_checkpoint, load
 from probe.stimuli.catalog import locate
+from probe.stimuli.options import Options
 from probe.training import splits
 from probe.training.recipe import make_recipe
 from probe.training.study_file import StudyFile, read_study_file
@@ -74,6 +75,11 @@ class Plan:
         with _key(path, "analysis.suites"):
             suites = [each.name for each in in_suites(["generalization", *(file.analysis.suites or [])])]
         recipes = _recipes(path, file.recipe)
+        analysis_options = msgspec.structs.replace(file.analysis, suites=None, stimuli=None)
+        for key, table in (("stimuli", file.stimuli), ("analysis", analysis_options)):
+            for name, value in table.given().items():
+                with _key(path, f"{key}.{name}"):
+                    Options(**{name: value})
 
         seen: set[str] = set()
         with _key(path, "models"):
@@ -93,9 +99,7 @@ class Plan:
             sets[whole.name] = source, splits.identity(training, validation, keys)
             seen |= keys
 
-        test_options: dict[str, Any] = msgspec.structs.replace(file.analysis, suites=None, stimuli=None).given() | {
-            "data": data
-        }
+        test_options: dict[str, Any] = analysis_options.given() | {"data": data}
         with _key(path, "analysis.stimuli"):
             test_sets = [locate(name, path.parent) for name in file.analysis.stimuli or file.training_sets]
             _once_each([stimulus_sets.load(name, **test_options).unseen_by(seen).name for name in test_sets])

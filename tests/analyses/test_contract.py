@@ -1,0 +1,105 @@
+"""What holds for every analysis, and for suites of them."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import probe
+from probe import analyses
+from probe.analyses import paper
+from probe.analyses.registry import ANALYSES
+from probe.errors import Unsuitable
+from probe.stimuli.sources import SOURCES
+from tests.support import TINY_CNN, TINY_VIT, observer, small_set, value
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_a_result_is_tidy_repeatable_and_saves_whole(checkpoint, name):
+    result, again = (
+        ANALYSES[name].run(probe.load(checkpoint, cache=False), "SHA", trials=12, objects=30) for _ in range(2)
+    )
+    summary = result.summary
+    assert list(summary) == ["model", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
+    assert (set(summary["model"]), set(summary["analysis"])) == ({"tiny"}, {name})
+    assert ((summary["low"] <= summary["value"]) & (summary["value"] <= summary["high"])).all()
+    pd.testing.assert_frame_equal(summary, again.summary)
+
+    result.save("saved")
+    loaded = probe.Result.load("saved")
+    pd.testing.assert_frame_equal(loaded.trials, result.trials, check_names=False)
+    assert {k: v for k, v in loaded.files().items() if k.endswith("csv")} == {
+        k: v for k, v in result.files().items() if k.endswith("csv")
+    }
+    assert (loaded.charts, loaded.provenance) == (result.charts, result.provenance)
+    assert all(np.array_equal(loaded.arrays[key], array) for key, array in result.arrays.items())
+    assert len(loaded.plot().axes) == len(result.charts)
+    assert "reconstruction" in loaded._repr_html_()
+
+
+def test_a_result_of_format_1_opens():
+    result = probe.Result.load(Path(__file__).parent / "result-format-1")
+    assert value(result, "mirrored", "accuracy") == 0.5
+    assert len(result.trials) == 20
+    assert result.finding in probe.report(result, "old.html").read_text()
+
+
+@pytest.mark.parametrize("name", [name for name, source in SOURCES.items() if not source.download])
+def test_every_set_can_be_analysed(checkpoint, name):
+    results = analyses.run(
+        probe.load(checkpoint), "all", small_set(name, objects=12 if "-" in name else 30, seed=1), trials=6
+    )
+    assert len(results[0].trials) == 6
+    assert len(results[1].trials) or "RMTS" in name or "dissociation" in name
+
+
+def test_generalization_scores_a_planted_observer(objects_folder):
+    result = analyses.generalization(observer(np.fliplr), [objects_folder, f"{objects_folder}-flipped"], trials=40)
+    accuracy = result.summary.query("metric == 'accuracy'").set_index("stimuli")["value"].to_dict()
+    assert accuracy == {"blocks": 1, "blocks-flipped": 0.5}
+
+
+def test_without_object_ids_the_intervals_say_that_they_resample_images(objects_folder):
+    probe.stimuli.export(probe.stimuli.load(objects_folder, trials=12), "out")
+    assert "resample images" in analyses.generalization(observer(), "out/test").tables["stimuli"]["notes"].item()
+
+
+def test_several_models_get_the_same_trials(checkpoint):
+    other = probe.train(TINY_CNN, small_set("SHA"), out="cnn.pt", steps=1, batch_size=2, validation_trials=2)
+    first, second = analyses.run([probe.load(checkpoint), other], "generalization", "SQU,SHA", trials=8, objects=48)
+    assert first.trials.filter(regex="_[ab]$").equals(second.trials.filter(regex="_[ab]$"))
+    assert not set(first.trials["object_a"]) & (other.seen | probe.load(checkpoint).seen)
+
+
+def test_all_names_what_does_not_apply_and_a_named_suite_refuses(checkpoint):
+    models = [probe.load(checkpoint), probe.load(TINY_VIT)]
+    assert "no same-different head" in analyses.run(models, "all", "SHA", trials=4, objects=12)[1].skipped[0]
+    with pytest.raises(Unsuitable, match="no same-different head"):
+        analyses.run(models, "reflection")
+
+
+def test_the_papers_values_stand_only_beside_their_own_model_and_set():
+    def beside(model, stimuli):
+        tuned = SimpleNamespace(training=SimpleNamespace(model=model, stimuli="SQU", recipe={}))
+        return paper.beside(tuned, [stimuli], "original", "mirrored")["value"].tolist()
+
+    assert beside("clip-vit-b16", small_set()) == [0.996, 1, 0.771, 0.729]
+    assert beside("clip-vit-b16", small_set("SQU-flipped")) == [0.771, 0.729]
+    assert beside("deit-s", small_set()) == [0.856]
+    assert beside("dinov2-s", small_set()) == beside("clip-vit-b16", small_set("SQU-aligned")) == []
+    assert beside("clip-vit-b16", small_set(object_size=32)) == []
+
+
+@pytest.mark.data
+def test_the_papers_values_are_as_printed(data):
+    printed = pd.read_csv(data.parent / "papers/same-different-results.csv")
+    names = {"vit-b16": "ViT-B/16", "rn50": "ResNet-50", "convnext-b": "ConvNeXt-B", "deit-s": "DeiT-S"}
+    printed = printed.groupby(["table", "model", "train_set", "test_set"])["value"].first()
+    for model in paper.ACCURACY:
+        architecture = next(words for ending, words in names.items() if model.endswith(ending))
+        for sets in ((a, b) for a in paper.SETS for b in paper.SETS):
+            for metric, ours, source in paper.plain(model, *sets):
+                scale = 100 if metric == "accuracy" else 1
+                assert ours * scale == pytest.approx(printed[source.removeprefix("Table "), architecture, *sets])

@@ -1,0 +1,92 @@
+import os
+import shutil
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+
+import probe
+from probe import cli
+from tests.support import TINY_VIT, draw_objects, small_set
+
+hypothesis.settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+DATA = Path(os.environ.get("PROBE_DATA") or Path(__file__).parents[2] / "shared" / "data").absolute()
+
+
+def absent(reason):
+    """CI provides all but a GPU, so there a missing resource is a failure and not a skip."""
+    (pytest.fail if os.environ.get("PROBE_TEST_EVERYTHING") else pytest.skip)(reason)
+
+
+def pytest_runtest_setup(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    if "gpu" in marks and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if "data" in marks and not (DATA / "omniglot").is_dir():
+        absent("needs the outside data: set PROBE_DATA")
+    if "browser" in marks and not shutil.which("chromium"):
+        absent("needs chromium on PATH")
+    if "slurm" in marks and not (os.environ.get("PROBE_TEST_SLURM") and shutil.which("sbatch")):
+        absent("needs a Slurm that tests may use: set PROBE_TEST_SLURM=1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """An empty data folder keeps every test from downloading a data set."""
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PROBE_DATA", str(tmp_path_factory.mktemp("no-data")))
+        patch.setenv("PROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PROBE_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture
+def data():
+    return DATA
+
+
+@pytest.fixture
+def pretrained():
+    def load(name, **options):
+        try:
+            return probe.load(name, device="cpu", **options)
+        except probe.errors.Unavailable as error:
+            return absent(str(error))
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """A tiny ViT after a few steps on 48 squiggles."""
+    path = tmp_path_factory.mktemp("trained") / "tiny.pt"
+    probe.train(TINY_VIT, small_set(), out=path, steps=6, batch_size=8, learning_rate=1e-3, validation_trials=16)
+    return path
+
+
+@pytest.fixture(scope="session")
+def objects_folder(tmp_path_factory):
+    return draw_objects(tmp_path_factory.mktemp("pictures") / "blocks", 24)
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs the CLI in this process, and returns its status, output and messages."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli.main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return call

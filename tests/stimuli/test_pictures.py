@@ -1,0 +1,95 @@
+"""The picture reader, folders of objects, and symmetry."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms, ImageDraw
+
+from probe import ProbeError, stimuli
+from probe.stimuli.pictures import fit_square, read_picture
+from probe.stimuli.pixels import is_symmetric
+from tests.support import draw_objects
+
+GREY = np.full((24, 40), 255, np.uint8)
+GREY[:16, :8], GREY[8:16, 8:24] = 0, 128
+PLAIN = Image.fromarray(GREY)
+TURNED = Image.Exif()
+TURNED[0x0112] = 6
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+ON_NOTHING = Image.merge("RGBA", [Image.new("L", PLAIN.size)] * 3 + [Image.fromarray(255 - GREY)])
+
+
+@pytest.mark.parametrize(
+    ("file", "image", "options"),
+    [
+        ("grey.PNG", PLAIN, {}),
+        ("palette.gif", PLAIN.convert("P"), {}),
+        ("transparent.png", ON_NOTHING, {}),
+        ("transparent.webp", ON_NOTHING, {"lossless": True}),
+        ("grey-alpha.png", ON_NOTHING.convert("LA"), {}),
+        ("keyed.png", Image.fromarray(np.where(GREY == 255, 7, GREY).astype(np.uint8)), {"transparency": 7}),
+        ("deep.png", Image.fromarray(GREY.astype(np.uint16) * 257), {}),
+        ("float.tiff", Image.fromarray(GREY.astype(np.float32) / 255), {}),
+        ("print.jpg", PLAIN.convert("CMYK"), {"quality": 100}),
+        ("phone.JPEG", PLAIN.rotate(90, expand=True), {"exif": TURNED, "quality": 100}),
+        ("profiled.png", PLAIN.convert("RGB"), {"icc_profile": PROFILE}),
+    ],
+)
+def test_every_way_of_saving_gives_what_a_viewer_shows(tmp_path, file, image, options):
+    image.save(file, **options)
+    assert abs(np.asarray(read_picture(tmp_path / file), int) - GREY[..., None]).max() <= 2
+
+
+def test_a_wide_picture_is_neither_cropped_nor_stretched():
+    square = fit_square(Image.new("RGB", (400, 100)), 64)
+    assert (square[24:40] == 0).all()
+    assert (square == 0).sum() == 16 * 64 * 3
+
+
+def test_duplicates_are_one_object_and_system_files_are_none(tmp_path):
+    folder = draw_objects(tmp_path / "objects", 7)
+    shutil.copy(folder / "00.png", folder / "00 copy.png")
+    Image.open(folder / "01.png").save(folder / "again.BMP")
+    (folder / "__MACOSX").mkdir()
+    for litter in ("Thumbs.db", ".DS_Store", "._00.png", "__MACOSX/02.png", "notes.txt"):
+        (folder / litter).write_text("not a picture")
+    assert len(stimuli.load(folder).objects) == 7
+
+
+def test_a_corrupt_picture_is_named(tmp_path):
+    folder = draw_objects(tmp_path / "objects", 7)
+    (folder / "03.png").write_bytes((folder / "03.png").read_bytes()[:60])
+    with pytest.raises(ProbeError, match=r"Cannot read the picture .*03\.png"):
+        stimuli.load(folder)
+
+
+def test_a_blank_picture_is_named(tmp_path):
+    folder = draw_objects(tmp_path / "objects", 3)
+    Image.new("RGB", (9, 9), "white").save(folder / "blank.png")
+    with pytest.raises(ProbeError, match=r"blank\.png is blank"):
+        stimuli.load(folder)
+
+
+def test_splits_follow_content_and_not_file_names(tmp_path, objects_folder):
+    (tmp_path / "renamed").mkdir()
+    for number, file in enumerate(sorted(objects_folder.iterdir(), reverse=True)):
+        shutil.copy(file, tmp_path / "renamed" / f"{number}.png")
+    assert np.array_equal(*(stimuli.load(folder, trials=8).images() for folder in (objects_folder, "renamed")))
+
+
+def test_a_flipped_set_keeps_an_object_and_its_mirror_image_in_one_split(tmp_path):
+    folder = draw_objects(tmp_path / "objects", 8)
+    for file in list(folder.iterdir()):
+        Image.open(file).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(folder / f"mirror-{file.name}")
+    assert (len(stimuli.load("objects").objects), len(stimuli.load("objects-flipped").objects)) == (16, 8)
+
+
+@pytest.mark.parametrize("shift", [0, 3, 21])
+def test_symmetry_survives_a_shift_and_resampling_but_not_a_small_feature(shift):
+    image = Image.new("RGB", (300, 300), "white")
+    ImageDraw.Draw(image).polygon([(20 + shift, 250), (220 + shift, 250), (120 + shift, 40)], outline="red", width=9)
+    assert is_symmetric(fit_square(image, 64), "mirrored")
+    assert not any(is_symmetric(fit_square(image, 64), turn) for turn in ("mirrored_top_bottom", "rotated_90"))
+    ImageDraw.Draw(image).ellipse((70 + shift, 200, 85 + shift, 215), fill="red")
+    assert not is_symmetric(fit_square(image, 64), "mirrored")
