@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+HEAVY := weights or slow or slurm
 
-.PHONY: demo test test-all test-gpu lint benchmark
+.PHONY: demo test test-heavy gpu lint benchmark
 
 demo: .venv/installed
 	$(BIN)/probe demo
 
 test: .venv/installed
-	$(BIN)/pytest -m "not weights and not slow and not slurm" -n 2
+	$(BIN)/pytest -n 2 -m "not ($(HEAVY))"
 
-test-all: .venv/installed
-	$(BIN)/pytest -n 2
+test-heavy: .venv/installed
+	$(BIN)/pytest -n 2 -m "$(HEAVY)"
+
+gpu: .venv/installed
+	$(BIN)/python -m benchmarks.gpu
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -84,11 +84,11 @@ def make_recipe(name: str = "fast", **changes: Any) -> Recipe:
         raise ProbeError(f"The recipe is not valid: {str(error).replace('$.', '')}.") from error
 
 
-def suited_learning_rate(pretraining: str, is_transformer: bool) -> float:
-    """CLIP's features are lost at the rates that an ImageNet or untrained network needs."""
-    if "clip" in pretraining or "openai" in pretraining or "dino" in pretraining:
-        return 1e-5 if is_transformer else 2e-5
-    return 5e-5 if is_transformer else 2e-4
+def suited_learning_rate(pretraining: str, has_batch_norm: bool) -> float:
+    """Higher rates wipe out the features that let a network compare at all. See docs/training.md."""
+    if has_batch_norm:
+        return 3e-5
+    return 1e-5 if any(word in pretraining.lower() for word in ("clip", "dino", ":")) else 5e-5  # ":" is open_clip
 
 
 def validation_steps(recipe: Recipe, steps: int, steps_per_epoch: int) -> set[int]:

@@ -28,8 +28,8 @@ from probe.training.loop import Loop
 from probe.training.recipe import Recipe, make_recipe, suited_learning_rate
 from probe.training.team import Team, joined
 
-# Compiling costs about a minute, which a GPU wins back only over this many images.
-IMAGES_THAT_REPAY_COMPILING = 1_000_000
+# Compiling costs 15 seconds or more, which a GPU wins back only over this many images.
+IMAGES_THAT_REPAY_COMPILING = 400_000
 
 
 def train(
@@ -114,7 +114,7 @@ def _suit(recipe: Recipe, model: Model, training: StimulusSet) -> Recipe:
     origin = model.training.model if model.training else model.name
     return msgspec.structs.replace(
         recipe,
-        learning_rate=recipe.learning_rate or suited_learning_rate(origin, not has_batch_norm(model.backbone)),
+        learning_rate=recipe.learning_rate or suited_learning_rate(origin, has_batch_norm(model.backbone)),
         # A frozen backbone cannot adapt to whatever dropping patches changes.
         drop_blank_patches=recipe.drop_blank_patches and reads_class_token(model.backbone) and not recipe.frozen,
         fresh_trials=recipe.fresh_trials and isinstance(training, ComposedSet),

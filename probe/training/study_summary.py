@@ -7,7 +7,7 @@ import pandas as pd
 from probe import provenance
 from probe.analyses import Result
 from probe.analyses.charts import Matrix
-from probe.analyses.result import SUMMARY_COLUMNS
+from probe.analyses.result import SUMMARY_COLUMNS, stack
 from probe.training.jobs import Outcome
 from probe.training.study_plan import Run
 
@@ -32,6 +32,7 @@ def summarise(passed_over: Sequence[tuple[Run, Outcome]], chosen: Sequence[tuple
     failures = [
         f"{run.full_name} failed. {outcome.failure}" for run, outcome in [*passed_over, *chosen] if outcome.failure
     ]
+    sets = stack(outcome.results[0].tables["stimuli"] for _, outcome in chosen if outcome.results)
     return Result(
         analysis="study",
         model="study",
@@ -42,7 +43,7 @@ def summarise(passed_over: Sequence[tuple[Run, Outcome]], chosen: Sequence[tuple
         method=[METHOD],
         skipped=failures,
         charts=[Matrix(model, model) for model in matrix["model"].unique()],
-        tables={"matrix": matrix, "runs": runs.sort_values("run", ignore_index=True)},
+        tables={"stimuli": sets.drop_duplicates(), "matrix": matrix, "runs": runs.sort_values("run", ignore_index=True)},
         provenance={"command": provenance.command()},
     )
 

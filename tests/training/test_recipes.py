@@ -114,7 +114,7 @@ def test_the_fast_recipe_learns_a_planted_rule_that_holds_on_whole_images(name):
         probe.stimuli.export(part, folder)
         (folder / "contact_sheet.png").unlink()
     tuned = probe.train(
-        name, "planted", out="m.pt", steps=60, batch_size=16, learning_rate=1e-3, head_learning_rate=1e-2
+        name, "planted", out="m.pt", steps=60, batch_size=16, learning_rate=1e-4, head_learning_rate=1e-2
     )
     assert tuned.training.validations[-1].accuracy > 0.9
     assert tuned.training.recipe["drop_blank_patches"] == (name == TINY_VIT)
