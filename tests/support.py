@@ -15,7 +15,7 @@ def small_set(name="SQU", **options):
     return probe.stimuli.load(name, **{"objects": 48, "trials": 32} | options)
 
 
-def draw_objects(folder, count, seed=0):
+def draw_objects(folder, count, seed=0, colours=None):
     """Connected, asymmetric block figures inside a white margin."""
     folder.mkdir(parents=True)
     rng = np.random.default_rng(seed)
@@ -23,29 +23,41 @@ def draw_objects(folder, count, seed=0):
         cells = np.zeros((8, 8), bool)
         for column, height in enumerate([6, *rng.integers(1, 5, 3), 1], start=1):
             cells[1 : 1 + height, column] = True
-        colour = [10 * number % 200, 5 * number % 200, 80]
+        colour = [10 * number % 200, 5 * number % 200, 80] if colours is None else colours[number]
         picture = np.where(cells.repeat(8, 0).repeat(8, 1)[..., None], colour, 255).astype(np.uint8)
         Image.fromarray(picture).save(folder / f"{number:02d}.png")
     return folder
 
 
-class Observer(torch.nn.Module):
-    """Cuts out the two figures, and answers "same" if one of its transforms turns one into the other."""
+def figures_in(image):
+    """The boxes of the separate figures in a [height, width, 3] image."""
+    return ndimage.find_objects(ndimage.label((image < 1).any(-1))[0])
 
-    def __init__(self, *transforms):
+
+class Rule(torch.nn.Module):
+    """A network that applies a Python function to each [height, width, 3] image."""
+
+    def __init__(self, function):
         super().__init__()
-        self.transforms = [lambda figure: figure, *transforms]
+        self.function = function
 
     def forward(self, images):
-        margins = []
-        for image in images.permute(0, 2, 3, 1).cpu().numpy():
-            first, second = (image[box] for box in ndimage.find_objects(ndimage.label((image < 1).any(-1))[0]))
-            margins.append(1.0 if any(np.array_equal(turn(first), second) for turn in self.transforms) else -1.0)
-        return torch.tensor(margins)
+        outputs = [self.function(image) for image in images.permute(0, 2, 3, 1).cpu().numpy()]
+        return torch.tensor(np.array(outputs), dtype=torch.float32)
+
+
+def planted(function, **options):
+    return probe.load(Rule(function), preprocessing=RAW, device="cpu", precision="fp32", name="planted", **options)
+
+
+def matches(image, *transforms):
+    first, second = (image[box] for box in figures_in(image))
+    return any(np.array_equal(form, second) for form in (first, *(turn(first) for turn in transforms)))
 
 
 def observer(*transforms):
-    return probe.load(Observer(*transforms), preprocessing=RAW, precision="fp32", name="planted")
+    """Answers "same" if the two figures are equal, or if one of its transforms makes them so."""
+    return planted(lambda image: matches(image, *transforms) - 0.5)
 
 
 def value(result, condition, metric, column="value"):

@@ -1,9 +1,25 @@
 """Each analysis is a function from a model and stimuli to a Result. None knows an architecture, or HTML."""
 
+from probe.analyses.alignment import alignment
+from probe.analyses.bias import bias
+from probe.analyses.comparison import compare
 from probe.analyses.generalization import generalization
+from probe.analyses.probes import probes
 from probe.analyses.reflection import reflection
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result
+from probe.analyses.similarity import similarity
 from probe.analyses.suites import run
 
-__all__ = ["Result", "analysis", "generalization", "reflection", "run"]
+__all__ = [
+    "Result",
+    "alignment",
+    "analysis",
+    "bias",
+    "compare",
+    "generalization",
+    "probes",
+    "reflection",
+    "run",
+    "similarity",
+]

@@ -5,8 +5,12 @@ from msgspec import Struct
 Labels = tuple[tuple[str, str], ...]
 """(name in the tables, words for the reader), in the order to show them."""
 
+ACCURACY_AND_AUC: Labels = (("accuracy", "Accuracy"), ("auc", "AUC"))
+
 
 class Panel(Struct, frozen=True, tag=True):
+    """Neighbouring panels with one caption are shown together."""
+
     title: str
 
 
@@ -14,20 +18,67 @@ class Dots(Panel, frozen=True):
     """Shares from the summary, with their intervals and the paper's values. Several models share one panel."""
 
     metrics: Labels
-    rows: tuple[tuple[str, str, str], ...]  # stimuli, condition, label
-    chance: float | None = 0.5
+    rows: tuple[tuple[str, str, str], ...]  # stimuli, condition, words
+    chance: float = 0.5
+    caption: str = "Lines are 95% intervals. The dotted line is chance."
 
 
 class Margins(Panel, frozen=True):
     """Every trial's margin."""
 
     rows: tuple[tuple[str, str, int, str], ...]  # stimuli, condition, the trials' label, words
+    caption: str = "Each dot is a trial, and each bar a median. Green dots should lie right of zero, orange ones left."
 
 
-class Matrix(Panel, frozen=True):
-    """The `matrix` table of one model: training sets by test sets, with each seed beside the median."""
+class Curve(Struct, frozen=True):
+    words: str
+    stimuli: str
+    points: tuple[tuple[str, float], ...]  # condition, x; with one point, the curve is a level to compare with
 
-    model: str
+
+class Curves(Panel, frozen=True):
+    """Accuracy from the summary, against a number."""
+
+    x_label: str
+    curves: tuple[Curve, ...]
+    caption: str
 
 
-Chart = Dots | Margins | Matrix
+class Heatmap(Panel, frozen=True):
+    """Shares, with text in each cell: the first line large, and the rest small."""
+
+    row_label: str
+    column_label: str
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+    values: tuple[tuple[float | None, ...], ...]
+    texts: tuple[tuple[str, ...], ...]
+    caption: str
+    palest: float = 0
+
+
+class Histograms(Panel, frozen=True):
+    """Counts over equal bins that span -1 to 1."""
+
+    x_label: str
+    arrays: Labels
+    caption: str
+
+
+class Scatter(Panel, frozen=True):
+    x_label: str
+    y_label: str
+    points: tuple[tuple[str, float, float], ...]  # name, x, y
+    divide_at: float | None
+    caption: str
+
+
+class Map(Panel, frozen=True):
+    """Trials in a plane. The arrays `map_groups` and `map_labels` mark them, and `map_thumbnails` shows some."""
+
+    array: str
+    groups: tuple[str, ...]
+    caption: str = "Each mark is an image: a dot for “same”, and a cross for “different”. Thumbnails show a few."
+
+
+Chart = Dots | Margins | Curves | Heatmap | Histograms | Scatter | Map

@@ -1,52 +1,59 @@
-"""How well does the model judge objects of kinds that it was not trained on? (Tables 1 and 11.)"""
+"""How well does the model judge objects of kinds that it was not trained on? (Tables 1, 3 and 11.)"""
 
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
+import pandas as pd
 
 from probe.analyses import paper, scoring
-from probe.analyses.charts import Dots, Margins
+from probe.analyses.charts import ACCURACY_AND_AUC, Dots, Heatmap, Margins
+from probe.analyses.folds import thresholds_from_other_objects
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Gallery, Result, stack, summary_rows
-from probe.analyses.scoring import percent
-from probe.analyses.statistics import Estimate, Units, decision_metrics
+from probe.analyses.scoring import LABELS, MAIN_SETS, listing, percent
+from probe.analyses.statistics import Estimate, Units, decision_metrics, difference, mean, share
 
 if TYPE_CHECKING:
     from probe.models.model import Model
 
-DEFAULT_SETS = ("SQU", "ALPH", "SHA", "NAT")
-LABELS = {1: "same", 0: "different"}
+THRESHOLD_METHOD = (
+    "The refitted accuracy is what the model would reach with the best threshold on its margin for that set. Each "
+    "trial’s threshold is fitted on trials that show other objects. What it gains is the part of a failure that is "
+    "only a misplaced threshold."
+)
 
 
 @analysis(needs=["head"])
 def generalization(
     model: "Model", stimuli: Stimuli = None, *, trials: int = 512, **options: Unpack[SetOptions]
 ) -> Result:
-    """Accuracy and AUC on any stimulus sets."""
-    held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
-    scored = held_out.map(lambda each: scoring.score(model, each)[0].assign(condition="all"))
-    estimates = {
-        name: decision_metrics(Units(table), table["margin"], table["label"], np.ones(len(table), bool))
-        for name, table in scored.items()
-    }
+    """Accuracy and AUC on any sets, and how much of a failure is only a misplaced threshold."""
+    held_out = HeldOut.gather(model, stimuli, MAIN_SETS, trials, options)
+    scored = held_out.map(lambda each: _with_refit(scoring.score(model, each)[0].assign(condition="all")))
+    estimates = {name: _measure(table) for name, table in scored.items()}
     classes = [(name, label) for name, table in scored.items() for label in LABELS if (table["label"] == label).any()]
+    rows = tuple((name, "all", name) for name in scored)
+    confusion = _confusion(scored, classes)
     result = Result(
         title="Generalization",
-        finding=_finding(model.name, {name: metrics["accuracy"] for name, metrics in estimates.items()}),
+        finding=_finding(model.name, estimates),
         summary=stack(summary_rows(name, "all", metrics) for name, metrics in estimates.items()),
         trials=stack(scored.values()),
-        method=[scoring.METRIC_METHOD, scoring.INTERVAL_METHOD],
+        method=[scoring.METRIC_METHOD, THRESHOLD_METHOD, scoring.INTERVAL_METHOD],
         skipped=held_out.skipped,
+        paired={"accuracy": "correct"},
         charts=[
-            Dots(
-                "By set",
-                (("accuracy", "Accuracy"), ("auc", "AUC")),
-                tuple((name, "all", name) for name in scored),
-            ),
-            Margins("By class", tuple((name, "all", label, f"{name}, {LABELS[label]}") for name, label in classes)),
+            Dots("Accuracy and AUC", ACCURACY_AND_AUC, rows),
+            Dots("With a refitted threshold", (("accuracy", "Accuracy"), ("refit_accuracy", "Refitted")), rows),
+            Margins("Margins by class", tuple((name, "all", k, f"{name}, {LABELS[k]}") for name, k in classes)),
+            _confusion_chart(confusion),
         ],
-        tables={"stimuli": held_out.table(), "paper": paper.beside(model, held_out.sets, "all")},
+        tables={
+            "stimuli": held_out.table(),
+            "confusion": confusion,
+            "paper": paper.beside(model, held_out.sets, "all"),
+        },
     )
     for number, each in enumerate(held_out.sets):
         result.arrays[f"errors_{number}"], captions = scoring.worst_errors([("", each, scored[each.name])])
@@ -54,11 +61,59 @@ def generalization(
     return result
 
 
-def _finding(model: str, accuracy: dict[str, Estimate]) -> str:
-    worst, *_, best = sorted([*accuracy] * 2, key=lambda name: accuracy[name].value)
-    if len(accuracy) == 1:
-        return f"{model} is right on {percent(accuracy[best])} of the trials of {best}."
-    return (
-        f"The accuracy of {model} on {len(accuracy)} sets runs from {percent(accuracy[worst])} on {worst} "
-        f"to {percent(accuracy[best])} on {best}."
+def _with_refit(table: pd.DataFrame) -> pd.DataFrame:
+    if table["label"].nunique() < 2:  # any threshold that answers alike to all would be perfect
+        return table
+    return table.assign(threshold=thresholds_from_other_objects(table, table["margin"], table["label"]))
+
+
+def _measure(table: pd.DataFrame) -> dict[str, Estimate]:
+    units, everything = Units(table), np.ones(len(table), bool)
+    metrics = decision_metrics(units, table["margin"], table["label"], everything)
+    if "threshold" in table and table["threshold"].notna().all():
+        refit = (table["margin"] > table["threshold"]) == table["label"]
+        metrics["refit_accuracy"] = share(units, refit, everything)
+        metrics["refit_gain"] = difference(units, refit, table["correct"], everything)
+    for label, words in LABELS.items():
+        if (rows := (table["label"] == label).to_numpy()).any():
+            metrics[f"margin_{words}"] = mean(units, table["margin"], rows)
+    return metrics
+
+
+def _confusion(scored: dict[str, pd.DataFrame], classes: list[tuple[str, int]]) -> pd.DataFrame:
+    rows = []
+    for name, label in classes:
+        decisions = scored[name]["decision"][scored[name]["label"] == label]
+        rows.append((name, LABELS[label], *(int((decisions == answer).sum()) for answer in LABELS)))
+    return pd.DataFrame(rows, columns=["stimuli", "truth", *(f"answered_{words}" for words in LABELS.values())])
+
+
+def _confusion_chart(confusion: pd.DataFrame) -> Heatmap:
+    counts = confusion.filter(like="answered").to_numpy()
+    return Heatmap(
+        "Confusion",
+        "Truth",
+        "Answer",
+        rows=tuple(confusion["stimuli"] + ", " + confusion["truth"]),
+        columns=tuple(LABELS.values()),
+        values=tuple(map(tuple, (counts / counts.sum(axis=1, keepdims=True)).tolist())),
+        texts=tuple(map(tuple, counts.astype(str).tolist())),
+        caption="Numbers of trials, shaded by their share of the row.",
     )
+
+
+def _finding(model: str, estimates: dict[str, dict[str, Estimate]]) -> str:
+    accuracy = {name: metrics["accuracy"] for name, metrics in estimates.items()}
+    worst, *_, best = sorted([*accuracy] * 2, key=lambda name: accuracy[name].value)
+    words = (
+        f"{model} is right on {percent(accuracy[best])} of the trials of {best}"
+        if len(accuracy) == 1
+        else f"The accuracy of {model} runs from {percent(accuracy[worst])} on {worst} "
+        f"to {percent(accuracy[best])} on {best}"
+    )
+    mended = [
+        f"{gain.value / (1 - accuracy[name].value):.0%} of its errors on {name}"
+        for name, metrics in estimates.items()
+        if (gain := metrics.get("refit_gain")) and gain.low > 0
+    ]
+    return words + (f"; a better threshold alone would remove {listing(mended)}." if mended else ".")

@@ -1,7 +1,8 @@
 """Turns the `stimuli` argument of an analysis into sets that the model has never seen."""
 
 import os
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
@@ -37,30 +38,62 @@ class SetOptions(TypedDict, total=False):
 class HeldOut:
     """The sets to test on. A default set that cannot be had is skipped; one that was asked for is an error."""
 
+    seen: Set[str]
+    options: dict[str, Any]
     sets: list[StimulusSet] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    asked_for: bool = True
+
+    @classmethod
+    def of(cls, model: "Model", options: SetOptions) -> "HeldOut":
+        loading: dict[str, Any] = dict(options)
+        return cls(model.seen | loading.pop("exclude", frozenset()), loading)
 
     @classmethod
     def gather(
         cls, model: "Model", stimuli: Stimuli, defaults: Sequence[str], trials: int, options: SetOptions
     ) -> "HeldOut":
-        loading: dict[str, Any] = dict(options)
-        seen, seed = model.seen | loading.pop("exclude", frozenset()), options.get("seed", 0)
-        Options(trials=trials, seed=seed)  # refuses what is out of range
-        gathered = cls(asked_for=stimuli is not None)
-        for source in as_list(defaults if stimuli is None else stimuli):
-            try:
-                whole = source if isinstance(source, StimulusSet) else stimulus_sets.load(source, **loading)
-                gathered._add(whole.unseen_by(seen).sample(trials, seed))
-            except (Unavailable, Unsuitable) as error:
-                if gathered.asked_for:
-                    raise
-                gathered.skipped.append(f"{source} is skipped. {error}")
-                say(gathered.skipped[-1])
-        if not gathered.sets:
-            raise Unsuitable(" ".join(gathered.skipped) or "No stimulus set was named. Name at least one.")
-        return gathered
+        gathered = cls.of(model, options)
+        gathered.add(defaults if stimuli is None else stimuli, trials, optional=stimuli is None)
+        return gathered.checked()
+
+    @property
+    def seed(self) -> int:
+        return self.options.get("seed", 0)
+
+    def load(self, stimuli: Stimuli, optional: bool, **changes: Any) -> list[StimulusSet]:
+        """The whole sets. `changes` override the options."""
+        loaded = []
+        for source in as_list(stimuli):
+            with self.skipping(source, optional):
+                whole = (
+                    source if isinstance(source, StimulusSet) else stimulus_sets.load(source, **self.options | changes)
+                )
+                loaded.append(whole)
+        return loaded
+
+    def add(self, stimuli: Stimuli, trials: int, optional: bool = False, **changes: Any) -> list[StimulusSet]:
+        """Draw this many unseen trials of each set. Returns the sets that it added."""
+        Options(trials=trials, seed=self.seed)  # refuses what is out of range
+        before = len(self.sets)
+        for whole in self.load(stimuli, optional, **changes):
+            with self.skipping(whole.name, optional):
+                self._keep(whole.unseen_by(self.seen).sample(trials, self.seed))
+        return self.sets[before:]
+
+    def checked(self) -> "HeldOut":
+        if not self.sets:
+            raise Unsuitable(" ".join(self.skipped) or "No stimulus set was named. Name at least one.")
+        return self
+
+    @contextmanager
+    def skipping(self, what: object, optional: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except (Unavailable, Unsuitable) as error:
+            if not optional:
+                raise
+            self.skipped.append(f"{what} is skipped. {error}")
+            say(self.skipped[-1])
 
     def map(self, function: Callable[[StimulusSet], T]) -> dict[str, T]:
         return {stimuli.name: function(stimuli) for stimuli in self.sets}
@@ -76,7 +109,7 @@ class HeldOut:
             for stimuli in self.sets
         )
 
-    def _add(self, stimuli: StimulusSet) -> None:
+    def _keep(self, stimuli: StimulusSet) -> None:
         if any(other.name == stimuli.name for other in self.sets):
             raise ProbeError(f"Two stimulus sets are called {stimuli.name}. Name each once, or rename a folder.")
         if not stimuli.object_ids:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probe.analyses import paper, scoring
-from probe.analyses.charts import Chart, Dots, Margins
+from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, Margins
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Gallery, Result, stack, summary_rows
@@ -68,11 +68,17 @@ def reflection(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **
         method=METHOD,
         skipped=held_out.skipped,
         labels=CONDITIONS,
+        paired={"accuracy": "correct"},
         charts=[test.accuracy_chart() for test in tests.values()] + [test.margin_chart() for test in tests.values()],
         tables={
             "stimuli": held_out.table(),
             "left_out": _left_out(stack(test.counts for test in tests.values())),
-            "paper": paper.beside(model, held_out.sets, "original", "mirrored"),
+            "paper": stack(
+                [
+                    paper.beside(model, held_out.sets, "original"),
+                    paper.beside(model, held_out.sets, "mirrored", ending="-flipped"),
+                ]
+            ),
         },
     )
     for number, test in enumerate(tests.values()):
@@ -165,7 +171,7 @@ class _Test:
 
     def accuracy_chart(self) -> Chart:
         rows = tuple((self.name, condition, words) for condition, words in CONDITIONS.items())
-        return Dots(self.name, (("accuracy", "Accuracy"), ("auc", "AUC")), rows)
+        return Dots(self.name, ACCURACY_AND_AUC, rows)
 
     def margin_chart(self) -> Chart:
         rows = [(self.name, condition, 0, CONDITIONS[condition]) for condition in self.estimates]

@@ -25,6 +25,10 @@ NEEDS: dict[str, tuple[Callable[["Model"], bool], str]] = {
         lambda model: model.head is not None,
         "has no same-different head. Fine-tune it first: probe train --model {name} --out ckpt.pt",
     ),
+    "embeddings": (
+        lambda model: bool(model.layers),
+        "gives only logits. Pass its backbone and head apart: probe.load(backbone, head=head, ...)",
+    ),
 }
 
 

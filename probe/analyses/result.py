@@ -46,6 +46,7 @@ class Result:
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # what could not be run, each with its remedy
     labels: dict[str, str] = field(default_factory=dict)  # words for the conditions
+    paired: dict[str, str] = field(default_factory=dict)  # metric -> the column of `trials` whose mean it is
     charts: list[Chart] = field(default_factory=list)
     galleries: list[Gallery] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
@@ -126,6 +127,7 @@ class _Description(msgspec.Struct, kw_only=True):
     notes: list[str]
     skipped: list[str]
     labels: dict[str, str]
+    paired: dict[str, str]
     charts: list[Chart]
     galleries: list[Gallery]
     provenance: dict[str, Any]

@@ -15,6 +15,8 @@ from probe.stimuli.pixels import Pixels
 if TYPE_CHECKING:
     from probe.models.model import Model
 
+MAIN_SETS = ("SQU", "ALPH", "SHA", "NAT")
+LABELS = {1: "same", 0: "different"}
 ERRORS_SHOWN = 6
 
 INTERVAL_METHOD = (
@@ -32,12 +34,14 @@ def score(model: "Model", *sets: StimulusSet) -> list[pd.DataFrame]:
     """Each set's trial table, with the model's margin and answer. The sets, of one canvas, share a pass."""
     joined = _Joined(sets)
     say(f"Scoring {len(joined):,} images of {sets[0].name} with {model.name}.")
-    tables = []
-    for stimuli, margins in zip(sets, np.split(model.margins(joined).astype(float), joined.starts[1:-1]), strict=True):
-        decisions = (margins > 0).astype(int)
-        table = stimuli.trials.assign(margin=margins, decision=decisions, correct=decisions == stimuli.trials["label"])
-        tables.append(table.assign(stimuli=stimuli.name)[["stimuli", *table.columns.drop("stimuli", errors="ignore")]])
-    return tables
+    margins = np.split(model.margins(joined), joined.starts[1:-1])
+    return [with_answers(*pair) for pair in zip(sets, margins, strict=True)]
+
+
+def with_answers(stimuli: StimulusSet, margins: NDArray[np.floating]) -> pd.DataFrame:
+    decisions, trials = (margins > 0).astype(int), stimuli.trials.drop(columns="stimuli", errors="ignore")
+    trials.insert(0, "stimuli", stimuli.name)
+    return trials.assign(margin=margins.astype(float), decision=decisions, correct=decisions == trials["label"])
 
 
 class _Joined:
@@ -80,3 +84,7 @@ def percent(estimate: Estimate) -> str:
 
 def listing(items: Sequence[str]) -> str:
     return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
+
+
+def points(estimate: Estimate) -> str:
+    return f"{100 * estimate.value:+z.1f} points ({100 * estimate.low:+z.1f} to {100 * estimate.high:+z.1f})"

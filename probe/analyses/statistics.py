@@ -7,6 +7,7 @@ simulation noise, it pairs conditions and models by construction, and it can cou
 where the product of two weights counts it three times. See docs/statistics.md.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,6 +74,10 @@ class Estimate:
         low, high = sorted([factor * self.low + shift, factor * self.high + shift])
         return Estimate(factor * self.value + shift, low, high, self.units, self.rows, factor * self.influence)
 
+    def within(self, least: float, most: float) -> "Estimate":
+        value, low, high = np.clip([self.value, self.low, self.high], least, most).round(12).tolist()
+        return Estimate(value, low, high, self.units, self.rows, self.influence)
+
     def __add__(self, other: "Estimate") -> "Estimate":
         """Combines the two intervals (Zou and Donner's MOVER), so each keeps its skew near 0 and 1."""
         rows, influence = self.rows | other.rows, self.influence + other.influence
@@ -103,6 +108,20 @@ def difference(units: Units, first: ArrayLike, second: ArrayLike, rows: Mask) ->
     return share(units, (np.asarray(first, float) - np.asarray(second, float) + 1) / 2, rows).scaled(2, -1)
 
 
+def mean(units: Units, values: ArrayLike, rows: Mask) -> Estimate:
+    """The mean, over `rows`, of per-trial values that have no bounds, with Student's interval."""
+    values = np.asarray(values, float)
+    centre = float(values[rows].mean())
+    influence = np.where(rows, values - centre, 0) / rows.sum()
+    reach = special.stdtrit(max(units.count(rows) - 1, 1), 1 - TAIL) * np.sqrt(units.variance(influence, rows))
+    return Estimate(centre, centre - reach, centre + reach, units, rows, influence)
+
+
+def weighted_sum(estimates: Iterable[Estimate], weights: Iterable[float], shift: float = 0) -> Estimate:
+    first, *rest = (estimate.scaled(weight) for estimate, weight in zip(estimates, weights, strict=True))
+    return sum(rest, first).scaled(1, shift)
+
+
 def auc(units: Units, margins: Floats, same: Mask, different: Mask) -> Estimate:
     """The chance that a "same" trial has a larger margin than a "different" one. Ties count half."""
     outranked = np.zeros(units.size)
@@ -131,13 +150,13 @@ def decision_metrics(units: Units, margins: ArrayLike, labels: ArrayLike, rows: 
     weight = same.sum() / rows.sum()
     z_hits, z_false = _probit(hits), _probit(false_same)
     return {
-        "accuracy": _within_unit_range(hits.scaled(weight) + false_same.scaled(weight - 1, 1 - weight)),
+        "accuracy": weighted_sum([hits, false_same], [weight, weight - 1], shift=1 - weight).within(0, 1),
         "auc": auc(units, margins, same, different),
-        "p_same": _within_unit_range(hits.scaled(weight) + false_same.scaled(1 - weight)),
+        "p_same": weighted_sum([hits, false_same], [weight, 1 - weight]).within(0, 1),
         "hit_rate": hits,
         "false_same_rate": false_same,
-        "d_prime": z_hits + z_false.scaled(-1),
-        "criterion": z_hits.scaled(-0.5) + z_false.scaled(-0.5),
+        "d_prime": weighted_sum([z_hits, z_false], [1, -1]),
+        "criterion": weighted_sum([z_hits, z_false], [-0.5, -0.5]),
     }
 
 
@@ -164,8 +183,3 @@ def _probit(rate: Estimate) -> Estimate:
     value, low, high = special.ndtri([corrected, *limits])
     slope = np.sqrt(2 * np.pi) * np.exp(value**2 / 2)
     return Estimate(float(value), float(low), float(high), rate.units, rate.rows, slope * rate.influence)
-
-
-def _within_unit_range(estimate: Estimate) -> Estimate:
-    value, low, high = np.clip([estimate.value, estimate.low, estimate.high], 0, 1).round(12).tolist()
-    return Estimate(value, low, high, estimate.units, estimate.rows, estimate.influence)

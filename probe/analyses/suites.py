@@ -1,5 +1,6 @@
 """Runs suites of analyses on one model or several."""
 
+import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -20,6 +21,7 @@ def run(
     stimuli: Stimuli = None,
     *,
     trials: int | None = None,
+    layer: str | None = None,
     **options: Unpack[SetOptions],
 ) -> list[Result]:
     """One result for each analysis and model. All models get the same trials, which none of them has seen.
@@ -35,20 +37,28 @@ def run(
     keywords["exclude"] = frozenset(options.get("exclude", ())).union(*(model.seen for model in models))
 
     work = [(each, model) for each in chosen for model in models]
+    if layer and not any(_layer_option(each, layer) for each in chosen):
+        raise ProbeError("None of these suites reads a layer. Leave --layer out.")
     if not lenient:
         for each, model in work:
             each.check(model)
-    results = []
-    for each, model in work:
+    done = {}
+    # Analyses of embeddings go first, since what they leave in the cache also gives the others their margins.
+    for each, model in sorted(work, key=lambda pair: "embeddings" not in pair[0].needs):
         try:
-            results.append(each.run(model, stimuli, **keywords))
+            done[each.name, model.name] = each.run(model, stimuli, **keywords | _layer_option(each, layer))
         except Unsuitable as error:
             if not lenient:
                 raise
-            results.append(_not_run(each, model, error))
+            done[each.name, model.name] = _not_run(each, model, error)
+    results = [done[each.name, model.name] for each, model in work]
     if not any(len(result.summary) for result in results):
         raise Unsuitable(results[0].skipped[0] if results else "There is nothing to run. Name a model and a suite.")
     return results
+
+
+def _layer_option(each: Analysis, layer: str | None) -> dict[str, str]:
+    return {"layer": layer} if layer and "layer" in inspect.signature(each.run).parameters else {}
 
 
 def _not_run(each: Analysis, model: "Model", reason: Unsuitable) -> Result:

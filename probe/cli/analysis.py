@@ -33,6 +33,7 @@ def analyze(
     ] = None,
     trials: Annotated[int | None, Option(help="Images for each set and condition.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE.html", help="The report (reports/MODEL-SUITE.html).")] = None,
+    layer: Annotated[str | None, Option(help="What probes and similarity read, such as before_projection.")] = None,
     seed: StimulusSeed = 0,
     objects: Objects = None,
     object_size: ObjectSize = None,
@@ -57,7 +58,7 @@ def analyze(
         for source, name in zip(models, names, strict=True)
     ]
     results = probe.analyses.run(
-        loaded, suite, stimuli or None, trials=trials, seed=seed, objects=objects, object_size=object_size,
+        loaded, suite, stimuli or None, trials=trials, layer=layer, seed=seed, objects=objects, object_size=object_size,
         canvas=canvas, stroke=stroke, data=data,
     )  # fmt: skip
     show(results, probe.report(results, out))

@@ -1,9 +1,12 @@
 """Keeps a model's outputs on disk, under the content of all that produced them."""
 
+import inspect
 import sqlite3
+import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -11,15 +14,32 @@ from numpy.typing import NDArray
 
 from probe.files import cache_folder
 
-MAX_BYTES = 2**30
+MAX_BYTES = 4 * 2**30
 FILE = "outputs.sqlite"
 
 Floats = NDArray[np.float32]
 
 
-def key(context: str, image: NDArray[np.uint8]) -> bytes:
-    """`context` names everything but the image: the weights, the preprocessing, the precision."""
-    return xxhash.xxh3_128_digest(context.encode() + xxhash.xxh3_128_digest(image.data))
+def key(*parts: str | bytes | NDArray[Any]) -> bytes:
+    digest = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            digest.update(f"{part.dtype}{part.shape}".encode())
+            digest.update(np.ascontiguousarray(part).data)
+        else:
+            digest.update(repr(part).encode())
+    return digest.digest()
+
+
+def remembered(compute: Callable[..., Floats], *arguments: NDArray[Any], enabled: bool) -> Floats:
+    """`compute(*arguments)`, flattened, for a slow function of a model's outputs that depends on nothing else."""
+    if not enabled:
+        return compute(*arguments).ravel()
+    name = key(inspect.getsource(sys.modules[compute.__module__]), compute.__name__, *arguments)
+    if name not in (known := get([name])):
+        known = {name: compute(*arguments).ravel()}
+        put(known)
+    return known[name]
 
 
 def get(keys: Sequence[bytes]) -> dict[bytes, Floats]:

@@ -14,8 +14,9 @@ from probe.errors import ProbeError, brief
 from probe.files import atomic_write
 from probe.models import backbones
 from probe.models.inputs import prepare
-from probe.models.model import Model, fingerprint
+from probe.models.model import Model
 from probe.models.records import Architecture, Preprocessing, Training
+from probe.models.runner import fingerprint
 from probe.models.runtime import Runtime
 from probe.version import __version__
 

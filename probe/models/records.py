@@ -46,3 +46,4 @@ class Training(Struct, frozen=True):
     processes: int
     seconds: float
     command: str
+    weights_seed: int = 0  # drew the starting weights, if they were random

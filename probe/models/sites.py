@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from timm.layers import Attention
@@ -10,6 +10,8 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from probe.errors import unknown
+
+EMBEDDING = "embedding"  # the backbone's output, which is no site since it needs no hook
 
 Hook = Callable[[Tensor], Tensor | None]
 """Gets an activation, and returns its replacement or None."""
@@ -23,11 +25,32 @@ class Site:
     grid: tuple[int, int] | None = None  # rows and columns of patches or cells
     stride: int | None = None  # input pixels between two of them
     prefix_tokens: int = 0  # class and register tokens, which come before the patches
+    pooling: Literal["first", "mean"] | None = None  # how it becomes one vector an image, if it is a layer
 
 
-def find_sites(backbone: nn.Module, input_size: int) -> dict[str, Site]:
-    if isinstance(backbone, VisionTransformer):
-        return _transformer_sites(backbone, input_size)
+def find_sites(backbone: Any, input_size: int, has_projection: bool) -> dict[str, Site]:
+    find = _transformer_sites if isinstance(backbone, VisionTransformer) else _stage_sites
+    sites = find(backbone, input_size)
+    if has_projection:
+        path = next(path for path, module in backbone.named_modules() if module is backbone.get_classifier())
+        sites["before_projection"] = Site(path, ("width",), "input", pooling="first")
+    return sites
+
+
+def pooled(activation: Tensor, site: Site) -> Tensor:
+    """[batch, width]"""
+    if activation.dim() == 4:
+        return activation.float().mean((2, 3))
+    if activation.dim() == 3:
+        return (
+            activation[:, 0].float().clone()
+            if site.pooling == "first"
+            else activation[:, site.prefix_tokens :].float().mean(1)
+        )
+    return activation.float().clone()
+
+
+def _stage_sites(backbone: nn.Module, input_size: int) -> dict[str, Site]:
     stages = getattr(backbone, "feature_info", [])
     if getattr(backbone, "output_fmt", "NCHW") != "NCHW" or len({stage["reduction"] for stage in stages}) < 2:
         return {}
@@ -37,6 +60,7 @@ def find_sites(backbone: nn.Module, input_size: int) -> dict[str, Site]:
             ("channel", "row", "column"),
             grid=(-(-input_size // stage["reduction"]),) * 2,
             stride=stage["reduction"],
+            pooling="mean",
         )
         for number, stage in enumerate(stages)
         if stage["module"]
@@ -65,6 +89,7 @@ def _transformer_sites(vit: Any, input_size: int) -> dict[str, Site]:
     def site(module: str, *axes: str, side: Literal["input", "output"] = "output") -> Site:
         return Site(module, axes, side, (input_size // stride,) * 2, stride, vit.num_prefix_tokens)
 
+    pooling: Literal["first", "mean"] = "first" if vit.global_pool == "token" else "mean"
     sites = {}
     for number, block in enumerate(vit.blocks):
         path = f"blocks.{number}"
@@ -76,7 +101,7 @@ def _transformer_sites(vit: Any, input_size: int) -> dict[str, Site]:
             if hasattr(block, "ls2"):
                 sites[f"{path}.hook_attn_out"] = site(f"{path}.ls1", "token", "width")
                 sites[f"{path}.hook_mlp_out"] = site(f"{path}.ls2", "token", "width")
-        sites[f"{path}.hook_resid_post"] = site(path, "token", "width")
+        sites[f"{path}.hook_resid_post"] = replace(site(path, "token", "width"), pooling=pooling)
     return sites
 
 

@@ -12,26 +12,19 @@ import pandas as pd
 from PIL import Image
 
 from probe.analyses.charts import Chart, Dots
+from probe.analyses.comparison import compare
 from probe.analyses.result import Result, stack
 from probe.files import slug
 from probe.report import figures
-from probe.report.summary_table import SummaryTable, summary_table
+from probe.report.summary_table import SummaryTable, difference_tables, summary_tables
 from probe.stimuli.pixels import Pixels
 
 # Beyond this many models, a section shows only their findings and their common table.
 MOST_MODELS_IN_FULL = 8
 PICTURE_SIDE = 224
-CAPTIONS = {
-    "Dots": "Lines are 95% intervals. The dotted line is chance.",
-    "Margins": "Each dot is a trial, and each bar a median. Green dots should lie right of zero, orange ones left.",
-    "Matrix": "Accuracy in percent: the median over seeds, with each seed below it.",
-}
-TABLE_TITLES = {
-    "stimuli": "Stimuli",
-    "left_out": "Objects left out",
-    "matrix": "Each seed",
-    "runs": "Runs",
-}
+TABLE_TITLES = {"stimuli": "Stimuli", "left_out": "Objects left out", "matrix": "Each seed", "runs": "Runs"}
+DRAWN_ELSEWHERE = {"paper", "confusion"}
+SHARE_COLUMNS = {"accuracy", "median", "paper", "validation_accuracy"}
 
 
 class Panel(NamedTuple):
@@ -52,7 +45,8 @@ class Section:
     """All the results of one analysis."""
 
     results: list[Result]
-    table: SummaryTable
+    tables: list[SummaryTable]
+    differences: list[SummaryTable]
     plates: list[Plate] = field(default_factory=list)  # those that compare the models
     own_plates: dict[str, list[Plate]] = field(default_factory=dict)  # by model
 
@@ -61,7 +55,7 @@ class Section:
 
     @property
     def side_tables(self) -> dict[str, pd.DataFrame]:
-        names = dict.fromkeys(name for result in self.results for name in result.tables if name != "paper")
+        names = dict.fromkeys(name for result in self.results for name in result.tables if name not in DRAWN_ELSEWHERE)
         tables = {
             name: stack(r.tables[name] for r in self.results if name in r.tables).drop_duplicates() for name in names
         }
@@ -85,6 +79,7 @@ class Page:
     sections: list[Section]
     models: dict[str, dict[str, Any]]  # provenance by name
     commands: list[str]
+    differences: pd.DataFrame
     curves: Plate
 
     @classmethod
@@ -92,7 +87,10 @@ class Page:
         by_analysis: dict[str, list[Result]] = {}
         for result in results:
             by_analysis.setdefault(result.analysis, []).append(result)
-        sections = [_section(group) for group in by_analysis.values()]
+        differences = compare(results)
+        sections = [
+            _section(group, differences[differences["analysis"] == name]) for name, group in by_analysis.items()
+        ]
         models = {result.model: result.provenance for result in results if "weights" in result.provenance}
         trainings = {name: record["training"] for name, record in models.items() if record["training"]}
         svgs = figures.curves_svg(trainings) if trainings else []
@@ -101,10 +99,12 @@ class Page:
             for name, svg in zip(("Training loss", "Validation accuracy"), svgs, strict=False)
         ]
         commands = dict.fromkeys(result.provenance["command"] for result in results if result.provenance.get("command"))
-        topics = ", ".join(section.results[0].title for section in sections)
+        topics = ", ".join(section.results[0].title for section in sections) if len(sections) <= 3 else "Analyses"
         subject = ", ".join(models) if len(models) <= 3 else f"{len(models)} models"
         caption = "Validation shows whole images of held-out objects."
-        return cls(title or f"{topics}: {subject}", sections, models, list(commands), Plate(caption, curves))
+        return cls(
+            title or f"{topics}: {subject}", sections, models, list(commands), differences, Plate(caption, curves)
+        )
 
     def panels(self) -> list[Panel]:
         plates = [self.curves]
@@ -130,9 +130,10 @@ def notebook_view(result: Result) -> str:
     return f'<iframe srcdoc="{page}" sandbox style="width:100%;height:720px;border:0"></iframe>'
 
 
-def _section(results: list[Result]) -> Section:
-    section, name = Section(results, summary_table(results)), results[0].analysis
+def _section(results: list[Result], differences: pd.DataFrame) -> Section:
+    section, name = Section(results, summary_tables(results), []), results[0].analysis
     if len(results) <= MOST_MODELS_IN_FULL:
+        section.differences = difference_tables(differences, results[0].labels)
         shared = dict.fromkeys(chart for result in results for chart in result.charts if isinstance(chart, Dots))
         section.plates = _plates(name, [(chart, [r for r in results if chart in r.charts]) for chart in shared])
         for number, result in enumerate(results, start=1):
@@ -150,7 +151,7 @@ def _plates(prefix: str, charts: Sequence[tuple[Chart, list[Result]]]) -> list[P
             f"{slug(f'{prefix}-{kind}-{number}-{chart.title}')}.svg",
             figures.chart_svg(chart, results),
         )
-        plates.setdefault(kind, Plate(CAPTIONS[kind], [])).panels.append(panel)
+        plates.setdefault(chart.caption, Plate(chart.caption, [])).panels.append(panel)
     return list(plates.values())
 
 
@@ -165,5 +166,7 @@ def _picture_uri(pixels: Pixels) -> str:
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _cell(value: Any) -> str:
-    return "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else str(value)
+def _cell(value: Any, column: str) -> str:
+    if isinstance(value, float) and pd.notna(value):
+        return f"{value:.1%}" if column in SHARE_COLUMNS else f"{value:.4g}"
+    return "" if pd.isna(value) else str(value)

@@ -1,22 +1,40 @@
 """The tidy summary, rearranged for reading: a row for each condition and a column for each metric."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from probe.analyses.result import Result
+from probe.analyses.result import Result, stack
 
-# Heading, and whether it is a share. Metrics that are not listed here stay in summary.csv.
+
+class Metric(NamedTuple):
+    heading: str
+    decimals: int = 2
+    unit: str = ""  # a share is shown in percent or in points
+
+
 METRICS = {
-    "accuracy": ("Accuracy", True),
-    "auc": ("AUC", False),
-    "p_same": ("Answered “same”", True),
-    "false_same_rate": ("Wrongly “same”", True),
-    "d_prime": ("d′", False),
-    "criterion": ("Criterion", False),
+    "accuracy": Metric("Accuracy", 1, "%"),
+    "auc": Metric("AUC", 3),
+    "p_same": Metric("Answered “same”", 1, "%"),
+    "false_same_rate": Metric("Wrongly “same”", 1, "%"),
+    "d_prime": Metric("d′"),
+    "criterion": Metric("Criterion"),
+    "refit_accuracy": Metric("Refitted", 1, "%"),
+    "grid_effect": Metric("Grid effect", 1, " pts"),
+    "phase_effect": Metric("Phase effect", 1, " pts"),
+    "distance_effect": Metric("Far minus near", 1, " pts"),
+    "weight": Metric("Weight", 1, " pts"),
+    "agreement": Metric("Agreement", 1, "%"),
+    "mean_cosine": Metric("Mean cosine", 3),
+    "object_cosine": Metric("Cosine of objects", 3),
+    "gain_over_label": Metric("Gain over the label", 1, " pts"),
+    "error_auc": Metric("AUC for errors", 3),
+    "sets_predicted": Metric("Sets predicted", 1, "%"),
 }
-NOT_SHOWN = {"hit_rate", "excess_over_rotated"}
+# These stay in summary.csv: the page says them in words, or draws them.
+NOT_SHOWN = {"hit_rate", "excess_over_rotated", "refit_gain", "margin_same", "margin_different"}
 
 
 class Cell(NamedTuple):
@@ -36,34 +54,54 @@ class SummaryTable(NamedTuple):
     groups: dict[str, list[Row]]  # by set, and by model if there are several
 
 
-def summary_table(results: Sequence[Result]) -> SummaryTable:
-    present = dict.fromkeys(metric for result in results for metric in result.summary["metric"])
-    metrics = [metric for metric in present if metric not in NOT_SHOWN]
-    groups: dict[str, list[Row]] = {}
+def summary_tables(results: Sequence[Result]) -> list[SummaryTable]:
+    parts = []
     for result in results:
-        published = result.tables.get("paper", pd.DataFrame())
-        paper = {(row["stimuli"], row["condition"], row["metric"]): row["value"] for _, row in published.iterrows()}
-        for (stimuli, condition), rows in result.summary.groupby(["stimuli", "condition"], sort=False):
-            cells = {
-                row["metric"]: _cell(row, paper.get((stimuli, condition, row["metric"]))) for _, row in rows.iterrows()
-            }
-            # Whole sets need no heading each: they are the rows, under their model.
-            whole = condition == "all"
-            group = " · ".join([result.model] * (len(results) > 1) + [str(stimuli)] * (not whole))
-            words = str(stimuli) if whole else result.labels.get(str(condition), str(condition))
-            groups.setdefault(group, []).append(Row(words, rows["n"].max(), [cells.get(m, Cell()) for m in metrics]))
-    return SummaryTable([METRICS.get(metric, (metric,))[0] for metric in metrics], groups)
+        summary = result.summary.assign(model=result.model if len(results) > 1 else "", paper=float("nan"))
+        if len(published := result.tables.get("paper", ())):
+            keys = ["stimuli", "condition", "metric"]
+            summary["paper"] = summary[keys].merge(pd.DataFrame(published), how="left", on=keys)["value"].to_numpy()
+        parts.append(summary)
+    return _tables(stack(parts), {key: words for result in results for key, words in result.labels.items()}, METRICS)
 
 
-def _cell(row: "pd.Series[str]", paper: float | None) -> Cell:
-    metric, is_share = row["metric"], METRICS.get(row["metric"], ("", False))[1]
+def difference_tables(differences: pd.DataFrame, labels: Mapping[str, str]) -> list[SummaryTable]:
+    in_points = {name: metric._replace(unit=metric.unit and " pts") for name, metric in METRICS.items()}
+    named = differences.assign(model=[f"{a} − {b}" for a, b in differences[["model", "minus"]].to_numpy()])
+    return _tables(named.assign(paper=float("nan")), labels, in_points)
 
-    def number(value: object, unit: str = "") -> str:
-        amount = float(str(value))
-        return (f"{100 * amount:.1f}{unit}" if is_share else f"{amount:z.{3 if metric == 'auc' else 2}f}").replace(
-            "-", "−"
+
+def _tables(summary: pd.DataFrame, labels: Mapping[str, str], metrics: Mapping[str, Metric]) -> list[SummaryTable]:
+    """Conditions that lead with the same metric share a table."""
+    by_lead: dict[str, list[Any]] = {}
+    shown = summary[~summary["metric"].isin(NOT_SHOWN)]
+    for (model, stimuli, condition), rows in shown.groupby(["model", "stimuli", "condition"], sort=False):
+        cells = {row["metric"]: _cell(row, metrics) for row in rows.to_dict("records")}
+        by_lead.setdefault(next(iter(cells)), []).append(
+            (str(model), str(stimuli), str(condition), rows["n"].max(), cells)
         )
+    return [_table(entries, labels, metrics) for entries in by_lead.values()]
+
+
+def _table(entries: list[Any], labels: Mapping[str, str], metrics: Mapping[str, Metric]) -> SummaryTable:
+    columns = list(dict.fromkeys(metric for *_, cells in entries for metric in cells))
+    # With one condition, the sets are the rows and need no heading each.
+    one_condition = len({condition for _, _, condition, _, _ in entries}) == 1
+    groups: dict[str, list[Row]] = {}
+    for model, stimuli, condition, n, cells in entries:
+        words = labels.get(condition, "" if condition == "all" else condition)
+        heading, name = (words, stimuli) if one_condition else (stimuli, words or "All")
+        row = Row(name, n, [cells.get(metric, Cell()) for metric in columns])
+        groups.setdefault(" · ".join(filter(None, [model, heading])), []).append(row)
+    return SummaryTable([metrics.get(metric, Metric(metric)).heading for metric in columns], groups)
+
+
+def _cell(row: Mapping[Any, Any], metrics: Mapping[str, Metric]) -> Cell:
+    metric = metrics.get(row["metric"], Metric(""))
+
+    def number(value: float, decimals: int = metric.decimals) -> str:
+        return f"{value * (100 if metric.unit else 1):z.{decimals}f}".replace("-", "−")
 
     interval = f"{number(row['low'])} to {number(row['high'])}" if pd.notna(row["low"]) else ""
-    printed = "" if paper is None else number(paper, "%") if is_share else f"{paper:.2f}"
-    return Cell(number(row["value"], "%"), interval, printed)
+    printed = number(row["paper"], 2 if row["metric"] == "auc" else metric.decimals) + metric.unit
+    return Cell(number(row["value"]) + metric.unit, interval, printed if pd.notna(row["paper"]) else "")

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import pandas as pd
 
-from probe.errors import ProbeError, unknown
+from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import StrPath
 from probe.stimuli import pairing, pixels, placement
 from probe.stimuli.composed import ComposedSet, Design
@@ -135,14 +135,14 @@ def _compose(name: str, source: Source, modifiers: Sequence[str], options: Optio
         design=design,
         groups=groups,
         paired_with_others=design.rule in (pairing.any_other, pairing.unlike_in_every_feature),
-        comparable=source.published and (size, canvas) == (source.object_size, CANVAS),
+        comparable=(source.published or source.pairs is not None) and (size, canvas) == (source.object_size, CANVAS),
     )
     count = len(stimuli.objects)
     if count < (options.objects or design.least_objects):
         remedy = "Lower --objects." if count >= design.least_objects else "Use more varied objects."
         kind = "distinct, asymmetric" if flipped else "distinct"
         needed = options.objects or design.least_objects
-        raise ProbeError(f"{name} has {count:,} {kind} object{'s' * (count != 1)}; {needed:,} are needed. {remedy}")
+        raise Unsuitable(f"{name} has {count:,} {kind} object{'s' * (count != 1)}; {needed:,} are needed. {remedy}")
     notes = _notes(source, options, count, len(symmetric))
     return replace(stimuli, notes=notes).redrawn(options.trials or TRIALS, random_stream(options.seed, "trials"))
 

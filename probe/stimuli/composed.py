@@ -95,6 +95,13 @@ class ComposedSet(StimulusSet):
         same = shown[0] == shown[1] if len(shown) == 2 else (shown[0] == shown[1]) == (shown[2] == shown[3])
         return self._fitting(trials.assign(trial=trials["trial"] + f"-swap-{slot}", label=same.astype(int)))
 
+    def moved(self, corners: Ints, name: str) -> Self:
+        """The matched counterfactual in which the objects stand at these [trials, slots, (x, y)]."""
+        places = {
+            f"{axis}_{slot}": corners[:, i, j] for i, slot in enumerate(self.slots) for j, axis in enumerate("xy")
+        }
+        return replace(self, trials=self.trials.assign(trial=self.trials["trial"] + f"-{name}", **places))
+
     def tile(self, row: int, slot: str) -> Pixels:
         return self.layout.tiles[self.layout.which[row, self.slots.index(slot)]]
 

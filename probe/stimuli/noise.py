@@ -7,7 +7,7 @@ import numpy as np
 
 from probe.stimuli.objects import Object
 from probe.stimuli.options import Options, random_stream
-from probe.stimuli.pixels import WHITE
+from probe.stimuli.pixels import WHITE, Pixels
 
 MEAN, DEVIATION = 127, 42  # three deviations span the range of a pixel
 
@@ -15,5 +15,9 @@ MEAN, DEVIATION = 127, 42  # three deviations span the range of a pixel
 def noise_squares(options: Options, size: int) -> Iterator[Object]:
     for number in count():
         name = f"noise-{options.seed}-{number:04d}"
-        values = random_stream(options.seed, "noise", number).standard_normal((size, size, 3), np.float32)
-        yield Object(name, (MEAN + DEVIATION * values).round().clip(0, WHITE - 1).astype(np.uint8), name)
+        yield Object(name, noise_square(random_stream(options.seed, "noise", number), size), name)
+
+
+def noise_square(rng: np.random.Generator, size: int) -> Pixels:
+    values = MEAN + DEVIATION * rng.standard_normal((size, size, 3), np.float32)
+    return values.round().clip(0, WHITE - 1).astype(np.uint8)

@@ -164,4 +164,5 @@ def _record(loop: Loop, seen: frozenset[str], run_key: str) -> Training:
         processes=learner.team.size,
         seconds=loop.seconds,
         command=provenance.command(),
+        weights_seed=earlier.weights_seed if earlier else loop.feed.seed,
     )

@@ -1,12 +1,13 @@
 """The study as a result of its own: the train-by-test matrix, and what became of each run."""
 
 from collections.abc import Sequence
+from statistics import median
 
 import pandas as pd
 
 from probe import provenance
 from probe.analyses import Result
-from probe.analyses.charts import Matrix
+from probe.analyses.charts import Heatmap
 from probe.analyses.result import SUMMARY_COLUMNS, stack
 from probe.training.jobs import Outcome
 from probe.training.study_plan import Run
@@ -42,8 +43,12 @@ def summarise(passed_over: Sequence[tuple[Run, Outcome]], chosen: Sequence[tuple
         trials=pd.DataFrame(),
         method=[METHOD],
         skipped=failures,
-        charts=[Matrix(model, model) for model in matrix["model"].unique()],
-        tables={"stimuli": sets.drop_duplicates(), "matrix": matrix, "runs": runs.sort_values("run", ignore_index=True)},
+        charts=[_chart(str(model), cells) for model, cells in matrix.groupby("model", sort=False)],
+        tables={
+            "stimuli": sets.drop_duplicates(),
+            "matrix": matrix,
+            "runs": runs.sort_values("run", ignore_index=True),
+        },
         provenance={"command": provenance.command()},
     )
 
@@ -59,6 +64,28 @@ def _matrix(chosen: Sequence[tuple[Run, Outcome]]) -> pd.DataFrame:
     matrix = pd.DataFrame(rows, columns=[*cell, "seed", "accuracy", "paper"])
     matrix.insert(5, "median", matrix.groupby(cell)["accuracy"].transform("median"))
     return matrix.iloc[matrix.groupby(cell, sort=False).ngroup().argsort(kind="stable")].reset_index(drop=True)
+
+
+def _chart(model: str, cells: pd.DataFrame) -> Heatmap:
+    rows, columns = tuple(cells["trained_on"].unique()), tuple(cells["tested_on"].unique())
+    seeds = cells.groupby(["trained_on", "tested_on"])["accuracy"].agg(list).to_dict()
+    grid = [[seeds.get((row, column), []) for column in columns] for row in rows]
+
+    def text(values: list[float]) -> str:
+        each = " ".join(f"{100 * value:.0f}" for value in values) if len(values) > 1 else ""
+        return f"{100 * median(values):.1f}\n{each}".strip() if values else ""
+
+    return Heatmap(
+        model,
+        "Trained on",
+        "Tested on",
+        rows,
+        columns,
+        values=tuple(tuple(median(values) if values else None for values in row) for row in grid),
+        texts=tuple(tuple(map(text, row)) for row in grid),
+        caption="Accuracy in percent: the median over seeds, with each seed below it.",
+        palest=0.45,
+    )
 
 
 def _finding(matrix: pd.DataFrame) -> str:

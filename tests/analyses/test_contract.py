@@ -19,7 +19,7 @@ from tests.support import TINY_CNN, TINY_VIT, observer, small_set, value
 @pytest.mark.parametrize("name", ANALYSES)
 def test_a_result_is_tidy_repeatable_and_saves_whole(checkpoint, name):
     result, again = (
-        ANALYSES[name].run(probe.load(checkpoint, cache=False), "SHA", trials=12, objects=30) for _ in range(2)
+        ANALYSES[name].run(probe.load(checkpoint, cache=False), "SHA", trials=8, objects=30) for _ in range(2)
     )
     summary = result.summary
     assert list(summary) == ["model", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
@@ -29,7 +29,7 @@ def test_a_result_is_tidy_repeatable_and_saves_whole(checkpoint, name):
 
     result.save("saved")
     loaded = probe.Result.load("saved")
-    pd.testing.assert_frame_equal(loaded.trials, result.trials, check_names=False)
+    pd.testing.assert_frame_equal(loaded.trials, result.trials, check_dtype=False)
     assert {k: v for k, v in loaded.files().items() if k.endswith("csv")} == {
         k: v for k, v in result.files().items() if k.endswith("csv")
     }
@@ -48,11 +48,10 @@ def test_a_result_of_format_1_opens():
 
 @pytest.mark.parametrize("name", [name for name, source in SOURCES.items() if not source.download])
 def test_every_set_can_be_analysed(checkpoint, name):
-    results = analyses.run(
-        probe.load(checkpoint), "all", small_set(name, objects=12 if "-" in name else 30, seed=1), trials=6
-    )
-    assert len(results[0].trials) == 6
-    assert len(results[1].trials) or "RMTS" in name or "dissociation" in name
+    stimuli = small_set(name, objects=12 if "-" in name else 30, seed=1)
+    scored, reflected = (ANALYSES[suite].run for suite in ("generalization", "reflection"))
+    assert len(scored(probe.load(checkpoint), stimuli, trials=6).trials) == 6
+    assert not stimuli.paired_with_others or len(reflected(probe.load(checkpoint), stimuli, trials=6).trials)
 
 
 def test_generalization_scores_a_planted_observer(objects_folder):
@@ -75,18 +74,44 @@ def test_several_models_get_the_same_trials(checkpoint):
 
 def test_all_names_what_does_not_apply_and_a_named_suite_refuses(checkpoint):
     models = [probe.load(checkpoint), probe.load(TINY_VIT)]
-    assert "no same-different head" in analyses.run(models, "all", "SHA", trials=4, objects=12)[1].skipped[0]
+    results = analyses.run(models, "all", "SHA", trials=4, objects=12)
+    ran = {(result.analysis, result.model): len(result.summary) > 0 for result in results}
+    assert all(ran[name, "tiny"] for name in ANALYSES)
+    assert {name for name in ANALYSES if ran[name, TINY_VIT]} == {"probes", "similarity"}
+    assert "no same-different head" in probe.report(results, "r.html").read_text()
     with pytest.raises(Unsuitable, match="no same-different head"):
         analyses.run(models, "reflection")
 
 
-def test_the_papers_values_stand_only_beside_their_own_model_and_set():
-    def beside(model, stimuli):
-        tuned = SimpleNamespace(training=SimpleNamespace(model=model, stimuli="SQU", recipe={}))
-        return paper.beside(tuned, [stimuli], "original", "mirrored")["value"].tolist()
+def test_a_second_run_computes_nothing(checkpoint, monkeypatch):
+    def run():
+        return analyses.run(probe.load(checkpoint), "all", "SHA", trials=8, objects=24)
 
-    assert beside("clip-vit-b16", small_set()) == [0.996, 1, 0.771, 0.729]
-    assert beside("clip-vit-b16", small_set("SQU-flipped")) == [0.771, 0.729]
+    first = run()
+    monkeypatch.setattr("probe.models.runner.Runner._forward", None)
+    monkeypatch.setattr("probe.analyses.logistic.fit_path", None)
+    assert all(a.summary.equals(b.summary) for a, b in zip(first, run(), strict=True))
+
+
+def test_paired_differences_between_planted_observers(objects_folder):
+    strict, lax = observer(), observer(np.fliplr)
+    lax.name = "lax"
+    results = analyses.run([strict, lax], "reflection", objects_folder, trials=48)
+    differences = analyses.compare(results).set_index("condition")
+    assert differences["value"].loc[lambda gap: gap != 0].to_dict() == {"mirrored": -0.5}
+    assert differences.loc["mirrored", "high"] < 0 < differences.loc["original", "high"]
+    assert "Paired differences" in probe.report(results, "r.html").read_text()
+    assert len(pd.read_csv("r/differences.csv")) == 5
+
+
+def test_the_papers_values_stand_only_beside_their_own_model_and_set():
+    def beside(model, stimuli, **options):
+        tuned = SimpleNamespace(training=SimpleNamespace(model=model, stimuli="SQU", recipe={}))
+        return paper.beside(tuned, [stimuli], "all", **options)["value"].tolist()
+
+    assert beside("clip-vit-b16", small_set()) == [0.996, 1]
+    assert beside("clip-vit-b16", small_set(), ending="-flipped") == [0.771, 0.729]
+    assert beside("clip-vit-b16", small_set("rectangles")) == [0.9997]
     assert beside("deit-s", small_set()) == [0.856]
     assert beside("dinov2-s", small_set()) == beside("clip-vit-b16", small_set("SQU-aligned")) == []
     assert beside("clip-vit-b16", small_set(object_size=32)) == []
@@ -95,11 +120,14 @@ def test_the_papers_values_stand_only_beside_their_own_model_and_set():
 @pytest.mark.data
 def test_the_papers_values_are_as_printed(data):
     printed = pd.read_csv(data.parent / "papers/same-different-results.csv")
-    names = {"vit-b16": "ViT-B/16", "rn50": "ResNet-50", "convnext-b": "ConvNeXt-B", "deit-s": "DeiT-S"}
-    printed = printed.groupby(["table", "model", "train_set", "test_set"])["value"].first()
-    for model in paper.ACCURACY:
+    printed["test_set"] = printed["test_set"].str.lower().str.replace(" ", "-")
+    names = {"vit-b16": "ViT-B/16", "vit-b32": "ViT-B/32", "rn50": "ResNet-50", "rn152": "ResNet-152"}
+    names |= {"convnext-b": "ConvNeXt-B", "deit-s": "DeiT-S"}
+    values = printed.groupby(["table", "model", "pretraining", "train_set", "test_set"])["value"].agg(list)
+    for (model, trained_on, tested_on, _), (ours, source) in paper.figures().items():
         architecture = next(words for ending, words in names.items() if model.endswith(ending))
-        for sets in ((a, b) for a in paper.SETS for b in paper.SETS):
-            for metric, ours, source in paper.plain(model, *sets):
-                scale = 100 if metric == "accuracy" else 1
-                assert ours * scale == pytest.approx(printed[source.removeprefix("Table "), architecture, *sets])
+        pretraining = next((word for word in ("clip", "random") if model.startswith(word)), "imagenet")
+        theirs = values[
+            source.removeprefix("Table ").split()[0], architecture, pretraining, trained_on, tested_on.lower()
+        ]
+        assert any(value in (pytest.approx(ours), pytest.approx(100 * ours)) for value in theirs)

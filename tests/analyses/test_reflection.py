@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 import probe
 from probe import analyses
 from probe.errors import Unavailable, Unsuitable
-from tests.support import TINY_VIT, observer, small_set, value
+from tests.support import TINY_VIT, observer, planted, small_set, value
 
 CONDITIONS = ["original", "mirrored", "mirrored_top_bottom", "rotated_90", "rotated_180"]
 
@@ -31,8 +31,7 @@ def test_a_planted_invariance_is_found_and_no_other(objects_folder, ignores, foo
 
 
 def test_a_model_at_chance_is_not_said_to_tell_mirror_images_apart(objects_folder):
-    model = observer()
-    model.backbone.transforms.clear()
+    model = planted(lambda image: -1)
     assert "not reliably above chance" in analyses.reflection(model, objects_folder, trials=24).finding
 
 

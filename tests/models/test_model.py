@@ -30,7 +30,7 @@ def model(checkpoint):
 def images_run(monkeypatch):
     counts = []
     monkeypatch.setattr(
-        "probe.models.model.prepare", lambda batch, how: counts.append(len(batch)) or prepare(batch, how)
+        "probe.models.runner.prepare", lambda batch, how: counts.append(len(batch)) or prepare(batch, how)
     )
     return counts
 
@@ -157,6 +157,23 @@ def test_sites_know_their_geometry(stimuli, options, grid, prefix):
         2,
         32,
     )
+
+
+def test_features_are_the_pooled_sites_and_their_pass_serves_the_margins(model, stimuli, images_run):
+    features = model.features(stimuli, model.layers)
+    model.margins(stimuli)
+    assert sum(images_run) == len(stimuli)
+    assert len({values.tobytes() for values in model.features(stimuli, model.layers).values()}) == 7
+    last = model.layers[-2]
+    np.testing.assert_allclose(features[last], model.record(stimuli, [last])[last][:, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "widths"), [("clip-vit-b32", (768, 512)), ("clip-rn50", (2048, 1024))])
+def test_features_before_and_after_clips_projection_are_kept_apart(name, widths):
+    model, two = probe.load(f"random-{name}", device="cpu", precision="fp32"), small_set().sample(2)
+    before, after = (model.embeddings(two, layer) for layer in ("before_projection", "embedding"))
+    assert (before.shape[1], after.shape[1]) == widths
+    np.testing.assert_allclose(model.backbone.get_classifier()(torch.from_numpy(before)).detach(), after, atol=1e-4)
 
 
 def test_a_cnn_has_stages(stimuli):

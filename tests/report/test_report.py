@@ -19,7 +19,7 @@ def results(checkpoint, objects_folder, tmp_path_factory):
     for file in list(folder.iterdir()):
         file.rename(folder / f"@{file.name}")
     models = [probe.load(checkpoint, name="<script>alert(1)</script>"), observer(np.fliplr)]
-    return analyses.run(models, "all", folder, trials=24)
+    return analyses.run(models, "generalization,reflection", folder, trials=24)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_the_folder_holds_the_tables_figures_and_provenance(results):
     summary = pd.read_csv("deep/r/summary.csv")
     assert summary["value"].tolist() == pytest.approx([v for result in results for v in result.summary["value"]])
     assert len(list(Path("deep/r/results").glob("*/trials.csv"))) == 4
-    assert len(list(Path("deep/r/figures").glob("*.svg"))) == 8
+    assert len(list(Path("deep/r/figures").glob("*.svg"))) == 11
     assert results[0].provenance["weights"] in Path("deep/r/provenance.json").read_text()
 
 

@@ -1,0 +1,38 @@
+"""Differences between models, paired on the trials that both were given."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from probe.analyses.result import Result
+from probe.analyses.statistics import Units, difference, mean
+
+COLUMNS = ["model", "minus", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
+# Trials of two results are the same trial only if all of these agree.
+IDENTITY = r"^(stimuli|condition|trial|label|file|(object|transform|x|y|width|height)_[a-d])$"
+
+
+def compare(results: Sequence[Result]) -> pd.DataFrame:
+    """Each model minus the first, for every analysis that several of them have."""
+    first: dict[str, Result] = {}
+    rows = []
+    for result in (result for result in results if result.paired):
+        if (reference := first.setdefault(result.analysis, result)) is not result:
+            rows += [(result.model, reference.model, result.analysis, *row) for row in _differences(result, reference)]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _differences(result: Result, reference: Result) -> list[tuple[object, ...]]:
+    keys = list(result.trials.filter(regex=IDENTITY).columns.intersection(reference.trials.columns))
+    shared = result.trials.merge(reference.trials, on=keys, suffixes=("", "_reference"))
+    rows: list[tuple[object, ...]] = []
+    for (stimuli, condition), trials in shared.groupby(["stimuli", "condition"], sort=False):
+        units = Units(trials.dropna(axis=1, how="all"))
+        for metric, column in result.paired.items():
+            ours, theirs = trials[column].astype(float), trials[f"{column}_reference"].astype(float)
+            if (known := (ours.notna() & theirs.notna()).to_numpy()).any():
+                binary = np.isin([ours[known], theirs[known]], [0, 1]).all()
+                gap = difference(units, ours, theirs, known) if binary else mean(units, ours - theirs, known)
+                rows.append((stimuli, condition, metric, gap.value, gap.low, gap.high, gap.n))
+    return rows

@@ -1,0 +1,25 @@
+"""Embeddings laid out in a plane."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+LEAST_FOR_UMAP = 10
+
+Floats = NDArray[np.float32]
+
+
+def pca(vectors: Floats) -> Floats:
+    centred = vectors - vectors.mean(axis=0)
+    left, lengths, _ = np.linalg.svd(centred, full_matrices=False)
+    scores = (left * lengths)[:, :2]
+    return np.pad(scores, ((0, 0), (0, 2 - scores.shape[1]))).astype(np.float32)
+
+
+def umap(vectors: Floats) -> Floats:
+    from umap import UMAP  # it takes seconds to import
+
+    with warnings.catch_warnings(action="ignore"):  # that a seed rules out threads, and that clusters are apart
+        mapper = UMAP(n_neighbors=min(15, len(vectors) - 1), init=pca(vectors), random_state=0)
+        return np.asarray(mapper.fit_transform(vectors), np.float32)

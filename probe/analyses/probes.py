@@ -1,0 +1,223 @@
+"""Can a linear probe read the relation from frozen features, and from which layer on? (A.7, Table 12.)"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Unpack
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from probe.analyses import paper, scoring
+from probe.analyses.charts import Chart, Curve, Curves, Heatmap
+from probe.analyses.folds import object_folds
+from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
+from probe.analyses.logistic import Floats, fit_probe, predict
+from probe.analyses.registry import analysis
+from probe.analyses.result import Result, stack, summary_rows
+from probe.analyses.scoring import MAIN_SETS, listing
+from probe.analyses.statistics import Estimate, Units, decision_metrics
+from probe.console import say
+from probe.errors import Unsuitable, unknown
+from probe.models.cache import remembered
+from probe.stimuli import StimulusSet
+from probe.stimuli.options import Options, random_stream
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+FOLDS = 3
+PIXEL_SIDE = 28
+BASELINES = {"permuted_labels": "Permuted labels", "raw_pixels": "Raw pixels", "random_backbone": "Random backbone"}
+
+METHOD = [
+    "Each probe is a logistic regression on frozen features. It is fitted on a set’s training objects and tested on "
+    "other objects, on a quarter as many trials. Features are standardised, and the penalty is chosen, inside "
+    "three folds of the training objects. A ViT block is read at its class token, and a CNN stage as its mean.",
+    f"The baselines are the same probe with its training labels permuted, on the raw pixels at {PIXEL_SIDE} px, and "
+    "on the same architecture with random weights.",
+    scoring.INTERVAL_METHOD + " They leave out the variation between training samples.",
+]
+
+
+@analysis(needs=["embeddings"])
+def probes(
+    model: "Model",
+    stimuli: Stimuli = None,
+    *,
+    trials: int = 1024,
+    layer: str = "embedding",
+    baselines: bool = True,
+    **options: Unpack[SetOptions],
+) -> Result:
+    """Linear probes on frozen features: training set by test set, and layer by layer.
+
+    `trials` is the number that each probe is fitted on. The matrix reads `layer`, one of `model.layers`.
+    """
+    if layer not in model.layers:
+        raise unknown("layer", layer, model.layers)
+    held_out = HeldOut.of(model, options)
+    training = _split(held_out, stimuli, trials)
+    tests = held_out.map(lambda each: each)
+    tested = {
+        name: _features(model, each, model.layers if name in training else [layer]) for name, each in tests.items()
+    }
+
+    margins: dict[tuple[str, str], Floats] = {}  # by test set and condition
+    for name, fitting in training.items():
+        features = _features(model, fitting, model.layers)
+        weights = {key: _fit(model, fitting, values) for key, values in features.items()}
+        margins |= {(other, f"trained_on_{name}"): predict(weights[layer], tested[other][layer]) for other in tests}
+        margins |= {(name, key): predict(weights[key], tested[name][key]) for key in features}
+        if baselines:
+            margins[name, "permuted_labels"] = predict(
+                _fit(model, fitting, features[layer], permuted=True), tested[name][layer]
+            )
+            margins[name, "raw_pixels"] = predict(_fit(model, fitting, _pixels(fitting)), _pixels(tests[name]))
+    if baselines:
+        with held_out.skipping("The random-backbone baseline"):
+            margins |= _from_random_backbone(model, training, tests, layer)
+
+    scored = {
+        key: scoring.with_answers(tests[key[0]], values).assign(condition=key[1]) for key, values in margins.items()
+    }
+    estimates = {key: _measure(table) for key, table in scored.items()}
+    accuracy = {key: metrics["accuracy"] for key, metrics in estimates.items()}
+    is_like_the_paper = model.training is None and layer == "embedding"
+    published = stack(
+        paper.beside(
+            model,
+            tests.values() if is_like_the_paper else [],
+            f"trained_on_{name}",
+            metrics={"accuracy": "probe_accuracy"},
+            trained_on=name,
+        )
+        for name in training
+    )
+    return Result(
+        title="Probes",
+        finding=_finding(model.name, layer, list(training), accuracy),
+        details=[_by_layer_in_words(name, model.layers, accuracy) for name in training],
+        summary=stack(summary_rows(*key, metrics) for key, metrics in estimates.items()),
+        trials=stack(scored.values()),
+        method=METHOD,
+        notes=[
+            f"The matrix and the baselines read the layer “{layer}”; for CLIP, “embedding” follows the projection. "
+            f"Probes were fitted on {listing([f'{len(each):,} trials of {name}' for name, each in training.items()])}; "
+            "the paper used 6,400."
+        ],
+        skipped=held_out.skipped,
+        labels=BASELINES | {f"trained_on_{name}": f"Trained on {name}" for name in training},
+        paired={"accuracy": "correct"},
+        charts=[
+            _matrix(list(training), list(tests), accuracy, published),
+            *(_by_layer(name, model.layers, accuracy) for name in training),
+        ],
+        tables={"stimuli": held_out.table(), "paper": published},
+    )
+
+
+def _split(held_out: HeldOut, stimuli: Stimuli, trials: int) -> dict[str, StimulusSet]:
+    """The trials to fit on. The test sets go into `held_out`, without any object that a probe is fitted on."""
+    Options(trials=trials)  # refuses what is out of range
+    wholes = held_out.load(MAIN_SETS if stimuli is None else stimuli, optional=stimuli is None)
+    parts = [whole.split("train") for whole in wholes if "train" in whole.splits and len(whole.splits) > 1]
+    if not parts:
+        raise Unsuitable("Probes need a set with a training split, and another split to test on. Add one, such as SQU.")
+    held_out.seen = frozenset(held_out.seen).union(*(part.keys() for part in parts))
+    held_out.add(wholes, max(2, trials // 4))
+    return {part.name: part.sample(trials, random_stream(held_out.seed, "fitting")) for part in parts}
+
+
+def _features(model: "Model", stimuli: StimulusSet, layers: list[str]) -> dict[str, Floats]:
+    say(f"Embedding {len(stimuli):,} images of {stimuli.name} with {model.name}.")
+    return model.features(stimuli, layers)
+
+
+def _fit(model: "Model", stimuli: StimulusSet, features: Floats, permuted: bool = False) -> Floats:
+    labels = stimuli.trials["label"].to_numpy()
+    if len(set(labels)) < 2:
+        raise Unsuitable(f'A probe needs both "same" and "different" trials of {stimuli.name} to fit on. Add some.')
+    labels = random_stream(0, "permuted").permutation(labels) if permuted else labels
+    return remembered(fit_probe, features, labels, object_folds(stimuli.trials, FOLDS), enabled=model.cache)
+
+
+def _pixels(stimuli: StimulusSet) -> Floats:
+    pictures = (Image.fromarray(stimuli.images([row])[0]) for row in range(len(stimuli)))
+    return np.array(
+        [np.asarray(picture.resize((PIXEL_SIDE,) * 2, Image.Resampling.BOX)).ravel() for picture in pictures],
+        np.float32,
+    )
+
+
+def _from_random_backbone(
+    model: "Model", training: Mapping[str, StimulusSet], tests: Mapping[str, StimulusSet], layer: str
+) -> dict[tuple[str, str], Floats]:
+    from probe.models.loading import untrained
+
+    if (random := untrained(model)) is None:
+        raise Unsuitable("probe cannot draw new weights for a module of your own.")
+    return {
+        (name, "random_backbone"): predict(
+            _fit(model, fitting, _features(random, fitting, [layer])[layer]), random.embeddings(tests[name], layer)
+        )
+        for name, fitting in training.items()
+    }
+
+
+def _measure(table: pd.DataFrame) -> dict[str, Estimate]:
+    metrics = decision_metrics(Units(table), table["margin"], table["label"], np.ones(len(table), bool))
+    return {metric: metrics[metric] for metric in ("accuracy", "auc") if metric in metrics}
+
+
+def _matrix(
+    rows: list[str], columns: list[str], accuracy: Mapping[tuple[str, str], Estimate], published: pd.DataFrame
+) -> Chart:
+    theirs = dict(zip(zip(published["stimuli"], published["condition"], strict=True), published["value"], strict=True))
+    cells = [[(column, f"trained_on_{row}") for column in columns] for row in rows]
+    return Heatmap(
+        "Probe accuracy (%)",
+        "Trained on",
+        "Tested on",
+        tuple(rows),
+        tuple(columns),
+        values=tuple(tuple(accuracy[cell].value for cell in row) for row in cells),
+        texts=tuple(
+            tuple(
+                f"{100 * accuracy[c].value:.1f}" + (f"\npaper {100 * theirs[c]:.1f}" if c in theirs else "")
+                for c in row
+            )
+            for row in cells
+        ),
+        caption="Every cell is tested on objects that no probe was fitted on.",
+        palest=0.45,
+    )
+
+
+def _by_layer(name: str, layers: list[str], accuracy: Mapping[tuple[str, str], Estimate]) -> Chart:
+    curves = [Curve("Probe", name, tuple((layer, depth) for depth, layer in enumerate(layers)))]
+    curves += [Curve(words, name, ((key, 0),)) for key, words in BASELINES.items() if (name, key) in accuracy]
+    caption = "Accuracy on unseen objects, with its 95% interval as a band. The last point is the embedding."
+    return Curves(name, "Layer", tuple(curves), caption)
+
+
+def _by_layer_in_words(name: str, layers: list[str], accuracy: Mapping[tuple[str, str], Estimate]) -> str:
+    best = max(layers, key=lambda layer: accuracy[name, layer].value)
+    floors = [
+        f"{words.lower()} {accuracy[name, key].value:.0%}"
+        for key, words in BASELINES.items()
+        if (name, key) in accuracy
+    ]
+    return f"{name}: the best layer on these trials is {best}, at {scoring.percent(accuracy[name, best])}." + (
+        f" The baselines are {listing(floors)}." if floors else ""
+    )
+
+
+def _finding(model: str, layer: str, names: list[str], accuracy: Mapping[tuple[str, str], Estimate]) -> str:
+    own = listing([f"{accuracy[name, layer].value:.0%} on {name}" for name in names])
+    across = [
+        e.value
+        for (tested, key), e in accuracy.items()
+        if key.startswith("trained_on_") and key != f"trained_on_{tested}"
+    ]
+    transfer = f", and {np.mean(across):.0%} on average on the sets that it was not fitted on" if across else ""
+    return f"A linear probe on {layer} of {model} reaches {own}{transfer}."

@@ -1,0 +1,147 @@
+"""The paper's account of its failures (A.1.2): the model answers "same" when two objects' embeddings are close."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from probe.analyses import cosines, scoring
+from probe.analyses.charts import Chart, Scatter
+from probe.analyses.folds import best_threshold, thresholds_from_other_objects
+from probe.analyses.result import stack
+from probe.analyses.statistics import Estimate, Units, auc, decision_metrics, difference, mean, share
+from probe.errors import Unsuitable
+from probe.stimuli import StimulusSet
+from probe.stimuli.pixels import WHITE, Pixels
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+FAILING_AUC = 0.9
+LEAST_SETS = 4
+CONDITION, POOLED = "threshold_account", "all sets"
+
+METHOD = (
+    "For the threshold account, each object of a trial is embedded alone, where it stood. Across sets, a set fails if "
+    f"its AUC is below {FAILING_AUC}; that is predicted from the mean cosine between its different objects, with a "
+    "threshold fitted on the other sets. Across trials, one threshold on the two objects’ cosine, fitted on other "
+    "objects, predicts the model’s own answer. Any good model agrees with the true label too, so the telling figures "
+    "are the gain over the label, and the AUC with which the cosine picks out the “different” pairs called “same”."
+)
+
+
+@dataclass
+class Account:
+    trials: pd.DataFrame
+    estimates: dict[tuple[str, str], dict[str, Estimate]] = field(default_factory=dict)
+    charts: list[Chart] = field(default_factory=list)
+    across_sets: str = ""
+    across_trials: str = ""
+
+    @classmethod
+    def test(cls, model: "Model", sets: Sequence[StimulusSet], layer: str) -> "Account":
+        measured = {stimuli.name: _measure(model, stimuli, layer) for stimuli in sets}
+        account = cls(stack(table for table, _ in measured.values()).assign(condition=CONDITION))
+        account.estimates = {(name, CONDITION): metrics for name, (_, metrics) in measured.items()}
+        account.estimates[POOLED, CONDITION] = account._across_trials() | account._across_sets(list(measured))
+        return account
+
+    def _across_trials(self) -> dict[str, Estimate]:
+        table = self.trials
+        ids = pd.DataFrame({f"object_{slot}": table.get(f"object_{slot}", np.nan) for slot in "ab"}, index=table.index)
+        ids = ids.apply(lambda column: column.fillna(table["stimuli"] + table["trial"]))
+        thresholds = thresholds_from_other_objects(ids, table["cosine"], table["decision"])
+        units, rows = Units(ids), ~np.isnan(thresholds)
+        if table["decision"].nunique() < 2 or not rows.any():
+            self.across_trials = "Across trials there is nothing to predict: the answers are all alike, or too few."
+            return {}
+        agrees = (table["cosine"] > thresholds) == table["decision"]
+        metrics = {
+            "agreement": share(units, agrees, rows),
+            "gain_over_label": difference(units, agrees, table["correct"], rows),
+        }
+        self.across_trials = (
+            f"Across trials, a threshold on the two objects’ cosine predicts {scoring.percent(metrics['agreement'])} "
+            f"of the answers, {scoring.points(metrics['gain_over_label'])} against the true label."
+        )
+        fooled, right = (((table["label"] == 0) & (table["decision"] == answer)).to_numpy() for answer in (1, 0))
+        if fooled.any() and right.any():
+            metrics["error_auc"] = auc(units, table["cosine"].to_numpy(), fooled, right)
+            self.across_trials += (
+                f" It picks out the false “same” answers with an AUC of {metrics['error_auc'].value:.2f}."
+            )
+        return metrics
+
+    def _across_sets(self, names: list[str]) -> dict[str, Estimate]:
+        similarity, ranking = (
+            np.array([self.estimates[name, CONDITION][metric].value for name in names])
+            for metric in ("object_cosine", "auc")
+        )
+        fails = ranking < FAILING_AUC
+        testable = len(names) >= LEAST_SETS and 0 < fails.sum() < len(names)
+        cut = best_threshold(similarity, fails) if testable else np.inf
+        points = tuple(zip(names, similarity.tolist(), ranking.tolist(), strict=True))
+        caption = "Each point is a set. A dashed line is the similarity that best divides the failures from the rest."
+        labels = "Similarity and failure", "Mean cosine between different objects", "AUC"
+        self.charts.append(Scatter(*labels, points, cut if np.isfinite(cut) else None, caption))
+        if not testable:
+            self.across_sets = (
+                f"Across sets the account cannot be tested: it needs {LEAST_SETS} sets, with failures and successes, "
+                f"and {fails.sum()} of these {len(names)} fail."
+            )
+            return {}
+        others = ~np.eye(len(names), dtype=bool)
+        right = (
+            np.array(
+                [
+                    own > best_threshold(similarity[rest], fails[rest])
+                    for own, rest in zip(similarity, others, strict=True)
+                ]
+            )
+            == fails
+        )
+        self.across_sets = (
+            f"Across sets, the objects’ similarity predicts success or failure for {right.sum()} of {len(names)} "
+            f"left-out sets; always guessing the commoner outcome would get {max(fails.sum(), (~fails).sum())}."
+        )
+        return {"sets_predicted": share(Units(pd.DataFrame({"trial": names})), right, np.ones(len(names), bool))}
+
+
+def check(stimuli: StimulusSet) -> None:
+    if stimuli.boxes.shape[1] != 2 or stimuli.trials["label"].nunique() < 2:
+        raise Unsuitable('It needs pairs of objects, both "same" and "different".')
+
+
+class _Alone:
+    """Each trial twice: with only object a left, and then with only object b."""
+
+    def __init__(self, stimuli: StimulusSet) -> None:
+        self.stimuli = stimuli
+
+    def __len__(self) -> int:
+        return 2 * len(self.stimuli)
+
+    def images(self, rows: NDArray[np.intp]) -> Pixels:
+        kept, trials = np.divmod(rows, len(self.stimuli))
+        images = self.stimuli.images(trials)
+        for image, (x, y, width, height) in zip(images, self.stimuli.boxes[trials, 1 - kept], strict=True):
+            image[y : y + height, x : x + width] = WHITE
+        return images
+
+
+def _measure(model: "Model", stimuli: StimulusSet, layer: str) -> tuple[pd.DataFrame, dict[str, Estimate]]:
+    [table] = scoring.score(model, stimuli)
+    embeddings = cosines.unit(model.embeddings(_Alone(stimuli), layer))
+    table["cosine"] = np.einsum("ij,ij->i", *np.split(embeddings.astype(float), 2))
+    metrics = decision_metrics(Units(table), table["margin"], table["label"], np.ones(len(table), bool))
+
+    # Without ids, all that is known is that a "same" trial shows one object.
+    fallback = {"a": table["trial"], "b": table["trial"] + table["label"].map({1: "", 0: "/other"})}
+    ids = pd.concat([table.get(f"object_{slot}", fallback[slot]) for slot in "ab"], ignore_index=True)
+    forms = pd.concat([table.get(f"transform_{slot}", table["stimuli"]) for slot in "ab"], ignore_index=True)
+    values = cosines.contributions(embeddings, ids + "/" + forms)
+    similarity = mean(Units(pd.DataFrame({"object_a": ids})), values, np.ones(len(ids), bool))
+    return table, {"object_cosine": similarity, "accuracy": metrics["accuracy"], "auc": metrics["auc"]}

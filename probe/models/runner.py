@@ -1,0 +1,143 @@
+"""Runs images through a backbone: batching, precision, hooks and the cache."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import timm
+import torch
+import xxhash
+from numpy.typing import NDArray
+from torch import Tensor
+
+from probe.console import progress
+from probe.errors import ProbeError
+from probe.models import cache as disk
+from probe.models.cache import Floats
+from probe.models.inputs import prepare
+from probe.models.runtime import Runtime
+from probe.models.sites import EMBEDDING, has_hooks, hooked, pooled
+from probe.models.vit import skipping_unread_tokens
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+Indices = NDArray[np.intp]
+Patch = Callable[[Tensor, Indices], Tensor | None]
+"""Gets an activation and the rows that its batch holds, and returns the replacement."""
+
+
+class Images(Protocol):
+    """Anything that gives pictures by row, as a stimulus set does."""
+
+    def __len__(self) -> int: ...
+    def images(self, rows: Indices, /) -> NDArray[np.uint8]: ...
+
+
+@dataclass
+class Runner:
+    """One pass, which gives a vector for each image at each of `layers`."""
+
+    model: "Model"
+    runtime: Runtime
+    layers: Sequence[str] = (EMBEDDING,)
+    patch: Mapping[str, Patch] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        model, kind = self.model, self.runtime.device.type
+        # A hook may change the output or want the whole activation, and the user's code cannot be hashed.
+        self._plain = model.architecture is not None and not self.patch and not has_hooks(model.backbone)
+        # A CPU is fastest when a batch's activations stay in its cache.
+        large = sum(parameter.numel() for parameter in model.backbone.parameters()) > 15e6
+        self._batch_size = {"cpu": 4 if large else 32, "cuda": 256}.get(kind, 32)
+        self._chunk_size = 64 if kind == "cpu" else 512
+        self._rows: Indices  # those of the batch that is running
+        self._found: dict[str, Tensor] = {}
+
+    def run(self, stimuli: Images, rows: Indices | None = None) -> dict[str, Floats]:
+        rows = np.arange(len(stimuli)) if rows is None else rows
+        if not len(rows):
+            raise ProbeError("There are no images to run. Pass a set with at least one trial.")
+        context = self._cache_context() if self._plain and self.model.cache else None
+        outputs: dict[str, Floats] = {}
+        with progress(f"Running {self.model.name} in {self.runtime.precision}", len(rows)) as advance, self._ready():
+            for start in range(0, len(rows), self._chunk_size):
+                some = rows[start : start + self._chunk_size]
+                images = np.ascontiguousarray(stimuli.images(some))
+                chunk = self._through_cache(context, images, some) if context else self._forward(images, some)
+                for layer, values in chunk.items():
+                    if layer not in outputs:
+                        outputs[layer] = np.empty((len(rows), values.shape[1]), np.float32)
+                    outputs[layer][start : start + len(some)] = values
+                advance(len(some))
+        return outputs
+
+    @contextmanager
+    def _ready(self) -> Iterator[None]:
+        backbone, sites = self.model.backbone, self.model.sites
+
+        def apply(patch: Patch, activation: Tensor) -> Tensor | None:
+            return patch(activation, self._rows)
+
+        def tap(layer: str, activation: Tensor) -> None:
+            self._found[layer] = pooled(activation, sites[layer])
+
+        with ExitStack() as stack:
+            stack.enter_context(self.runtime.inference(backbone))
+            if self._plain:
+                stack.enter_context(skipping_unread_tokens(backbone))
+            stack.enter_context(hooked(backbone, sites, {name: partial(apply, f) for name, f in self.patch.items()}))
+            taps = {layer: partial(tap, layer) for layer in self.layers if layer != EMBEDDING}
+            stack.enter_context(hooked(backbone, sites, taps))
+            yield
+
+    def _forward(self, images: NDArray[np.uint8], rows: Indices) -> dict[str, Floats]:
+        batches, done = [], 0
+        while done < len(rows):
+            part = slice(done, done + self._batch_size)
+            self._rows, self._found = rows[part], {}
+            try:
+                inputs = prepare(torch.from_numpy(images[part]).to(self.runtime.device), self.model.preprocessing)
+                # The user's own code may not expect channels last.
+                output = self.model.backbone(inputs if self.model.architecture else inputs.contiguous())
+            except torch.OutOfMemoryError:
+                if self._batch_size == 1:
+                    raise
+                self._batch_size //= 2
+                continue
+            batches.append(self._found | {EMBEDDING: output.float().reshape(len(self._rows), -1)})
+            done += len(self._rows)
+        return {layer: torch.cat([batch[layer] for batch in batches]).cpu().numpy() for layer in batches[0]}
+
+    def _through_cache(self, context: str, images: NDArray[np.uint8], rows: Indices) -> dict[str, Floats]:
+        digests = [disk.key(image) for image in images]
+        keys = {layer: [disk.key(context, layer, digest) for digest in digests] for layer in {*self.layers, EMBEDDING}}
+        known = disk.get([key for layer in self.layers for key in keys[layer]])
+        missing = {digests[i]: i for layer in self.layers for i, key in enumerate(keys[layer]) if key not in known}
+        if positions := sorted(set(missing.values())):
+            computed = {
+                keys[layer][position]: vector
+                for layer, vectors in self._forward(images[positions], rows[positions]).items()
+                for position, vector in zip(positions, vectors, strict=True)
+            }
+            disk.put(computed)
+            known |= computed
+        return {layer: np.stack([known[key] for key in keys[layer]]) for layer in self.layers}
+
+    def _cache_context(self) -> str:
+        backbone, runtime = self.model.backbone, self.runtime
+        parts = fingerprint(backbone.state_dict()), backbone, self.model.preprocessing, str(runtime)
+        return disk.key(repr(parts), torch.__version__, timm.__version__).hex()
+
+
+def fingerprint(*states: Mapping[str, Tensor]) -> str:
+    """A hash of the names, shapes and values of tensors."""
+    digest = xxhash.xxh3_128()
+    for state in states:
+        for name, tensor in state.items():
+            digest.update(f"{name}{list(tensor.shape)}".encode())
+            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

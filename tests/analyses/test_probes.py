@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import probe
+from probe import analyses
+from probe.analyses.folds import object_folds
+from probe.analyses.logistic import fit_path, fit_probe, predict
+from tests.support import TINY_CNN, TINY_VIT, draw_objects, matches, planted
+
+
+@pytest.mark.parametrize(("count", "width"), [(300, 40), (60, 200)])
+@pytest.mark.parametrize("penalty", [1, 0.01, 0.001])
+def test_the_probe_is_scikit_learns_logistic_regression(count, width, penalty):
+    rng = np.random.default_rng(0)
+    features = (rng.normal(size=(count, width)) @ rng.normal(size=(width, width)) + 30).astype(np.float32)
+    labels = (features[:, 0] + 5 * rng.normal(size=count) > 32).astype(int)
+    theirs = LogisticRegression(C=1 / (penalty * count), class_weight="balanced", tol=1e-9, max_iter=9999)
+    expected = make_pipeline(StandardScaler(), theirs).fit(features.astype(float), labels).decision_function(features)
+    ours = predict(fit_path(features, labels, np.float32([penalty])), features)[:, 0]
+    np.testing.assert_allclose(ours, expected, atol=0.02)
+
+
+def test_near_copies_with_a_random_label_for_each_object_give_chance():
+    scores = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        features = (rng.normal(size=(40, 50)).repeat(10, 0) + 0.01 * rng.normal(size=(400, 50))).astype(np.float32)
+        labels = np.concatenate([rng.permutation(20) % 2 for _ in range(2)]).repeat(10)
+        folds = object_folds(pd.DataFrame({"object_a": np.arange(20).repeat(10)}), 3)
+        assert all(len(np.unique(part, axis=0)) == 1 for part in np.split(folds, 20))
+        scores.append(
+            np.mean((predict(fit_probe(features[:200], labels[:200], folds), features[200:]) > 0) == labels[200:])
+        )
+    assert np.mean(scores) == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_planted_feature_is_read_and_transfers_only_where_it_holds(tmp_path):
+    """One dimension shows the relation: as it is for red figures, and reversed for blue ones."""
+
+    def embedding(image):
+        return [
+            (matches(image) - 0.5) * np.sign((image[..., 0] - image[..., 2]).sum()),
+            *np.sin(np.arange(8) * image.sum()),
+        ]
+
+    shades = np.arange(60, 240, 3)[:, None]
+    folders = [
+        draw_objects(tmp_path / name, 60, colours=shades * hue)
+        for name, hue in (("red", [1, 0, 0]), ("blue", [0, 0, 1]))
+    ]
+    result = analyses.probes(planted(embedding, head=torch.nn.Linear(9, 2)), folders, trials=240)
+    accuracy = result.summary.query("metric == 'accuracy'").pivot_table("value", "condition", "stimuli")
+    assert accuracy.loc[["trained_on_red", "trained_on_blue"], ["red", "blue"]].to_numpy().tolist() == [[1, 0], [0, 1]]
+    assert (accuracy.loc["raw_pixels"] < 0.7).all()
+    assert (accuracy.loc["permuted_labels"] < 0.9).all()
+    assert "random-backbone baseline is skipped" in result.skipped[0]
+
+
+@pytest.mark.parametrize("name", [TINY_VIT, TINY_CNN])
+def test_every_layer_and_baseline_is_tested_on_objects_that_no_probe_was_fitted_on(name):
+    model = probe.load(name)
+    result = analyses.probes(model, "SHA,SHA-G,lines", trials=24, objects=30, layer=model.layers[1])
+    conditions = result.summary.groupby("stimuli")["condition"].agg(set)
+    assert conditions["lines"] == {"trained_on_SHA", "trained_on_SHA-G"}
+    assert conditions["SHA"] - conditions["lines"] == {
+        *model.layers,
+        "permuted_labels",
+        "raw_pixels",
+        "random_backbone",
+    }
+    fitted_on = set(probe.stimuli.load("SHA", objects=30).split("train").objects)
+    assert not fitted_on & set(result.trials[["object_a", "object_b"]].to_numpy().ravel())
+    assert model.layers[1] in result.finding
+
+
+def test_a_module_that_gives_only_logits_has_nothing_to_probe():
+    with pytest.raises(probe.ProbeError, match="gives only logits"):
+        analyses.probes(planted(lambda image: 0))
