@@ -135,7 +135,7 @@ def _finding(
     model: str, says_same: dict[str, Estimate], weights: dict[str, Estimate], agreements: dict[str, Estimate]
 ) -> str:
     if says_same["CTS"].low <= says_same["none"].high:
-        return f"{model} does not reliably tell identical objects from wholly different ones, so it has no bias to measure."
+        return f"{model} does not reliably tell identical from wholly different objects: it has no bias to measure."
     nearest = max(agreements, key=lambda observer: agreements[observer].value)
     given = listing([f"{100 * weight.value:z.0f} points to {feature}" for feature, weight in weights.items()])
     return (

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 PENALTIES = np.logspace(1, -5, 7, dtype=np.float32)  # on half the squared weights, beside the mean loss
-ITERATIONS = 150
+# Ranking the penalties needs less convergence than the probe itself.
+ITERATIONS, ITERATIONS_TO_RANK = 500, 120
 
 Floats = NDArray[np.float32]
 
@@ -16,7 +17,9 @@ def fit_probe(features: Floats, labels: NDArray[np.integer], folds: NDArray[np.b
     for fold in folds.T:
         fitting, checking = ~fold, fold & (folds.sum(axis=1) == 1)
         if len(set(labels[fitting])) == len(set(labels[checking])) == 2:
-            margins = predict(fit_path(features[fitting], labels[fitting], PENALTIES), features[checking])
+            margins = predict(
+                fit_path(features[fitting], labels[fitting], PENALTIES, ITERATIONS_TO_RANK), features[checking]
+            )
             signs = 1 - 2 * labels[checking, None]
             losses += _class_weights(labels[checking]) @ np.logaddexp(0, signs * margins)
     best = losses.argmin() if losses.any() else len(PENALTIES) // 2
@@ -27,7 +30,7 @@ def predict(weights: Floats, features: Floats) -> Floats:
     return features @ weights[:-1] + weights[-1]
 
 
-def fit_path(features: Floats, labels: NDArray[np.integer], penalties: Floats) -> Floats:
+def fit_path(features: Floats, labels: NDArray[np.integer], penalties: Floats, iterations: int = ITERATIONS) -> Floats:
     """[features + 1, penalties], standardising on these trials alone and weighting the two classes equally.
 
     All penalties share one eigendecomposition. In its basis, Böhning's bound on the curvature is diagonal, and
@@ -45,7 +48,7 @@ def fit_path(features: Floats, labels: NDArray[np.integer], penalties: Floats) -
     targets = labels[:, None].astype(np.float32)
     current = ahead = np.zeros_like(ridge)
     age = np.zeros_like(penalties)
-    for _ in range(ITERATIONS):
+    for _ in range(iterations):
         gradient = design.T @ (weights * (special.expit(design @ ahead) - targets)) + ridge * ahead
         following = ahead - step * gradient
         age = np.where((gradient * (following - current)).sum(axis=0) > 0, 0, age + 1)  # restart when it overshoots

@@ -113,7 +113,10 @@ def summary_rows(stimuli: str, condition: str, estimates: Mapping[str, Estimate]
 def stack(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
     """One table from many, any of which may be empty."""
     frames = list(frames)
-    return pd.concat([frame for frame in frames if len(frame)] or frames[:1] or [pd.DataFrame()], ignore_index=True)
+    table = pd.concat([frame for frame in frames if len(frame)] or frames[:1] or [pd.DataFrame()], ignore_index=True)
+    # True and False with gaps would be Python objects, which do not survive saving. As 1, 0 and NaN they do.
+    flags = {name for frame in frames for name in frame.select_dtypes("bool") if name in table}
+    return table.astype({name: float for name in flags if table[name].dtype == object})
 
 
 class _Description(msgspec.Struct, kw_only=True):

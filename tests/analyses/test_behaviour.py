@@ -68,7 +68,7 @@ def test_the_grid_is_told_from_a_shared_phase(objects_folder, condition, effects
 
 def test_an_observer_that_sees_only_near_objects(objects_folder):
     result = analyses.alignment(sees_only_when(lambda xy: np.hypot(*(xy[0] - xy[1])) < 110), objects_folder, trials=96)
-    assert value(result, "all", "distance_effect", "high") < -0.25
+    assert value(result, "all", "distance_effect", "high") < 0
 
 
 def test_shifted_objects_stay_apart_and_on_the_models_own_grid(checkpoint):

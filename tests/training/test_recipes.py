@@ -108,8 +108,8 @@ def test_plateau_is_torchs_and_maximises_accuracy(accuracies):
 @pytest.mark.parametrize("name", [TINY_VIT, TINY_CNN])
 def test_the_fast_recipe_learns_a_planted_rule_that_holds_on_whole_images(name):
     stimuli = small_set("SHA", trials=96)
-    for split, label in np.ndindex(2, 2):  # "same" is planted as colour, and "different" as grey
-        part = small_set("SHA" if label else "SHA-M", trials=48).split(stimuli.splits[split])
+    for split, label in np.ndindex(2, 2):  # "same" is planted as grey squares, and "different" as lines
+        part = small_set("NOISE" if label else "SQU", trials=48).split(stimuli.splits[split])
         folder = Path("planted", stimuli.splits[split], ("different", "same")[label])
         probe.stimuli.export(part, folder)
         (folder / "contact_sheet.png").unlink()

@@ -153,5 +153,5 @@ def test_a_slurm_job_array_is_requeued_and_finishes(interruption):
 @pytest.mark.parametrize("file", sorted((Path(__file__).parents[2] / "analyses").glob("*.toml")), ids=os.path.basename)
 @pytest.mark.data
 def test_the_projects_studies_are_valid(file, data):
-    """With SHA standing in for NAT, which needs its download."""
-    assert list(Plan.read(write(file.read_text().replace('"NAT', '"SHA')), data=data).describe())
+    """With NOISE standing in for NAT, which needs its download."""
+    assert list(Plan.read(write(file.read_text().replace('"NAT', '"NOISE')), data=data).describe())
