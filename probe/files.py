@@ -2,12 +2,14 @@
 
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import charset_normalizer
 import platformdirs
 
 from probe.errors import ProbeError, brief
@@ -35,6 +37,23 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         raise ProbeError(f"Cannot write {path}: {brief(cause)}. Free some space or choose another path.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Find out now, rather than after the work."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise ProbeError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def read_text(path: Path) -> str:
+    """As editors and spreadsheets save it."""
+    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if text is None:
+        raise ProbeError(f"{path} is not text that can be read. Save it as UTF-8.")
+    return str(text).removeprefix("\ufeff")
 
 
 def remove_partial_writes(path: Path) -> None:

@@ -4,12 +4,15 @@ import csv
 import io
 import re
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import pandas as pd
 
 from probe.errors import ProbeError
+from probe.files import read_text
+
+MOST_TITLE_LINES = 100
 
 # A spreadsheet runs a cell that starts with one of these as a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"^(?='*[=+\-@\t\r])")
@@ -30,18 +33,26 @@ def read_spreadsheet(path: Path, columns: Collection[str]) -> pd.DataFrame | Non
 
     Column names are lower-cased, with underscores for spaces. The index is each row's line number.
     """
-    text = str(charset_normalizer.from_path(path).best() or "").removeprefix("\ufeff")
+    text = read_text(path)
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for cells in reader:
-                header = ["_".join(cell.lower().split()) for cell in cells]
-                if set(columns) <= set(header):
-                    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-                    return unescape(_frame(path, header, dict(rows)))
-        except csv.Error as error:
-            raise ProbeError(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from error
+        lines = io.StringIO(text, newline="")
+        for number, line in enumerate(islice(lines, MOST_TITLE_LINES), start=1):
+            header = ["_".join(cell.strip('" ').lower().split()) for cell in line.strip("\r\n").split(delimiter)]
+            if set(columns) <= set(header):
+                return unescape(_frame(path, header, _rows(path, lines, delimiter, number)))
     return None
+
+
+def _rows(path: Path, lines: io.StringIO, delimiter: str, header_line: int) -> dict[int, list[str]]:
+    # Strict, or a quotation mark that is never closed would swallow all the rows after it.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows, line = {}, header_line + 1
+    try:
+        for row in reader:
+            rows[line], line = [cell.strip() for cell in row], header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise ProbeError(f"{path}, line {line}: {error}. Check its quotation marks.") from error
+    return rows
 
 
 def _frame(path: Path, header: list[str], rows: dict[int, list[str]]) -> pd.DataFrame:

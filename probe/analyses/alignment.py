@@ -43,7 +43,8 @@ METHOD = [
     scoring.INTERVAL_METHOD,
 ]
 CONTROL_NOTE = (
-    "A model without patches is tested on a 16 px grid, as the control. Its strides can still favour a shared phase."
+    "No patch embedding was found in this model, so it is tested on a 16 px grid, as the control. "
+    "Its strides can still favour a shared phase."
 )
 
 

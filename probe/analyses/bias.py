@@ -1,6 +1,8 @@
 """Does the model compare colour, texture or shape? (Figure 6, Tables 2 and 16.)"""
 
 import os
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -45,13 +47,16 @@ def bias(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **option
     Each set that is given by name or folder is also tested in its greyscale and masked forms.
     """
     held_out = HeldOut.of(model, options)
-    for source in as_list("SHA" if stimuli is None else stimuli):
-        [name] = [each.name for each in held_out.add([source], trials)]
-        if not isinstance(source, StimulusSet) and not {"G", "M"} & set(name.split("-")[1:]):
-            held_out.add([f"{os.fspath(source).rstrip(os.sep)}-{form}" for form in "GM"], trials, optional=True)
-    forms = list(held_out.sets)
+    sources = as_list("SHA" if stimuli is None else stimuli)
+    held_out.add(sources, trials)
+    for source in (source for source in sources if not isinstance(source, StimulusSet)):
+        for name in (f"{os.fspath(source).rstrip(os.sep)}-{form}" for form in "GM"):
+            taken = {each.name.lower() for each in held_out.sets}
+            if not re.search("(?i)-[GM]-", name) and Path(name).name.lower() not in taken:
+                held_out.add([name], trials, optional=True)
+    forms = list(held_out.checked().sets)
     names = [f"dissociation-{shared}" for shared in DISSOCIATIONS]
-    dissociated = held_out.add(names, max(2, trials // 2), objects=None, stroke=None)
+    dissociated = held_out.add(names, max(2, trials // 2), objects=None)
 
     scored = {each.name: scoring.score(model, each)[0] for each in forms}
     estimates = {

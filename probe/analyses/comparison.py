@@ -9,8 +9,8 @@ from probe.analyses.result import Result
 from probe.analyses.statistics import Units, difference, mean
 
 COLUMNS = ["model", "minus", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
-# Trials of two results are the same trial only if all of these agree.
-IDENTITY = r"^(stimuli|condition|trial|label|file|(object|transform|x|y|width|height)_[a-d])$"
+# Trials of two results are the same trial only if all of these agree. Positions may follow each model's grid.
+IDENTITY = r"^(stimuli|condition|trial|label|file|(object|transform)_[a-d])$"
 
 
 def compare(results: Sequence[Result]) -> pd.DataFrame:

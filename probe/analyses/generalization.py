@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 THRESHOLD_METHOD = (
     "The refitted accuracy is what the model would reach with the best threshold on its margin for that set. Each "
-    "trial’s threshold is fitted on trials that show other objects. What it gains is the part of a failure that is "
-    "only a misplaced threshold."
+    "trial’s threshold is fitted on trials that show other objects (or other images, if ids are unknown). "
+    "What it gains is the part of a failure that is only a misplaced threshold."
 )
 
 
@@ -62,18 +62,22 @@ def generalization(
 
 
 def _with_refit(table: pd.DataFrame) -> pd.DataFrame:
-    if table["label"].nunique() < 2:  # any threshold that answers alike to all would be perfect
+    """On equally many trials of each label, or the threshold would gain by favouring the commoner one."""
+    by_label = table.sample(frac=1, random_state=0).groupby("label")
+    balanced = table[by_label.cumcount().reindex(table.index) < by_label.size().min()]
+    if by_label.ngroups < 2:
         return table
-    return table.assign(threshold=thresholds_from_other_objects(table, table["margin"], table["label"]))
+    thresholds = thresholds_from_other_objects(balanced, balanced["margin"], balanced["label"])
+    return table.assign(threshold=pd.Series(thresholds, balanced.index))
 
 
 def _measure(table: pd.DataFrame) -> dict[str, Estimate]:
     units, everything = Units(table), np.ones(len(table), bool)
     metrics = decision_metrics(units, table["margin"], table["label"], everything)
-    if "threshold" in table and table["threshold"].notna().all():
+    if "threshold" in table and (fitted := table["threshold"].notna().to_numpy()).any():
         refit = (table["margin"] > table["threshold"]) == table["label"]
-        metrics["refit_accuracy"] = share(units, refit, everything)
-        metrics["refit_gain"] = difference(units, refit, table["correct"], everything)
+        metrics["refit_accuracy"] = share(units, refit, fitted)
+        metrics["refit_gain"] = difference(units, refit, table["correct"], fitted)
     for label, words in LABELS.items():
         if (rows := (table["label"] == label).to_numpy()).any():
             metrics[f"margin_{words}"] = mean(units, table["margin"], rows)
@@ -112,7 +116,7 @@ def _finding(model: str, estimates: dict[str, dict[str, Estimate]]) -> str:
         f"to {percent(accuracy[best])} on {best}"
     )
     mended = [
-        f"{gain.value / (1 - accuracy[name].value):.0%} of its errors on {name}"
+        f"{gain.value / (1 - metrics['refit_accuracy'].value + gain.value):.0%} of its errors on {name}"
         for name, metrics in estimates.items()
         if (gain := metrics.get("refit_gain")) and gain.low > 0
     ]

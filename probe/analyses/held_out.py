@@ -13,7 +13,7 @@ from probe.console import say
 from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.files import StrPath
 from probe.stimuli import ComposedSet, StimulusSet
-from probe.stimuli.options import Options
+from probe.stimuli.options import NotApplicable, Options
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -23,7 +23,10 @@ Stimuli = StrPath | StimulusSet | Sequence[StrPath | StimulusSet] | None
 
 
 class SetOptions(TypedDict, total=False):
-    """The options of `probe.stimuli.load`, and keys to keep out beside those that the model has seen."""
+    """The options of `probe.stimuli.load`, each used for the sets that it applies to.
+
+    `exclude` holds keys to keep out beside the model's own. `lenient` skips the sets that do not suit an analysis.
+    """
 
     objects: int | None
     object_size: int | None
@@ -32,6 +35,7 @@ class SetOptions(TypedDict, total=False):
     seed: int
     data: StrPath | None
     exclude: Set[str]
+    lenient: bool
 
 
 @dataclass
@@ -40,13 +44,17 @@ class HeldOut:
 
     seen: Set[str]
     options: dict[str, Any]
+    lenient: bool = False
+    remarks: tuple[str, ...] = ()  # on every set
     sets: list[StimulusSet] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, model: "Model", options: SetOptions) -> "HeldOut":
         loading: dict[str, Any] = dict(options)
-        return cls(model.seen | loading.pop("exclude", frozenset()), loading)
+        seen, lenient = model.seen | loading.pop("exclude", frozenset()), loading.pop("lenient", False)
+        unknown = () if model.architecture else ("What the model was trained on is unknown, and could be among these.",)
+        return cls(seen, loading, lenient, unknown)
 
     @classmethod
     def gather(
@@ -65,10 +73,7 @@ class HeldOut:
         loaded = []
         for source in as_list(stimuli):
             with self.skipping(source, optional):
-                whole = (
-                    source if isinstance(source, StimulusSet) else stimulus_sets.load(source, **self.options | changes)
-                )
-                loaded.append(whole)
+                loaded.append(source if isinstance(source, StimulusSet) else _load(source, self.options | changes))
         return loaded
 
     def add(self, stimuli: Stimuli, trials: int, optional: bool = False, **changes: Any) -> list[StimulusSet]:
@@ -90,13 +95,20 @@ class HeldOut:
         try:
             yield
         except (Unavailable, Unsuitable) as error:
-            if not optional:
+            if not (optional or (self.lenient and isinstance(error, Unsuitable))):
                 raise
             self.skipped.append(f"{what} is skipped. {error}")
             say(self.skipped[-1])
 
     def map(self, function: Callable[[StimulusSet], T]) -> dict[str, T]:
-        return {stimuli.name: function(stimuli) for stimuli in self.sets}
+        """By the name of each set. A set that the function finds unsuitable is skipped, if that is allowed."""
+        results = {}
+        for stimuli in self.sets:
+            with self.skipping(stimuli.name, optional=False):
+                results[stimuli.name] = function(stimuli)
+        self.sets = [stimuli for stimuli in self.sets if stimuli.name in results]
+        self.checked()
+        return results
 
     def table(self) -> pd.DataFrame:
         """What a report says of each set."""
@@ -112,10 +124,19 @@ class HeldOut:
     def _keep(self, stimuli: StimulusSet) -> None:
         if any(other.name == stimuli.name for other in self.sets):
             raise ProbeError(f"Two stimulus sets are called {stimuli.name}. Name each once, or rename a folder.")
+        notes = [*stimuli.notes, *self.remarks]
         if not stimuli.object_ids:
-            note = "Its intervals resample images, so they are too narrow if objects recur."
-            stimuli = replace(stimuli, notes=(*stimuli.notes, note))
-        self.sets.append(stimuli)
+            notes.append("Its intervals resample images, so they are too narrow if objects recur.")
+        if 0.05 < abs((same := stimuli.trials["label"].mean()) - 0.5) < 0.5:
+            notes.append(f"Its labels are not balanced: always giving one answer scores {max(same, 1 - same):.0%}.")
+        self.sets.append(replace(stimuli, notes=tuple(notes)))
+
+
+def _load(source: StrPath, options: dict[str, Any]) -> StimulusSet:
+    try:
+        return stimulus_sets.load(source, **options)
+    except NotApplicable as error:  # each set's notes say which options it was made with
+        return _load(source, options | {error.option: None})
 
 
 def as_list(stimuli: Stimuli) -> list[StrPath | StimulusSet]:

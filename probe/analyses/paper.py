@@ -42,7 +42,7 @@ def beside(
     the model's training set.
     """
     name, tuned_on = (model.training.model, model.training.stimuli) if model.training else (model.name, "none")
-    unlike_the_paper = model.training and model.training.recipe.get("frozen")
+    unlike_the_paper = model.training and not model.training.like_the_papers
     rows = [
         (stimuli.name, condition, ours, *figures()[cell])
         for stimuli in sets

@@ -95,7 +95,7 @@ def probes(
     )
     return Result(
         title="Probes",
-        finding=_finding(model.name, layer, list(training), accuracy),
+        finding=_finding(model.name, layer, list(training), accuracy) + _caveat(tests),
         details=[_by_layer_in_words(name, model.layers, accuracy) for name in training],
         summary=stack(summary_rows(*key, metrics) for key, metrics in estimates.items()),
         trials=stack(scored.values()),
@@ -188,7 +188,7 @@ def _matrix(
             )
             for row in cells
         ),
-        caption="Every cell is tested on objects that no probe was fitted on.",
+        caption="Every cell is tested on trials that no probe was fitted on.",
         palest=0.45,
     )
 
@@ -196,7 +196,7 @@ def _matrix(
 def _by_layer(name: str, layers: list[str], accuracy: Mapping[tuple[str, str], Estimate]) -> Chart:
     curves = [Curve("Probe", name, tuple((layer, depth) for depth, layer in enumerate(layers)))]
     curves += [Curve(words, name, ((key, 0),)) for key, words in BASELINES.items() if (name, key) in accuracy]
-    caption = "Accuracy on unseen objects, with its 95% interval as a band. The last point is the embedding."
+    caption = "Held-out accuracy, with its 95% interval as a band. The last point is the embedding."
     return Curves(name, "Layer", tuple(curves), caption)
 
 
@@ -210,6 +210,11 @@ def _by_layer_in_words(name: str, layers: list[str], accuracy: Mapping[tuple[str
     return f"{name}: the best layer on these trials is {best}, at {scoring.percent(accuracy[name, best])}." + (
         f" The baselines are {listing(floors)}." if floors else ""
     )
+
+
+def _caveat(tests: Mapping[str, StimulusSet]) -> str:
+    blind = [name for name, each in tests.items() if not each.object_ids]
+    return f" The objects of {listing(blind)} are unknown, so a probe may have memorised them." if blind else ""
 
 
 def _finding(model: str, layer: str, names: list[str], accuracy: Mapping[tuple[str, str], Estimate]) -> str:

@@ -152,7 +152,7 @@ class _Test:
             return "mostly takes mirror images for the same object on {}"
         if fooled.high < 0.5:
             return "mostly tells mirror images from the original on {}"
-        return "takes about half of the mirror images for the same object on {}"
+        return "neither mostly tells mirror images apart nor mostly confuses them, as far as these trials show, on {}"
 
     def in_words(self) -> str:
         original, mirrored = self.estimates["original"], self.estimates.get("mirrored")

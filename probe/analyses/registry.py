@@ -89,7 +89,7 @@ def in_suites(suites: Sequence[str]) -> list[Analysis]:
 def _provenance(name: str, model: "Model", args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
     shown = [
         *map(_source, args),
-        *(f"{k}={_source(v)}" for k, v in options.items() if v is not None and k != "exclude"),
+        *(f"{k}={_source(v)}" for k, v in options.items() if v is not None and k not in ("exclude", "lenient")),
     ]
     training = msgspec.to_builtins(model.training)
     if training:

@@ -20,7 +20,7 @@ from probe.analyses.threshold_account import Account
 from probe.console import say
 from probe.errors import Unsuitable, unknown
 from probe.models.cache import Floats, remembered
-from probe.stimuli import StimulusSet
+from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.noise import noise_square
 from probe.stimuli.options import CANVAS, random_stream
 from probe.stimuli.pixels import Pixels
@@ -29,10 +29,10 @@ from probe.stimuli.puebla import FIGURES
 if TYPE_CHECKING:
     from probe.models.model import Model
 
-NOISE, NOISE_IMAGES = "noise", 64
+NOISE, NOISE_IMAGES = "pure noise (baseline)", 64
 LEAST_ACCOUNT_TRIALS, ACCOUNT_SHARE = 64, 1 / 8
 MAPPED_IMAGES, THUMBNAIL_SIDE = 768, 72
-STAGES = {"before": "Before fine-tuning", "after": "After fine-tuning", "as_given": "As given"}
+STAGES = {"before_tuning": "Before fine-tuning", "all": "The model itself"}
 
 METHOD = [
     "The distributions hold the cosines of all pairs of stimuli in a set. The baseline is images that are Gaussian "
@@ -116,11 +116,11 @@ def _stages(model: "Model", held_out: HeldOut) -> dict[str, "Model"]:
     from probe.models.loading import before_tuning
 
     if model.training is None:
-        return {"as_given": model}
+        return {"all": model}
     stages = {}
     with held_out.skipping("The model before fine-tuning"):
-        stages["before"] = before_tuning(model)
-    return stages | {"after": model}
+        stages["before_tuning"] = before_tuning(model)
+    return stages | {"all": model}
 
 
 def _embed(model: "Model", stimuli: StimulusSet | _Noise, layer: str) -> Floats:
@@ -136,7 +136,7 @@ def _published(model: "Model", sets: list[StimulusSet], stages: list[str]) -> pd
     baseline = [replace(each, name="NOISE", comparable=True) for each in sets[:1]]
     sets = [each for each in sets if each.name != "NOISE"] + baseline
     found = stack(
-        paper.beside(model, sets, stage, metrics=metrics, trained_on=None if stage == "after" else "none")
+        paper.beside(model, sets, stage, metrics=metrics, trained_on=None if stage == "all" else "none")
         for stage in stages
     )
     return found.replace({"stimuli": {"NOISE": NOISE}})
@@ -147,13 +147,14 @@ def _add_account(result: Result, model: "Model", held_out: HeldOut, by_default: 
         raise Unsuitable(f"It explains answers, and {model.name} has no same-different head.")
     count = min(trials, max(LEAST_ACCOUNT_TRIALS, int(trials * ACCOUNT_SHARE)))
     if by_default:
-        held_out.add(list(FIGURES), count, objects=None, object_size=None, stroke=None, canvas=None)
+        held_out.add(list(FIGURES), count, objects=None, canvas=None)
     usable = []
     for each in held_out.sets:
         with held_out.skipping(f"In the threshold account, {each.name}"):
             threshold_account.check(each)
-            # The first trials of each label, whose margins the cache already holds.
-            usable.append(each.where(each.trials.groupby("label").cumcount() < count / 2))
+            # From the trials above, whose margins the cache already holds. Files may come sorted by condition.
+            order = each.trials if isinstance(each, ComposedSet) else each.trials.sample(frac=1, random_state=0)
+            usable.append(each.where(order.groupby("label").cumcount().reindex(each.trials.index) < count / 2))
     if usable:
         account = Account.test(model, usable, layer)
         result.summary = stack(

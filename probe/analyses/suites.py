@@ -36,6 +36,8 @@ def run(
     keywords: dict[str, Any] = {**options, **({} if trials is None else {"trials": trials})}
     keywords["exclude"] = frozenset(options.get("exclude", ())).union(*(model.seen for model in models))
 
+    keywords["lenient"] = lenient
+
     work = [(each, model) for each in chosen for model in models]
     if layer and not any(_layer_option(each, layer) for each in chosen):
         raise ProbeError("None of these suites reads a layer. Leave --layer out.")

@@ -12,7 +12,7 @@ from probe.analyses import cosines, scoring
 from probe.analyses.charts import Chart, Scatter
 from probe.analyses.folds import best_threshold, thresholds_from_other_objects
 from probe.analyses.result import stack
-from probe.analyses.statistics import Estimate, Units, auc, decision_metrics, difference, mean, share
+from probe.analyses.statistics import Estimate, Units, auc, decision_metrics, difference, mean, share, weighted_sum
 from probe.errors import Unsuitable
 from probe.stimuli import StimulusSet
 from probe.stimuli.pixels import WHITE, Pixels
@@ -28,8 +28,8 @@ METHOD = (
     "For the threshold account, each object of a trial is embedded alone, where it stood. Across sets, a set fails if "
     f"its AUC is below {FAILING_AUC}; that is predicted from the mean cosine between its different objects, with a "
     "threshold fitted on the other sets. Across trials, one threshold on the two objects’ cosine, fitted on other "
-    "objects, predicts the model’s own answer. Any good model agrees with the true label too, so the telling figures "
-    "are the gain over the label, and the AUC with which the cosine picks out the “different” pairs called “same”."
+    "objects, predicts the model’s own answer. The set and the true label predict most answers too, so the telling "
+    "figures are the gain over them, and the AUC with which the cosine finds the false “same” answers within a set."
 )
 
 
@@ -59,19 +59,28 @@ class Account:
             self.across_trials = "Across trials there is nothing to predict: the answers are all alike, or too few."
             return {}
         agrees = (table["cosine"] > thresholds) == table["decision"]
+        # Sets differ in both similarity and errors, so only what holds within them adds to the test across sets.
+        by_label, error_aucs, errors = pd.Series(np.nan, table.index), [], []
+        for _, part in table.groupby("stimuli"):
+            cuts = thresholds_from_other_objects(ids.loc[part.index], part["label"], part["decision"])
+            by_label[part.index] = np.asarray((part["label"] > np.nan_to_num(cuts, nan=0.5)) == part["decision"], float)
+            different = table.index.isin(part.index) & (table["label"] == 0)
+            fooled, right = (np.asarray(different & (table["decision"] == answer)) for answer in (1, 0))
+            if fooled.any() and right.any():
+                error_aucs.append(auc(units, table["cosine"].to_numpy(), fooled, right))
+                errors.append(fooled.sum() * right.sum())
         metrics = {
             "agreement": share(units, agrees, rows),
-            "gain_over_label": difference(units, agrees, table["correct"], rows),
+            "gain_over_label": difference(units, agrees, by_label, rows),
         }
         self.across_trials = (
             f"Across trials, a threshold on the two objects’ cosine predicts {scoring.percent(metrics['agreement'])} "
-            f"of the answers, {scoring.points(metrics['gain_over_label'])} against the true label."
+            f"of the answers, {scoring.points(metrics['gain_over_label'])} against knowing the set and the label."
         )
-        fooled, right = (((table["label"] == 0) & (table["decision"] == answer)).to_numpy() for answer in (1, 0))
-        if fooled.any() and right.any():
-            metrics["error_auc"] = auc(units, table["cosine"].to_numpy(), fooled, right)
+        if errors:
+            metrics["error_auc"] = weighted_sum(error_aucs, np.divide(errors, sum(errors))).within(0, 1)
             self.across_trials += (
-                f" It picks out the false “same” answers with an AUC of {metrics['error_auc'].value:.2f}."
+                f" Within sets, it finds the false “same” answers with AUC {metrics['error_auc'].value:.2f}."
             )
         return metrics
 

@@ -6,12 +6,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
+from importlib import metadata
 from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from probe import provenance
 from probe.files import cache_folder
 
 MAX_BYTES = 4 * 2**30
@@ -21,7 +24,8 @@ Floats = NDArray[np.float32]
 
 
 def key(*parts: str | bytes | NDArray[Any]) -> bytes:
-    digest = xxhash.xxh3_128()
+    """A hash of the parts, and of the versions of all that computes on them."""
+    digest = xxhash.xxh3_128(_versions())
     for part in parts:
         if isinstance(part, np.ndarray):
             digest.update(f"{part.dtype}{part.shape}".encode())
@@ -29,6 +33,11 @@ def key(*parts: str | bytes | NDArray[Any]) -> bytes:
         else:
             digest.update(repr(part).encode())
     return digest.digest()
+
+
+@cache
+def _versions() -> bytes:
+    return repr([provenance.versions(), *map(metadata.version, ("open_clip_torch", "umap-learn"))]).encode()
 
 
 def remembered(compute: Callable[..., Floats], *arguments: NDArray[Any], enabled: bool) -> Floats:

@@ -49,8 +49,9 @@ class Model:
 
     @property
     def patch_size(self) -> int | None:
-        """In pixels of the model's input; None unless it is a ViT."""
-        return next((site.stride for site in self.sites.values() if "token" in site.axes), None)
+        """In pixels of the model's input; None if it does not cut its input into patches, as a ViT does."""
+        convolutions = (part for part in self.backbone.modules() if isinstance(part, nn.Conv2d))
+        return next((c.stride[0] for c in convolutions if c.kernel_size == c.stride and c.stride[0] >= 8), None)
 
     @property
     def seen(self) -> frozenset[str]:

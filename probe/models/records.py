@@ -46,4 +46,5 @@ class Training(Struct, frozen=True):
     processes: int
     seconds: float
     command: str
+    like_the_papers: bool = True  # all weights were tuned, on a built-in set at the paper's sizes
     weights_seed: int = 0  # drew the starting weights, if they were random

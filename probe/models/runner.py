@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-import timm
 import torch
 import xxhash
 from numpy.typing import NDArray
@@ -108,9 +107,15 @@ class Runner:
                     raise
                 self._batch_size //= 2
                 continue
-            batches.append(self._found | {EMBEDDING: output.float().reshape(len(self._rows), -1)})
+            batches.append(self._found | {EMBEDDING: self._as_vectors(output)})
             done += len(self._rows)
         return {layer: torch.cat([batch[layer] for batch in batches]).cpu().numpy() for layer in batches[0]}
+
+    def _as_vectors(self, output: object) -> Tensor:
+        output = output.get("logits") if isinstance(output, Mapping) else output  # as Hugging Face models answer
+        if not isinstance(output, Tensor) or output.dim() not in (1, 2) or len(output) != len(self._rows):
+            raise ProbeError(f"{self.model.name} must give one vector for each image. Add its pooling, or wrap it.")
+        return output.float().reshape(len(output), -1)
 
     def _through_cache(self, context: str, images: NDArray[np.uint8], rows: Indices) -> dict[str, Floats]:
         digests = [disk.key(image) for image in images]
@@ -128,9 +133,15 @@ class Runner:
         return {layer: np.stack([known[key] for key in keys[layer]]) for layer in self.layers}
 
     def _cache_context(self) -> str:
-        backbone, runtime = self.model.backbone, self.runtime
-        parts = fingerprint(backbone.state_dict()), backbone, self.model.preprocessing, str(runtime)
-        return disk.key(repr(parts), torch.__version__, timm.__version__).hex()
+        backbone = self.model.backbone
+        settings = [
+            (name, value)
+            for module in backbone.modules()
+            for name, value in vars(module).items()
+            if name != "training" and isinstance(value, str | float | int | tuple)
+        ]
+        parts = fingerprint(backbone.state_dict()), backbone, settings, self.model.preprocessing, str(self.runtime)
+        return disk.key(repr(parts)).hex()
 
 
 def fingerprint(*states: Mapping[str, Tensor]) -> str:

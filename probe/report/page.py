@@ -48,7 +48,7 @@ class Section:
     tables: list[SummaryTable]
     differences: list[SummaryTable]
     plates: list[Plate] = field(default_factory=list)  # those that compare the models
-    own_plates: dict[str, list[Plate]] = field(default_factory=dict)  # by model
+    own_plates: list[list[Plate]] = field(default_factory=list)  # by result
 
     def merged(self, attribute: str) -> list[str]:
         return list(dict.fromkeys(line for result in self.results for line in getattr(result, attribute)))
@@ -101,7 +101,7 @@ class Page:
         commands = dict.fromkeys(result.provenance["command"] for result in results if result.provenance.get("command"))
         topics = ", ".join(section.results[0].title for section in sections) if len(sections) <= 3 else "Analyses"
         subject = ", ".join(models) if len(models) <= 3 else f"{len(models)} models"
-        caption = "Validation shows whole images of held-out objects."
+        caption = "Validation is on whole images."
         return cls(
             title or f"{topics}: {subject}", sections, models, list(commands), differences, Plate(caption, curves)
         )
@@ -109,7 +109,7 @@ class Page:
     def panels(self) -> list[Panel]:
         plates = [self.curves]
         for section in self.sections:
-            plates += section.plates + [plate for own in section.own_plates.values() for plate in own]
+            plates += section.plates + [plate for own in section.own_plates for plate in own]
         return [panel for plate in plates for panel in plate.panels]
 
     def html(self) -> str:
@@ -138,7 +138,7 @@ def _section(results: list[Result], differences: pd.DataFrame) -> Section:
         section.plates = _plates(name, [(chart, [r for r in results if chart in r.charts]) for chart in shared])
         for number, result in enumerate(results, start=1):
             own = [(chart, [result]) for chart in result.charts if not isinstance(chart, Dots)]
-            section.own_plates[result.model] = _plates(f"{name}-{number}", own)
+            section.own_plates.append(_plates(f"{name}-{number}", own))
     return section
 
 

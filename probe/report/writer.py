@@ -9,7 +9,7 @@ import msgspec
 from probe import tables
 from probe.analyses.result import Result, stack
 from probe.errors import ProbeError
-from probe.files import atomic_write, slug
+from probe.files import atomic_write, check_writable, slug
 from probe.report.page import Page
 
 PROVENANCE_FILE = "provenance.json"
@@ -57,9 +57,7 @@ def check_destination(out: Path) -> set[str]:
     folder = out.with_suffix("") if out.name else out
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise ProbeError(f"A report is an HTML file, which {out} is not. Try {folder.name or 'report'}.html.")
-    with atomic_write(probe_file := out.with_name(f".{out.name}.writable")):
-        pass
-    probe_file.unlink()
+    check_writable(out)
     if not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*"))):
         return set()
     try:

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import pandas as pd
 
+from probe.console import say
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import StrPath
 from probe.stimuli import pairing, pixels, placement
@@ -21,6 +22,7 @@ from probe.stimuli.objects import Group, Object, distinct, split_in_proportion
 from probe.stimuli.options import CANVAS, TRIALS, Options, flag, random_stream
 from probe.stimuli.pictures import folder_objects
 from probe.stimuli.sources import SOURCES, Source
+from probe.stimuli.squiggles import STROKE
 from probe.stimuli.stimulus_set import StimulusSet
 
 MODIFIERS = {
@@ -85,6 +87,8 @@ def _parse(name: StrPath) -> tuple[str | Path, list[str]]:
     readings = _endings(os.fspath(name))
     stem, modifiers = readings[-1]
     if isinstance(name, str) and _normal(stem) in _BUILTINS:
+        if Path(name).is_dir():
+            say(f"{name} is the built-in set. For the folder of that name, write .{os.sep}{name}.")
         return _BUILTINS[_normal(stem)], modifiers
     for stem, modifiers in readings:
         if stem and (folder := Path(stem).expanduser()).is_dir():
@@ -135,7 +139,8 @@ def _compose(name: str, source: Source, modifiers: Sequence[str], options: Optio
         design=design,
         groups=groups,
         paired_with_others=design.rule in (pairing.any_other, pairing.unlike_in_every_feature),
-        comparable=(source.published or source.pairs is not None) and (size, canvas) == (source.object_size, CANVAS),
+        comparable=(source.published or source.pairs is not None)
+        and (size, canvas, options.stroke or STROKE) == (source.object_size, CANVAS, STROKE),
     )
     count = len(stimuli.objects)
     if count < (options.objects or design.least_objects):

@@ -56,7 +56,7 @@ class ComposedSet(StimulusSet):
         return replace(self, trials=pd.concat(tables, ignore_index=True))
 
     def sample(self, trials: int, seed: int | np.random.Generator = 0) -> Self:
-        rng = random_stream(seed, "sample") if isinstance(seed, int) else seed
+        rng = seed if isinstance(seed, np.random.Generator) else random_stream(seed, "sample")
         whole = self if len(self.groups) == 1 else self._regrouped(lambda _: True)
         return whole.redrawn(trials, rng)
 
@@ -77,8 +77,8 @@ class ComposedSet(StimulusSet):
                 "training or validation, which leaves too few to test. Use other objects."
             )
         note = (
-            f"{len(known):,} of its {len(self.objects):,} objects were used in training or validation, "
-            "and are not tested."
+            f"{len(known):,} of its {len(self.objects):,} objects are kept out of the test, "
+            "since a model or probe was fitted or validated on them."
         )
         fresh = ~self.trials.filter(regex="^object_").isin(known).any(axis=1)
         return replace(unseen.where(fresh), notes=(*self.notes, note))

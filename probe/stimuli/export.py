@@ -14,7 +14,7 @@ from probe.errors import ProbeError
 from probe.files import StrPath
 from probe.stimuli.composed import ComposedSet
 from probe.stimuli.finished import FinishedSet
-from probe.stimuli.finished_reader import DESCRIPTION_FILE, Description
+from probe.stimuli.finished_reader import CONTACT_SHEET, DESCRIPTION_FILE, Description
 from probe.stimuli.pictures import is_hidden
 from probe.stimuli.stimulus_set import StimulusSet
 
@@ -74,7 +74,7 @@ def _write(stimuli: StimulusSet, folder: Path, workers: int | None) -> None:
             Image.fromarray(image).save(folder / file, compress_level=1)
         return len(files[rows])
 
-    contact_sheet(stimuli).save(folder / "contact_sheet.png")
+    contact_sheet(stimuli).save(folder / CONTACT_SHEET)
     pool = ThreadPoolExecutor(workers)
     try:
         with progress(f"Writing {stimuli.name}", len(files)) as advance:

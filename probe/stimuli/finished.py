@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 
 from probe.errors import Unsuitable
+from probe.stimuli.objects import SPLITS
 from probe.stimuli.options import random_stream
 from probe.stimuli.pictures import fit_square, read_picture
 from probe.stimuli.pixels import TRANSFORMS, Pixels, family_key
@@ -41,14 +42,17 @@ class FinishedSet(StimulusSet):
         return self._box(self.images([row])[0], row, slot)
 
     def keys(self) -> frozenset[str]:
-        return frozenset().union(*self._keys_by_trial())
+        return frozenset().union(*self._keys_by_trial)
 
     def unseen_by(self, seen: Set[str]) -> Self:
         # A model from elsewhere may have trained on this folder's other splits without recording it.
-        tested = self.split("test") if "test" in self.splits else self.split(self.splits[-1])
+        tested = self.split(next(split for split in reversed(SPLITS) if split in self.splits))
+        if tested.splits != ["test"]:
+            note = f"It has no test split, so its {tested.splits[0]} split is tested."
+            tested = replace(tested, notes=(*self.notes, note))
         if not seen:
             return tested
-        fresh = np.array([keys.isdisjoint(seen) for keys in tested._keys_by_trial()])
+        fresh = np.array([keys.isdisjoint(seen) for keys in tested._keys_by_trial])
         if fresh.all():
             return tested
         if tested.trials["label"][fresh].nunique() < tested.trials["label"].nunique():
@@ -57,12 +61,12 @@ class FinishedSet(StimulusSet):
                 "too few to test. Add a test folder with other objects."
             )
         note = f"{(~fresh).sum():,} images that show what training or validation used are not tested."
-        return replace(tested.where(fresh), notes=(*self.notes, note))
+        return replace(tested.where(fresh), notes=(*tested.notes, note))
 
     def sample(self, trials: int, seed: int | np.random.Generator = 0) -> Self:
         if trials >= len(self):
             return self
-        rng = random_stream(seed, "sample") if isinstance(seed, int) else seed
+        rng = seed if isinstance(seed, np.random.Generator) else random_stream(seed, "sample")
         shuffled = self.trials.iloc[rng.permutation(len(self))]
         in_turn = np.argsort(shuffled.groupby("label").cumcount().to_numpy(), kind="stable")
         note = f"A subset: {trials:,} of {len(self):,} images."
@@ -78,18 +82,19 @@ class FinishedSet(StimulusSet):
         x, y, width, height = self.boxes[row, self.slots.index(slot)]
         return image[y : y + height, x : x + width]
 
+    @cached_property
     def _keys_by_trial(self) -> list[set[str]]:
         """Each image's own key, and those of its objects as far as they are known."""
-        files = [xxhash.xxh3_64_hexdigest((self.folder / file).read_bytes()) for file in self.trials["file"]]
-        keys = [{file} for file in files]
-        tile_key = cache(lambda row, slot: family_key(self.tile(row, slot)))
-        first_shown: dict[str, tuple[int, str]] = {}
-        for slot in self.slots:
-            ids = self.trials[f"object_{slot}"].tolist() if self.object_ids else [None] * len(self)
-            for row, name in enumerate(ids):
-                if name is not None:
-                    keys[row].add(self.origins.get(name) or f"{self.folder.resolve().name}/{name}")
-                if "x_a" in self.trials:
-                    shown = (row, slot) if name is None else first_shown.setdefault(name, (row, slot))
-                    keys[row].add(tile_key(*shown))
+        keys, by_id = [], dict[str, str]()
+        ids = self.trials.filter(regex="^object_[a-d]$").to_numpy().tolist()
+        for row, names in enumerate(ids):
+            image = self.images([row])[0]
+            own = {xxhash.xxh3_64_hexdigest(image.data)}
+            own |= {self.origins.get(name) or f"{self.folder.resolve().name}/{name}" for name in names}
+            for number, slot in enumerate(self.slots if "x_a" in self.trials else ""):
+                name = names[number] if names else f"{row}{slot}"
+                if name not in by_id:
+                    by_id[name] = family_key(self._box(image, row, slot))
+                own.add(by_id[name])
+            keys.append(own)
         return keys

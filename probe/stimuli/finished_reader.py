@@ -1,5 +1,6 @@
 """Reads a folder of finished stimuli: `same/` and `different/` folders, or a CSV beside the images."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,13 +12,14 @@ import pandas as pd
 
 from probe import tables
 from probe.errors import ProbeError
+from probe.files import read_text
 from probe.stimuli.finished import FinishedSet
 from probe.stimuli.options import CANVAS, Options
 from probe.stimuli.pictures import find_pictures, is_hidden, place_in_square, read_picture
-from probe.stimuli.pixels import Pixels
+from probe.stimuli.pixels import TRANSFORMS, Pixels
 from probe.stimuli.stimulus_set import SLOTS, box_columns
 
-DESCRIPTION_FILE = "set.json"
+DESCRIPTION_FILE, CONTACT_SHEET = "set.json", "contact_sheet.png"
 LABELS = {
     **dict.fromkeys(["1", "1.0", "1,0", "same", "true"], 1),
     **dict.fromkeys(["0", "0.0", "0,0", "different", "diff", "false"], 0),
@@ -43,7 +45,24 @@ class Description(msgspec.Struct, frozen=True):
 
 
 def holds_finished_stimuli(folder: Path) -> bool:
-    return _has_label_folders(folder) or _trial_table(folder) is not None
+    if _has_label_folders(folder) or _trial_table(folder) is not None:
+        return True
+    _refuse_disguised_stimuli(folder)
+    return False
+
+
+def _refuse_disguised_stimuli(folder: Path) -> None:
+    """Pictures of pairs must not be taken for pictures of objects, which would give numbers and no error."""
+    parents = sorted({path.parent for path in find_pictures(folder)} - {folder})
+    for parent in parents:
+        if parent.name.lower() in LABEL_FOLDERS:
+            root = parent.parents[int(parent.parent.name.lower() in SPLIT_NAMES)]
+            raise ProbeError(f"{folder} has finished stimuli further down. Pass {root}, or move them out.")
+    if {parent.name for parent in parents} == {"0", "1"}:
+        raise ProbeError(f"The folders 0 and 1 in {folder} look like labels. Call them different and same.")
+    for path in _tables_in(folder):
+        if re.search("same|label", "".join(read_text(path).lower().splitlines()[:1])):
+            raise ProbeError(f"{path} seems to hold labels. Call its columns 'file' and 'label', or move it.")
 
 
 def read_finished(
@@ -58,6 +77,11 @@ def read_finished(
         trials = _scale_boxes(folder, trials, canvas)
 
     notes = [f"Read from an export of {description.name}."] if description.name else []
+    present = {path.relative_to(folder).as_posix() for path in find_pictures(folder)}
+    if unused := sorted(present - set(trials["file"]) - {CONTACT_SHEET}):
+        if not found and (stray := [file for file in unused if "/" in file]):
+            raise ProbeError(f"{folder / stray[0]} is in no same/ or different/ folder. Move it, or its folder.")
+        notes.append(f"{len(unused):,} pictures in its folder, such as {unused[0]}, have no label and are not used.")
     if "object_a" not in trials:
         notes.append("Its object ids are unknown, so the same object may occur in training and in testing.")
     stimuli = FinishedSet(
@@ -66,7 +90,7 @@ def read_finished(
         canvas=canvas,
         notes=(*notes, *description.notes),
         credit=description.credit,
-        paired_with_others=description.paired_with_others and "object_c" not in trials,
+        paired_with_others=description.paired_with_others and not {"object_c", "x_c"} & set(trials),
         folder=folder,
         forms=forms,
         origins=description.origins,
@@ -110,9 +134,13 @@ def _from_folders(folder: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["trial", "split", "label", "file"])
 
 
+def _tables_in(folder: Path) -> list[Path]:
+    return [p for p in sorted(folder.iterdir()) if p.suffix.lower() in {".csv", ".tsv"} and not is_hidden(p.name)]
+
+
 def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
     """The CSV that names files and labels. Other tables in the folder are none of our business."""
-    paths = [p for p in sorted(folder.iterdir()) if p.suffix.lower() in {".csv", ".tsv"} and not is_hidden(p.name)]
+    paths = _tables_in(folder)
     ours = [path for path in paths if path.name.lower() == "trials.csv"]
     read = {path: tables.read_spreadsheet(path, ["file", "label"]) for path in ours or paths}
     found = [(path, table) for path, table in read.items() if table is not None]
@@ -120,11 +148,6 @@ def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
         raise ProbeError(f"Both {found[0][0]} and {found[1][0].name} list stimuli. Call the right one trials.csv.")
     if ours and not found:
         raise ProbeError(f"{ours[0]} has no header with the columns 'file' and 'label'. Add one.")
-    if not found and not _has_label_folders(folder):
-        # Otherwise, pictures of pairs would silently be taken for pictures of objects.
-        for path in paths:
-            if tables.read_spreadsheet(path, ["label"]) is not None:
-                raise ProbeError(f"{path} has labels but no column 'file'. Rename that column, or move the table.")
     return found[0] if found else None
 
 
@@ -151,10 +174,16 @@ def _from_table(folder: Path, path: Path, table: pd.DataFrame) -> pd.DataFrame:
     )
     if "trial" in table:
         check(table["trial"].duplicated(), "trial", "is listed twice")
-    by_folder = files.str.partition("/")[0].str.lower().map(SPLIT_NAMES).fillna("test")
-    trials.insert(1, "split", translated("split", SPLIT_NAMES, "train, val or test") if "split" in table else by_folder)
+    by_label_folder = files.map(lambda file: _named_by_folder(file, LABEL_FOLDERS))
+    check(by_label_folder.notna() & (by_label_folder != trials["label"]), "label", "contradicts its folder (1 is same)")
+    # A column of split names is the split, whatever it is called.
+    named = (
+        ["split"] if "split" in table else [c for c in table.columns if table[c].str.lower().isin(SPLIT_NAMES).all()]
+    )
+    by_folder = files.map(lambda file: _named_by_folder(file, SPLIT_NAMES) or "test")
+    trials.insert(1, "split", translated(named[0], SPLIT_NAMES, "train, val or test") if named else by_folder)
 
-    slots = SLOTS if "object_c" in table else SLOTS[:2]
+    slots = SLOTS if {"object_c", "x_c", "object_d", "x_d"} & set(table) else SLOTS[:2]
     ids, boxes = [f"object_{slot}" for slot in slots], [name for slot in slots for name in box_columns(slot)]
     for together in (ids, boxes):
         if 0 < len(missing := [name for name in together if name not in table]) < len(together):
@@ -164,10 +193,16 @@ def _from_table(folder: Path, path: Path, table: pd.DataFrame) -> pd.DataFrame:
             numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce")
             check(~numbers.between(0 if column[0] in "xy" else 1, 1e6), column, "should be a number of pixels")
             trials[column] = numbers.round().astype(np.int64)
+        elif column in [f"transform_{slot}" for slot in slots]:
+            trials[column] = translated(column, {name: name for name in TRANSFORMS}, " or ".join(TRANSFORMS))
         else:
             check((table[column] == "") & (column in ids), column, "should name an object")
             trials[column] = table[column]
     return trials.assign(file=files)
+
+
+def _named_by_folder(file: str, meanings: Mapping[str, object]) -> object:
+    return next((meanings[part] for part in reversed(file.lower().split("/")[:-1]) if part in meanings), None)
 
 
 def _file_finder(folder: Path) -> Callable[[str], str | None]:

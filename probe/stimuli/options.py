@@ -24,6 +24,12 @@ LIMITS = {
 MAX_POOL_PIXELS = 1_000_000_000
 
 
+class NotApplicable(ProbeError):
+    def __init__(self, option: str, name: str) -> None:
+        super().__init__(f"{flag(option)} does not apply to {name}. Leave it out.")
+        self.option = option
+
+
 @dataclass(frozen=True)
 class Options:
     """None leaves the choice to the set."""
@@ -48,7 +54,7 @@ class Options:
         """An option that a set cannot honour is an error, since ignoring it would mislead."""
         for option in options:
             if getattr(self, option) is not None:
-                raise ProbeError(f"{flag(option)} does not apply to {name}. Leave it out.")
+                raise NotApplicable(option, name)
 
 
 def flag(option: str) -> str:

@@ -46,6 +46,7 @@ SUFFIXES = frozenset(
 )
 MAX_FILES = 1_000_000
 MAX_MEGAPIXELS = 120
+COMPRESSION_NOISE = 12  # grey levels
 
 
 def is_hidden(name: str) -> bool:
@@ -104,12 +105,16 @@ def place_in_square(size: tuple[int, int], side: int) -> tuple[int, int, int, in
 
 def folder_objects(folder: Path, options: Options, size: int) -> Iterator[Object]:
     """One object a picture. Their order, and so their splits, follow their content and not their names."""
-    objects = []
-    for path in find_pictures(folder):
+    objects, by_stem = [], dict[Path, Pixels]()
+    for path in sorted(find_pictures(folder), key=lambda path: path.suffix.lower() != ".png"):
         image = read_picture(path)
         tile = fit_square(image, size)
         if not ink(tile).any():
             raise ProbeError(f"The picture {path} is blank on a white background. Remove it or darken it.")
+        # cat.png and cat.jpg are one object if they differ only by compression.
+        twin = by_stem.setdefault(path.with_suffix(""), tile)
+        if twin is not tile and abs(twin.astype(int) - tile)[ink(twin)].mean() < COMPRESSION_NOISE:
+            continue
         objects.append(Object(path.relative_to(folder).as_posix(), tile, content_key(np.asarray(image))))
     return iter(sorted(objects, key=lambda member: random_stream(options.seed, member.origin).random()))
 

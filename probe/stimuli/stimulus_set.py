@@ -63,7 +63,7 @@ class StimulusSet(ABC):
 
     @abstractmethod
     def sample(self, trials: int, seed: int | np.random.Generator = 0) -> Self:
-        """A balanced set of this many trials, or of all there are if the images are finished."""
+        """This many trials, balanced. Finished images are only as many, and as balanced, as they come."""
 
     @abstractmethod
     def with_copy(self, transform: str = "identity") -> Self:
@@ -115,7 +115,7 @@ class StimulusSet(ABC):
         if transform not in pixels.TRANSFORMS:
             raise ProbeError(f"Unknown transform '{transform}'. Choose from: {', '.join(pixels.TRANSFORMS)}.")
         trials = self.trials
-        if not self.paired_with_others or (trials.get("transform_a", "identity") != np.str_("identity")).any():
+        if not self.paired_with_others or ("transform_a" in trials and (trials["transform_a"] != "identity").any()):
             raise Unsuitable(f'{self.name} gives "different" a meaning of its own. Use a plain set of pairs.')
         copied = trials.assign(
             trial=trials["trial"] + f"-{transform}", label=int(transform == "identity"), transform_b=transform

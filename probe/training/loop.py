@@ -69,7 +69,7 @@ class Loop:
                 unchecked.clear()
                 if done in validate_at:
                     self.validations.append(validate(self.feed.model, self.validation, team, done))
-                    say(f"Step {done}: {self.validations[-1].accuracy:.1%} on unseen objects, in whole images.")
+                    say(f"Step {done}: validation accuracy {self.validations[-1].accuracy:.1%}.")
 
                 now = time.monotonic()
                 self.seconds = now - started

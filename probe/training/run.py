@@ -76,6 +76,8 @@ def train(
         state = safekeeping.load_progress(out, settings, overwrite)
         tuned = load(model, device=team.runtime.device, precision=precision, cache=False, seed=seed)
         with backbones.seeded(seed), torch.enable_grad():
+            if tuned.training:
+                training, validation = splits.without_overlap(training, validation, set(tuned.training.objects))
             chosen = _suit(chosen, tuned, training)
             tuned.head = tuned.head or _new_head(tuned, training, chosen)
             feed = Feed(training, tuned, chosen, seed)
@@ -164,5 +166,6 @@ def _record(loop: Loop, seen: frozenset[str], run_key: str) -> Training:
         processes=learner.team.size,
         seconds=loop.seconds,
         command=provenance.command(),
+        like_the_papers=training.comparable and not learner.recipe.frozen and (not earlier or earlier.like_the_papers),
         weights_seed=earlier.weights_seed if earlier else loop.feed.seed,
     )

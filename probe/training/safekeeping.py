@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from probe.errors import ProbeError
-from probe.files import remove_partial_writes
+from probe.files import check_writable, remove_partial_writes
 from probe.models import checkpoint
 
 RESUME_FORMAT = "probe-resume"
@@ -47,7 +47,7 @@ def load_progress(out: Path, settings: dict[str, Any], overwrite: bool) -> dict[
 @contextmanager
 def sole_writer(out: Path) -> Iterator[None]:
     """The operating system holds the lock, so a killed run releases it."""
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(out)
     lock = filelock.FileLock(out.with_name(f".{out.name}.lock"))
     try:
         lock.acquire(blocking=False)
@@ -63,19 +63,26 @@ def sole_writer(out: Path) -> Iterator[None]:
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into a request to stop after this step. A second Ctrl-C acts at once."""
-    requested = threading.Event()
+    """Turn Ctrl-C and SIGTERM into a request to stop after this step. A second Ctrl-C acts at once.
+
+    submitit requeues a job on SIGUSR2. That signal is held back likewise, and passed on when the block ends.
+    """
+    requested, received = threading.Event(), set[int]()
     if threading.current_thread() is not threading.main_thread():
         yield requested
         return
 
     def request(number: int, _: object) -> None:
         requested.set()
+        received.add(number)
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    previous = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
+    held = [number for number in signal.Signals if number.name == "SIGUSR2" and callable(signal.getsignal(number))]
+    previous = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM, *held)}
     try:
         yield requested
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+        for passed_on in received.intersection(held):
+            signal.raise_signal(passed_on)

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import xxhash
 
-from probe.errors import ProbeError
+from probe.console import say
+from probe.errors import ProbeError, Unsuitable
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.objects import SPLIT_SHARES
 from probe.stimuli.options import random_stream
@@ -16,17 +17,33 @@ from probe.stimuli.options import random_stream
 def training_and_validation(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
     if "train" in stimuli.splits and "val" in stimuli.splits:
         parts = stimuli.split("train"), stimuli.split("val")
+        if not isinstance(stimuli, ComposedSet):  # whose splits never share an object
+            parts = without_overlap(*parts, parts[0].keys())
     elif isinstance(stimuli, ComposedSet):
         raise ProbeError(
             f"{stimuli.name} has no training and validation splits: it is for testing only, or its "
             f"{len(stimuli.objects)} objects are too few. Train on another set."
         )
+    elif "train" not in stimuli.splits and len(stimuli.splits) > 1:
+        raise ProbeError(f"{stimuli.name} has splits, but none for training. Add a train split.")
     else:
         parts = _hold_out_images(stimuli)
     for part, purpose in zip(parts, ("training", "validation"), strict=True):
         if part.trials["label"].nunique() < 2:
             raise ProbeError(f'{stimuli.name} needs both "same" and "different" images for {purpose}. Add some.')
     return parts
+
+
+def without_overlap(
+    training: StimulusSet, validation: StimulusSet, trained_on: Set[str]
+) -> tuple[StimulusSet, StimulusSet]:
+    """Leave out of validation what has been trained on. If that is all of it, the checkpoint says so."""
+    try:
+        return training, validation.unseen_by(trained_on)
+    except Unsuitable:
+        note = "Validation shows objects that were trained on, so its accuracy overstates."
+        say(note)
+        return replace(training, notes=(*training.notes, note)), validation
 
 
 def identity(training: StimulusSet, validation: StimulusSet, seen: Set[str]) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from probe.analyses import Result
 from probe.console import say
+from probe.errors import ProbeError
 from probe.files import StrPath
 from probe.models.checkpoint import read_training
 from probe.models.runtime import Runtime
@@ -90,7 +91,10 @@ def _executor(plan: Plan, on_slurm: bool, device: str, precision: str) -> Execut
 
 
 def _finished(run: Run) -> Outcome:
-    training = read_training(run.checkpoint)
+    try:
+        training = read_training(run.checkpoint)
+    except ProbeError as error:
+        return Outcome(failure=f"{error} To have the study do that, delete the file.")
     assert training
     return Outcome(training.validations[-1])
 

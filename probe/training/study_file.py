@@ -5,11 +5,11 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
-import charset_normalizer
 import msgspec
 from msgspec import Meta, Struct, field
 
 from probe.errors import ProbeError
+from probe.files import read_text
 
 Names = Annotated[list[str], Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
@@ -66,9 +66,8 @@ class StudyFile(Table, frozen=True, kw_only=True):
 def read_study_file(path: Path) -> StudyFile:
     if not path.is_file():
         raise ProbeError(f"There is no study file at {path}. Check the path.")
-    text = str(charset_normalizer.from_path(path).best() or "").removeprefix("\ufeff")
     try:
-        return msgspec.convert(tomllib.loads(text), StudyFile)
+        return msgspec.convert(tomllib.loads(read_text(path)), StudyFile)
     except tomllib.TOMLDecodeError as error:
         raise ProbeError(f"{path} is not valid TOML: {error}.") from error
     except msgspec.ValidationError as error:

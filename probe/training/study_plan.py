@@ -11,6 +11,7 @@ import msgspec
 import xxhash
 
 from probe import stimuli as stimulus_sets
+from probe.analyses.held_out import HeldOut
 from probe.analyses.registry import in_suites
 from probe.errors import ProbeError
 from probe.files import StrPath, distinct_names, slug
@@ -21,6 +22,8 @@ from probe.stimuli.options import Options
 from probe.training import splits
 from probe.training.recipe import make_recipe
 from probe.training.study_file import StudyFile, read_study_file
+
+APPEARANCE = ("object_size", "canvas", "stroke")
 
 
 @dataclass(frozen=True)
@@ -99,10 +102,12 @@ class Plan:
             sets[whole.name] = source, splits.identity(training, validation, keys)
             seen |= keys
 
-        test_options: dict[str, Any] = analysis_options.given() | {"data": data}
+        # Test sets look like the training sets unless the file says otherwise.
+        inherited = {name: value for name, value in file.stimuli.given().items() if name in APPEARANCE}
+        test_options: dict[str, Any] = inherited | analysis_options.given() | {"data": data}
         with _key(path, "analysis.stimuli"):
             test_sets = [locate(name, path.parent) for name in file.analysis.stimuli or file.training_sets]
-            _once_each([stimulus_sets.load(name, **test_options).unseen_by(seen).name for name in test_sets])
+            HeldOut(seen, test_options | {"trials": None}).add(test_sets, trials=2)
 
         searches = [
             [

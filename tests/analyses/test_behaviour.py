@@ -32,6 +32,14 @@ def test_a_misplaced_threshold_is_told_from_a_real_failure(objects_folder):
     assert "threshold" not in blind.finding
 
 
+def test_a_threshold_gains_nothing_from_unbalanced_labels(objects_folder):
+    stimuli = probe.stimuli.load(objects_folder).sample(240)
+    probe.stimuli.export(stimuli.where((stimuli.trials["label"] == 1) | (stimuli.trials.index < 60)), "out")
+    result = analyses.generalization(planted(lambda image: corners(image).sum() % 17 - 12.5), "out")
+    assert "threshold" not in result.finding
+    assert "always giving one answer scores 80%" in result.tables["stimuli"]["notes"].item()
+
+
 def test_a_threshold_never_sees_the_objects_that_it_judges():
     trials = small_set("NOISE", objects=20).sample(200).trials
     scores, mine = np.random.default_rng(0).normal(size=200), trials["object_a"][0]

@@ -83,6 +83,13 @@ def test_all_names_what_does_not_apply_and_a_named_suite_refuses(checkpoint):
         analyses.run(models, "reflection")
 
 
+def test_all_skips_only_the_set_that_does_not_suit(checkpoint):
+    results = analyses.run(probe.load(checkpoint), "all", "SHA,SHA-G,lines", trials=2, objects=12, object_size=48)
+    alignment = next(result for result in results if result.analysis == "alignment")
+    assert set(alignment.summary["stimuli"]) == {"SHA", "SHA-G"}
+    assert "lines is skipped" in alignment.skipped[0]
+
+
 def test_a_second_run_computes_nothing(checkpoint, monkeypatch):
     def run():
         return analyses.run(probe.load(checkpoint), "all", "SHA", trials=8, objects=24)
@@ -106,7 +113,7 @@ def test_paired_differences_between_planted_observers(objects_folder):
 
 def test_the_papers_values_stand_only_beside_their_own_model_and_set():
     def beside(model, stimuli, **options):
-        tuned = SimpleNamespace(training=SimpleNamespace(model=model, stimuli="SQU", recipe={}))
+        tuned = SimpleNamespace(training=SimpleNamespace(model=model, stimuli="SQU", like_the_papers=True))
         return paper.beside(tuned, [stimuli], "all", **options)["value"].tolist()
 
     assert beside("clip-vit-b16", small_set()) == [0.996, 1]

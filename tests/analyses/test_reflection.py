@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, ImageDraw
 
@@ -97,6 +98,8 @@ def test_a_missing_default_set_is_skipped_and_a_missing_chosen_one_is_an_error(c
 
 def test_finished_stimuli_need_boxes(objects_folder):
     probe.stimuli.export(probe.stimuli.load(objects_folder, trials=12), "out")
+    assert value(analyses.reflection(observer(np.fliplr), "out"), "mirrored", "accuracy") == 0.5
+    pd.read_csv("out/trials.csv").filter(regex="^(file|label|x|y|width|height)").to_csv("out/trials.csv", index=False)
     assert value(analyses.reflection(observer(np.fliplr), "out"), "mirrored", "accuracy") == 0.5
     with pytest.raises(Unsuitable, match="does not say where its objects are"):
         analyses.reflection(observer(), "out/test")

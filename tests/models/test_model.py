@@ -91,6 +91,7 @@ def test_an_image_is_run_once(model, stimuli, images_run):
     "change",
     [
         lambda model: model.backbone.norm.weight.data.mul_(2),
+        lambda model: setattr(model.backbone, "global_pool", "avg"),
         lambda model: setattr(model.backbone.blocks[0].mlp, "act", torch.nn.Tanh()),
         lambda model: setattr(model, "preprocessing", probe.Preprocessing((0, 0, 0), (1, 1, 1), 160)),
         lambda model: model.backbone.blocks[-1].register_forward_hook(lambda _, args, output: output.roll(1, 1)),
@@ -150,6 +151,7 @@ def test_patching_a_whole_site_gives_the_sources_output(model, stimuli, site):
 def test_sites_know_their_geometry(stimuli, options, grid, prefix):
     model = probe.load(timm.create_model("test_vit", num_classes=2, **options))
     site = model.sites["blocks.0.attn.hook_z"]
+    assert probe.load(torch.nn.Sequential(model.backbone), preprocessing=model.preprocessing).patch_size == 160 // grid
     assert (site.grid, site.prefix_tokens) == ((grid, grid), prefix)
     assert model.record(stimuli, ["blocks.0.attn.hook_z"])["blocks.0.attn.hook_z"].shape == (
         12,

@@ -94,12 +94,48 @@ def test_a_table_as_spreadsheets_save_it(exported, change):
         (lambda text: text.replace("x_b", "left"), "Add x_b"),
         (lambda text: text.replace("label", "answer"), "no header with the columns"),
         (lambda text: text.splitlines()[0], "lists no stimuli"),
+        (lambda text: text.replace("train-00002", '"blurry'), "line 4: .*quotation marks"),
+        (lambda text: text.replace("train,0,", "train,1,"), "contradicts its folder"),
     ],
 )
 def test_a_mistake_in_the_table_is_named(exported, change, cause):
     edit_table(change)
     with pytest.raises(ProbeError, match=cause):
         stimuli.load("out")
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("埠督廉讣", "utf-8"), ("niño", "utf-8"), ("niño", "cp1252")])
+def test_names_survive_their_encoding(exported, name, encoding):
+    edit_table(lambda text: text.replace("train-00000", name).encode(encoding))
+    assert stimuli.load("out").trials["trial"][0] == name
+
+
+def test_a_column_of_split_names_is_the_split(exported):
+    edit_table(lambda text: text.replace("split", "partition").replace(",train,", ",dev,"))
+    assert stimuli.load("out").splits == ["val", "test"]
+
+
+@pytest.mark.parametrize(
+    ("moves", "folder", "cause"),
+    [
+        ({"out": "zip/out"}, "zip", "Pass zip/out"),
+        ({"out/test/same": "n/1", "out/test/different": "n/0"}, "n", "look like labels"),
+        ({"out/test/same": "n/same", "out/test/different": "n/not_same"}, "n", "not_same.* is in no same/"),
+        ({"out/test/same": "n", "out/trials.csv": "n/labels.csv"}, "n", "is not in n"),
+    ],
+)
+def test_pairs_are_never_taken_for_objects_nor_dropped_in_silence(exported, moves, folder, cause):
+    for source, target in moves.items():
+        Path(target).parent.mkdir(exist_ok=True)
+        Path(source).rename(target)
+    with pytest.raises(ProbeError, match=cause):
+        stimuli.load(folder)
+
+
+def test_without_a_test_split_validation_is_tested_and_not_training(exported):
+    shutil.copytree("out/train", "n/train")
+    shutil.copytree("out/val", "n/dev")
+    assert stimuli.load("n").unseen_by(set()).splits == ["val"]
 
 
 def test_boxes_follow_pictures_of_another_size(exported):

@@ -51,6 +51,7 @@ def test_duplicates_are_one_object_and_system_files_are_none(tmp_path):
     folder = draw_objects(tmp_path / "objects", 7)
     shutil.copy(folder / "00.png", folder / "00 copy.png")
     Image.open(folder / "01.png").save(folder / "again.BMP")
+    Image.open(folder / "02.png").save(folder / "02.jpg", quality=90)
     (folder / "__MACOSX").mkdir()
     for litter in ("Thumbs.db", ".DS_Store", "._00.png", "__MACOSX/02.png", "notes.txt"):
         (folder / litter).write_text("not a picture")

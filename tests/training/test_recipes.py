@@ -1,6 +1,7 @@
 """The recipes, against plain torch."""
 
 import copy
+import shutil
 from itertools import islice
 from pathlib import Path
 
@@ -138,6 +139,13 @@ def test_further_training_remembers_the_earlier_objects(checkpoint):
     tuned = probe.train(checkpoint, small_set("SHA"), out="m.pt", steps=1, batch_size=2, validation_trials=2)
     assert tuned.seen > probe.load(checkpoint).seen
     assert tuned.training.stimuli == "SQU+SHA"
+
+
+def test_validation_on_trained_objects_is_marked():
+    probe.stimuli.export(small_set(trials=4), "out")
+    for split in ("train", "val"):
+        shutil.copytree("out/train", f"twice/{split}")
+    assert "overstates" in probe.train(TINY_VIT, "twice", out="m.pt", steps=1, batch_size=2).training.notes[-1]
 
 
 def test_finished_stimuli_without_splits_give_up_images_for_validation():

@@ -86,6 +86,11 @@ def test_an_edited_study_gets_checkpoints_of_its_own():
     assert checkpoint(STUDY) != checkpoint(STUDY.replace("[stimuli]", "[stimuli]\nstroke = 3"))
 
 
+def test_test_sets_look_like_the_training_sets():
+    plan = Plan.read(write(STUDY.replace("[stimuli]", "[stimuli]\nstroke = 3\nobject_size = 32")))
+    assert (plan.test_options["stroke"], plan.test_options["object_size"]) == (3, 32)
+
+
 def test_a_study_selects_survives_a_failure_and_repeats_no_finished_run(run):
     write(STUDY.replace("steps = 3", "steps = 3\nlearning_rate = [1e-3, 1e30, 1e-5]"))
     status, _, messages = run("study", "s.toml", "--device", "cpu,cpu")
