@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import forward, training
+from benchmarks import cosines, forward, training
 from benchmarks.timing import measure
 from probe.models.runtime import Runtime
 
@@ -39,12 +39,17 @@ def comparisons(device: str, checkpoint: Path) -> dict[str, Cases]:
     if device == "cpu":
         sets = ("SQU", "SHA-G", "irregular", "random-colour", "LEPORI", "RMTS")
         chosen["composing"] = {name: partial(forward.composing, name) for name in sets}
+        chosen["cosines"] = {
+            "SciPy, 6,400 embeddings": partial(cosines.scipy_pdist, 6400),
+            "probe, 6,400": partial(cosines.ours, 6400),
+            "probe, 64,000": partial(cosines.ours, 64_000),
+        }
     return chosen
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("groups", nargs="*", help="training, forward or composing; by default, all")
+    parser.add_argument("groups", nargs="*", help="training, forward, composing or cosines; by default, all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--checkpoint", type=Path, default=Path("checkpoints/demo.pt"))
     options = parser.parse_args()

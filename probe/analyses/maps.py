@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 LEAST_FOR_UMAP = 10
 
@@ -18,8 +19,10 @@ def pca(vectors: Floats) -> Floats:
 
 
 def umap(vectors: Floats) -> Floats:
-    from umap import UMAP  # it takes seconds to import
+    # numba sets OpenMP's thread count, which torch shares; the limiter puts it back. UMAP warns that a seed rules
+    # out threads.
+    with threadpool_limits(limits=None), warnings.catch_warnings(action="ignore"):
+        from umap import UMAP  # it takes seconds to import
 
-    with warnings.catch_warnings(action="ignore"):  # that a seed rules out threads, and that clusters are apart
         mapper = UMAP(n_neighbors=min(15, len(vectors) - 1), init=pca(vectors), random_state=0)
         return np.asarray(mapper.fit_transform(vectors), np.float32)

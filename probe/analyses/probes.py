@@ -1,6 +1,7 @@
 """Can a linear probe read the relation from frozen features, and from which layer on? (A.7, Table 12.)"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -33,7 +34,7 @@ METHOD = [
     "Each probe is a logistic regression on frozen features. It is fitted on a set’s training objects and tested on "
     "other objects, on a quarter as many trials. Features are standardised, and the penalty is chosen, inside "
     "three folds of the training objects. A ViT block is read at its class token, and a CNN stage as its mean.",
-    f"The baselines are the same probe with its training labels permuted, on the raw pixels at {PIXEL_SIDE} px, and "
+    f"The baselines are the same probe with all labels permuted, on the raw pixels at {PIXEL_SIDE} px, and "
     "on the same architecture with random weights.",
     scoring.INTERVAL_METHOD + " They leave out the variation between training samples.",
 ]
@@ -69,17 +70,18 @@ def probes(
         margins |= {(other, f"trained_on_{name}"): predict(weights[layer], tested[other][layer]) for other in tests}
         margins |= {(name, key): predict(weights[key], tested[name][key]) for key in features}
         if baselines:
-            margins[name, "permuted_labels"] = predict(
-                _fit(model, fitting, features[layer], permuted=True), tested[name][layer]
-            )
+            permuted = _fit(model, _permuted(fitting), features[layer])
+            margins[name, "permuted_labels"] = predict(permuted, tested[name][layer])
             margins[name, "raw_pixels"] = predict(_fit(model, fitting, _pixels(fitting)), _pixels(tests[name]))
     if baselines:
         with held_out.skipping("The random-backbone baseline"):
             margins |= _from_random_backbone(model, training, tests, layer)
 
     scored = {
-        key: scoring.with_answers(tests[key[0]], values).assign(condition=key[1]) for key, values in margins.items()
+        (name, key): scoring.with_answers(_permuted(tests[name]) if key == "permuted_labels" else tests[name], values)
+        for (name, key), values in margins.items()
     }
+    scored = {key: table.assign(condition=key[1]) for key, table in scored.items()}
     estimates = {key: _measure(table) for key, table in scored.items()}
     accuracy = {key: metrics["accuracy"] for key, metrics in estimates.items()}
     is_like_the_paper = model.training is None and layer == "embedding"
@@ -133,12 +135,17 @@ def _features(model: "Model", stimuli: StimulusSet, layers: list[str]) -> dict[s
     return model.features(stimuli, layers)
 
 
-def _fit(model: "Model", stimuli: StimulusSet, features: Floats, permuted: bool = False) -> Floats:
+def _fit(model: "Model", stimuli: StimulusSet, features: Floats) -> Floats:
     labels = stimuli.trials["label"].to_numpy()
     if len(set(labels)) < 2:
         raise Unsuitable(f'A probe needs both "same" and "different" trials of {stimuli.name} to fit on. Add some.')
-    labels = random_stream(0, "permuted").permutation(labels) if permuted else labels
     return remembered(fit_probe, features, labels, object_folds(stimuli.trials, FOLDS), enabled=model.cache)
+
+
+def _permuted(stimuli: StimulusSet) -> StimulusSet:
+    """For testing too: where the relation dominates the features, any probe scores near 0 or 1 on the true labels."""
+    labels = random_stream(0, "permuted", len(stimuli)).permutation(stimuli.trials["label"].to_numpy())
+    return replace(stimuli, trials=stimuli.trials.assign(label=labels))
 
 
 def _pixels(stimuli: StimulusSet) -> Floats:

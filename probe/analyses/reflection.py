@@ -161,10 +161,7 @@ class _Test:
             return words + "."
         words += f" and {percent(mirrored['accuracy'])} with mirror images, where AUC is {mirrored['auc'].value:.2f}."
         if excess := mirrored.get("excess_over_rotated"):
-            words += (
-                f" Against copies rotated by 90°, mirror images get {100 * excess.value:+z.0f} points of “same” "
-                f"answers ({100 * excess.low:+z.0f} to {100 * excess.high:+z.0f})."
-            )
+            words += f" The share called “same” differs from that of 90° copies by {scoring.points(excess)}."
         if half_turn := self.estimates.get("rotated_180"):
             words += f" Of copies rotated by 180°, {half_turn['false_same_rate'].value:.0%} are called “same”."
         return words

@@ -87,4 +87,5 @@ def listing(items: Sequence[str]) -> str:
 
 
 def points(estimate: Estimate) -> str:
-    return f"{100 * estimate.value:+z.1f} points ({100 * estimate.low:+z.1f} to {100 * estimate.high:+z.1f})"
+    value, low, high = (f"{100 * x:+z.1f}".replace("-", "−") for x in (estimate.value, estimate.low, estimate.high))
+    return f"{value} points ({low} to {high})"

@@ -140,8 +140,8 @@ class Runner:
             for name, value in vars(module).items()
             if name != "training" and isinstance(value, str | float | int | tuple)
         ]
-        parts = fingerprint(backbone.state_dict()), backbone, settings, self.model.preprocessing, str(self.runtime)
-        return disk.key(repr(parts)).hex()
+        parts = fingerprint(backbone.state_dict()), backbone, settings, self.model.preprocessing
+        return disk.key(repr(parts), self.runtime.device.type, self.runtime.precision).hex()
 
 
 def fingerprint(*states: Mapping[str, Tensor]) -> str:

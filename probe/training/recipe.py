@@ -86,9 +86,10 @@ def make_recipe(name: str = "fast", **changes: Any) -> Recipe:
 
 def suited_learning_rate(pretraining: str, has_batch_norm: bool) -> float:
     """Higher rates wipe out the features that let a network compare at all. See docs/training.md."""
+    delicate = any(word in pretraining.lower() for word in ("clip", "dino", ":"))  # ":" is open_clip
     if has_batch_norm:
-        return 3e-5
-    return 1e-5 if any(word in pretraining.lower() for word in ("clip", "dino", ":")) else 5e-5  # ":" is open_clip
+        return 2e-5 if delicate else 3e-5
+    return 1e-5 if delicate else 5e-5
 
 
 def validation_steps(recipe: Recipe, steps: int, steps_per_epoch: int) -> set[int]:

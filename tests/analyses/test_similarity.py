@@ -104,6 +104,7 @@ def test_three_points_do_not_crash_and_seeded_maps_are_equal():
     assert "UMAP is skipped" in analyses.similarity(probe.load(TINY_VIT), "SHA", trials=3, objects=12).skipped[-1]
     clusters = np.random.default_rng(0).normal(np.repeat([0, 9], 20)[:, None], size=(40, 5)).astype(np.float32)
     layout = maps.umap(clusters)
+    assert torch.get_num_threads() == 1
     assert np.array_equal(layout, maps.umap(clusters))
     assert pdist(layout[:20]).max() < np.linalg.norm(layout[:20].mean(axis=0) - layout[20:].mean(axis=0))
 
