@@ -65,5 +65,7 @@ def _svg(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text still shows such a name
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
+        figure.savefig(
+            buffer, format="svg", dpi=200, metadata={"Date": None, "Creator": None, "Type": None, "Format": None}
+        )
     return buffer.getvalue()

@@ -194,7 +194,7 @@ def _map(axes: Axes, chart: Map, result: Result) -> Keys:
     for row in np.random.default_rng(0).permutation(len(layout)):
         if len(shown) < THUMBNAILS and all(abs(layout[row] - layout[other]).max() > THUMBNAIL_GAP for other in shown):
             shown.append(row)
-            picture = OffsetImage(result.arrays["map_thumbnails"][row], zoom=0.4, interpolation="none")
+            picture = OffsetImage(result.arrays["map_thumbnails"][row], zoom=0.5, interpolation="lanczos")
             frame: dict[str, Any] = {"edgecolor": palette[groups[row]], "linewidth": 1}
             arrow = {"arrowstyle": "-", "color": GREY, "linewidth": 0.6}
             beside = tuple(np.where(layout[row] > 0.5, -1, 1) * (22, 22))
