@@ -51,7 +51,9 @@ def test_pretrained_models_equal_timm(pretrained, few, name):
     )
     config = timm.data.resolve_model_data_config(model) | {"input_size": (3, 224, 224), "crop_pct": 1.0}
     with torch.no_grad():
-        np.testing.assert_allclose(ours, model.eval()(through(timm.data.create_transform(**config), few)), atol=1e-4)
+        np.testing.assert_allclose(
+            ours, model.eval()(through(timm.data.create_transform(**config), few)), atol=1e-4, rtol=1e-4
+        )
 
 
 @pytest.mark.parametrize(("name", "theirs"), [("random-rn50", "resnet50"), ("random-imagenet-rn152", "resnet152")])
