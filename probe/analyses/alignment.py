@@ -10,7 +10,7 @@ from probe.analyses import scoring
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Curve, Curves, Dots
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Gallery, Result, stack, summary_rows
+from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import listing, points
 from probe.analyses.statistics import Estimate, Units, decision_metrics, difference
 from probe.errors import Unsuitable
@@ -69,8 +69,8 @@ def alignment(model: "Model", stimuli: Stimuli = None, *, trials: int = 192, **o
         tables={"stimuli": held_out.table()},
     )
     for number, (name, conditions) in enumerate(shown.items()):
-        result.arrays[f"example_{number}"] = np.concatenate([conditions[key].images([1]) for key in CONDITIONS])
-        result.galleries.append(Gallery(f"{name}: the conditions", f"example_{number}", list(CONDITIONS.values())))
+        pictures = np.concatenate([conditions[key].images([1]) for key in CONDITIONS])
+        result.add_gallery(f"{name}: the conditions", f"example_{number}", pictures, list(CONDITIONS.values()))
     return result
 
 

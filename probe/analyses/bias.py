@@ -14,7 +14,7 @@ from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.registry import analysis
 from probe.analyses.result import Gallery, Result, stack, summary_rows
 from probe.analyses.scoring import listing, percent
-from probe.analyses.statistics import Estimate, Units, decision_metrics, share, weighted_sum
+from probe.analyses.statistics import Estimate, Units, share, weighted_sum
 from probe.stimuli import StimulusSet
 from probe.stimuli.shapes import DISSOCIATIONS
 
@@ -59,10 +59,7 @@ def bias(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **option
     dissociated = held_out.add(names, max(2, trials // 2), objects=None)
 
     scored = {each.name: scoring.score(model, each)[0] for each in forms}
-    estimates = {
-        (name, "all"): decision_metrics(Units(table), table["margin"], table["label"], np.ones(len(table), bool))
-        for name, table in scored.items()
-    }
+    estimates = {(name, "all"): scoring.measure(table) for name, table in scored.items()}
     conflicts = stack(scoring.score(model, *dissociated))
     units = Units(conflicts)
     says_same = {

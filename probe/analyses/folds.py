@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from probe.analyses.statistics import unit_ids
 from probe.stimuli.options import random_stream
 
 THRESHOLD_FOLDS = 5
@@ -11,8 +12,7 @@ THRESHOLD_FOLDS = 5
 
 def object_folds(trials: pd.DataFrame, count: int) -> NDArray[np.bool_]:
     """[trials, folds]: whether the trial shows an object of that fold. Without ids, each image is an object."""
-    shown = trials.filter(regex=r"^object_[a-d]$")
-    shown = shown if len(shown.columns) else trials[["trial"]]
+    shown = unit_ids(trials)
     codes, objects = pd.factorize(shown.to_numpy().ravel(), sort=True)
     fold = (random_stream(0, "folds").permutation(len(objects)) % count)[codes].reshape(shown.shape)
     return (fold[..., None] == np.arange(count)).any(axis=1)

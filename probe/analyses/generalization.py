@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Unpack
 
-import numpy as np
 import pandas as pd
 
 from probe.analyses import paper, scoring
@@ -10,9 +9,9 @@ from probe.analyses.charts import ACCURACY_AND_AUC, Dots, Heatmap, Margins
 from probe.analyses.folds import thresholds_from_other_objects
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Gallery, Result, stack, summary_rows
+from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import LABELS, MAIN_SETS, listing, percent
-from probe.analyses.statistics import Estimate, Units, decision_metrics, difference, mean, share
+from probe.analyses.statistics import Estimate, difference, mean, share
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -56,24 +55,24 @@ def generalization(
         },
     )
     for number, each in enumerate(held_out.sets):
-        result.arrays[f"errors_{number}"], captions = scoring.worst_errors([("", each, scored[each.name])])
-        result.galleries.append(Gallery(f"{each.name}: the most confident errors", f"errors_{number}", captions))
+        errors = scoring.worst_errors([("", each, scored[each.name])])
+        result.add_gallery(f"{each.name}: the most confident errors", f"errors_{number}", *errors)
     return result
 
 
 def _with_refit(table: pd.DataFrame) -> pd.DataFrame:
     """On equally many trials of each label, or the threshold would gain by favouring the commoner one."""
     by_label = table.sample(frac=1, random_state=0).groupby("label")
-    balanced = table[by_label.cumcount().reindex(table.index) < by_label.size().min()]
     if by_label.ngroups < 2:
         return table
+    balanced = table[by_label.cumcount().reindex(table.index) < by_label.size().min()]
     thresholds = thresholds_from_other_objects(balanced, balanced["margin"], balanced["label"])
     return table.assign(threshold=pd.Series(thresholds, balanced.index))
 
 
 def _measure(table: pd.DataFrame) -> dict[str, Estimate]:
-    units, everything = Units(table), np.ones(len(table), bool)
-    metrics = decision_metrics(units, table["margin"], table["label"], everything)
+    metrics = scoring.measure(table)
+    units = metrics["accuracy"].units
     if "threshold" in table and (fitted := table["threshold"].notna().to_numpy()).any():
         refit = (table["margin"] > table["threshold"]) == table["label"]
         metrics["refit_accuracy"] = share(units, refit, fitted)

@@ -68,6 +68,9 @@ class HeldOut:
     def seed(self) -> int:
         return self.options.get("seed", 0)
 
+    def by_name(self) -> dict[str, StimulusSet]:
+        return {stimuli.name: stimuli for stimuli in self.sets}
+
     def load(self, stimuli: Stimuli, optional: bool, **changes: Any) -> list[StimulusSet]:
         """The whole sets. `changes` override the options."""
         loaded = []

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from probe.analyses import paper, scoring
 from probe.analyses.charts import Chart, Curve, Curves, Heatmap
@@ -16,7 +15,7 @@ from probe.analyses.logistic import Floats, fit_probe, predict
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS, listing
-from probe.analyses.statistics import Estimate, Units, decision_metrics
+from probe.analyses.statistics import Estimate
 from probe.console import say
 from probe.errors import Unsuitable, unknown
 from probe.models.cache import remembered
@@ -58,7 +57,7 @@ def probes(
         raise unknown("layer", layer, model.layers)
     held_out = HeldOut.of(model, options)
     training = _split(held_out, stimuli, trials)
-    tests = held_out.map(lambda each: each)
+    tests = held_out.checked().by_name()
     tested = {
         name: _features(model, each, model.layers if name in training else [layer]) for name, each in tests.items()
     }
@@ -149,11 +148,7 @@ def _permuted(stimuli: StimulusSet) -> StimulusSet:
 
 
 def _pixels(stimuli: StimulusSet) -> Floats:
-    pictures = (Image.fromarray(stimuli.images([row])[0]) for row in range(len(stimuli)))
-    return np.array(
-        [np.asarray(picture.resize((PIXEL_SIDE,) * 2, Image.Resampling.BOX)).ravel() for picture in pictures],
-        np.float32,
-    )
+    return stimuli.thumbnails(PIXEL_SIDE).reshape(len(stimuli), -1).astype(np.float32)
 
 
 def _from_random_backbone(
@@ -172,7 +167,7 @@ def _from_random_backbone(
 
 
 def _measure(table: pd.DataFrame) -> dict[str, Estimate]:
-    metrics = decision_metrics(Units(table), table["margin"], table["label"], np.ones(len(table), bool))
+    metrics = scoring.measure(table)
     return {metric: metrics[metric] for metric in ("accuracy", "auc") if metric in metrics}
 
 

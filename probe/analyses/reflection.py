@@ -11,7 +11,7 @@ from probe.analyses import paper, scoring
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, Margins
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Gallery, Result, stack, summary_rows
+from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import listing, percent
 from probe.analyses.statistics import Estimate, Units, decision_metrics, difference
 from probe.errors import Unsuitable
@@ -178,15 +178,10 @@ class _Test:
         """One layout under every condition, and the most confident errors."""
         layout = pd.concat(self.scored.values()).index.value_counts(sort=False).idxmax()
         having = {key: part for key, part in self.shown.items() if layout in part.trials.index}
-        result.arrays[f"example_{number}"] = np.concatenate(
-            [part.where(part.trials.index == layout).images() for part in having.values()]
-        )
-        result.galleries.append(
-            Gallery(f"{self.name}: the conditions", f"example_{number}", [WORDS[key] for key in having])
-        )
-        parts = [(WORDS[key], self.shown[key], scored) for key, scored in self.scored.items()]
-        result.arrays[f"errors_{number}"], captions = scoring.worst_errors(parts)
-        result.galleries.append(Gallery(f"{self.name}: the most confident errors", f"errors_{number}", captions))
+        pictures = np.concatenate([part.where(part.trials.index == layout).images() for part in having.values()])
+        result.add_gallery(f"{self.name}: the conditions", f"example_{number}", pictures, [WORDS[k] for k in having])
+        errors = scoring.worst_errors([(WORDS[key], self.shown[key], scored) for key, scored in self.scored.items()])
+        result.add_gallery(f"{self.name}: the most confident errors", f"errors_{number}", *errors)
 
 
 def _left_out(counts: pd.DataFrame) -> pd.DataFrame:
@@ -198,9 +193,9 @@ def _left_out(counts: pd.DataFrame) -> pd.DataFrame:
 def _finding(model: str, tests: dict[str, _Test]) -> str:
     by_verdict: dict[str, list[str]] = {}
     for name, test in tests.items():
-        figure = ""
-        if test.verdict().endswith("{}"):
+        verdict, figure = test.verdict(), ""
+        if verdict.endswith("{}"):
             mirrored, other = (test.estimates[key]["false_same_rate"].value for key in ("mirrored", "original"))
             figure = f" ({mirrored:.0%} called “same”, against {other:.0%} of other objects)"
-        by_verdict.setdefault(test.verdict(), []).append(name + figure)
+        by_verdict.setdefault(verdict, []).append(name + figure)
     return f"{model} {'; it '.join(verdict.format(listing(names)) for verdict, names in by_verdict.items())}."

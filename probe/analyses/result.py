@@ -55,6 +55,10 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result {self.analysis}: {self.finding}>"
 
+    def add_gallery(self, title: str, key: str, pictures: NDArray[np.uint8], captions: list[str]) -> None:
+        self.arrays[key] = pictures
+        self.galleries.append(Gallery(title, key, captions))
+
     def plot(self) -> "Figure":
         from probe.report.figures import overview
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from probe.analyses.statistics import Estimate
+from probe.analyses.statistics import Estimate, Units, decision_metrics
 from probe.console import say
 from probe.stimuli import StimulusSet
 from probe.stimuli.pixels import Pixels
@@ -42,6 +42,11 @@ def with_answers(stimuli: StimulusSet, margins: NDArray[np.floating]) -> pd.Data
     decisions, trials = (margins > 0).astype(int), stimuli.trials.drop(columns="stimuli", errors="ignore")
     trials.insert(0, "stimuli", stimuli.name)
     return trials.assign(margin=margins.astype(float), decision=decisions, correct=decisions == trials["label"])
+
+
+def measure(scored: pd.DataFrame) -> dict[str, Estimate]:
+    """The decision metrics over all the trials of a scored table."""
+    return decision_metrics(Units(scored), scored["margin"], scored["label"], np.ones(len(scored), bool))
 
 
 class _Joined:

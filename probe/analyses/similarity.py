@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL import Image
 
 from probe.analyses import cosines, maps, paper, scoring, threshold_account
 from probe.analyses.charts import Histograms, Map
@@ -57,7 +56,7 @@ def similarity(
     if layer not in model.layers:
         raise unknown("layer", layer, model.layers)
     held_out = HeldOut.gather(model, stimuli, MAIN_SETS, trials, options)
-    sets = held_out.map(lambda each: each)
+    sets = held_out.by_name()
     stages = _stages(model, held_out)
     shown: dict[str, StimulusSet | _Noise] = {**sets, NOISE: _Noise(held_out.seed, min(trials, NOISE_IMAGES))}
     embedded = {(name, stage): _embed(stages[stage], shown[name], layer) for name in shown for stage in stages}
@@ -68,7 +67,6 @@ def similarity(
         for (name, stage), values in embedded.items()
     }
     means = {key: mean(Units(table), table["cosine_term"], np.ones(len(table), bool)) for key, table in tables.items()}
-    last = list(stages)[-1]
     result = Result(
         title="Similarity",
         finding=_finding(model.name, list(sets), list(stages), means),
@@ -92,7 +90,7 @@ def similarity(
         )
     with held_out.skipping("The threshold account"):
         _add_account(result, model, held_out, stimuli is None, trials, layer)
-    _add_maps(result, sets, {name: embedded[name, last] for name in sets}, model.cache)
+    _add_maps(result, sets, {name: embedded[name, "all"] for name in sets}, model.cache)
     result.tables["stimuli"] = held_out.table()
     return result
 
@@ -115,11 +113,10 @@ class _Noise:
 def _stages(model: "Model", held_out: HeldOut) -> dict[str, "Model"]:
     from probe.models.loading import before_tuning
 
-    if model.training is None:
-        return {"all": model}
     stages = {}
-    with held_out.skipping("The model before fine-tuning"):
-        stages["before_tuning"] = before_tuning(model)
+    if model.training:
+        with held_out.skipping("The model before fine-tuning"):
+            stages["before_tuning"] = before_tuning(model)
     return stages | {"all": model}
 
 
@@ -170,13 +167,10 @@ def _add_maps(result: Result, sets: Mapping[str, StimulusSet], embedded: Mapping
     rng = random_stream(0, "map")
     rows = {name: rng.permutation(len(each))[: MAPPED_IMAGES // len(sets)] for name, each in sets.items()}
     vectors = cosines.unit(np.concatenate([embedded[name][rows[name]] for name in sets])).astype(np.float32)
-    pictures = (Image.fromarray(sets[name].images([row])[0]) for name in sets for row in rows[name])
     result.arrays |= {
         "map_groups": np.repeat(np.arange(len(sets)), [len(chosen) for chosen in rows.values()]),
         "map_labels": np.concatenate([sets[name].trials["label"].to_numpy()[rows[name]] for name in sets]),
-        "map_thumbnails": np.array(
-            [picture.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX) for picture in pictures]
-        ),
+        "map_thumbnails": np.concatenate([sets[name].thumbnails(THUMBNAIL_SIDE, rows[name]) for name in sets]),
         "pca": maps.pca(vectors),
     }
     result.charts.append(Map("PCA", "pca", tuple(sets)))

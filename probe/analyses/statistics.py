@@ -15,20 +15,25 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from probe.stimuli.stimulus_set import objects_shown
+
 TAIL = 0.025
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
+def unit_ids(trials: pd.DataFrame) -> pd.DataFrame:
+    """The objects that each trial shows. Where they are unknown, each image is a unit of its own."""
+    shown = objects_shown(trials)
+    return shown if len(shown.columns) else trials[["trial"]]
+
+
 class Units:
-    """Which objects each trial shows. Where they are unknown, each image is a unit of its own."""
+    """Which trials share a unit, and so are not independent."""
 
     def __init__(self, trials: pd.DataFrame) -> None:
-        shown = trials.filter(regex=r"^object_[a-d]$")
-        self.name = "objects" if len(shown.columns) else "images"
-        if not len(shown.columns):
-            shown = trials[["trial"]]
+        shown = unit_ids(trials)
         codes = np.sort(pd.factorize(shown.to_numpy().ravel())[0].reshape(shown.shape), axis=1)
         first = np.diff(codes, axis=1, prepend=-1) != 0  # a "same" trial shows one object, not two
         self.size = len(trials)

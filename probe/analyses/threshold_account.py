@@ -12,7 +12,7 @@ from probe.analyses import cosines, scoring
 from probe.analyses.charts import Chart, Scatter
 from probe.analyses.folds import best_threshold, thresholds_from_other_objects
 from probe.analyses.result import stack
-from probe.analyses.statistics import Estimate, Units, auc, decision_metrics, difference, mean, share, weighted_sum
+from probe.analyses.statistics import Estimate, Units, auc, difference, mean, share, weighted_sum
 from probe.errors import Unsuitable
 from probe.stimuli import StimulusSet
 from probe.stimuli.pixels import WHITE, Pixels
@@ -145,7 +145,7 @@ def _measure(model: "Model", stimuli: StimulusSet, layer: str) -> tuple[pd.DataF
     [table] = scoring.score(model, stimuli)
     embeddings = cosines.unit(model.embeddings(_Alone(stimuli), layer))
     table["cosine"] = np.einsum("ij,ij->i", *np.split(embeddings.astype(float), 2))
-    metrics = decision_metrics(Units(table), table["margin"], table["label"], np.ones(len(table), bool))
+    metrics = scoring.measure(table)
 
     # Without ids, all that is known is that a "same" trial shows one object.
     fallback = {"a": table["trial"], "b": table["trial"] + table["label"].map({1: "", 0: "/other"})}

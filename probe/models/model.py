@@ -62,7 +62,7 @@ class Model:
         return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {})
 
     def margins(self, stimuli: Images, patch: Mapping[str, Patch] | None = None) -> Floats:
-        """The "same" logit minus the "different" logit. Its sign is always that of fp32."""
+        """The "same" logit minus the "different" logit. Close calls are scored again in fp32."""
         margins = self._margins(Runner(self, self.runtime, patch=patch or {}).run(stimuli)[EMBEDDING])
         if self.runtime.precision != "fp32":
             # A margin that overflowed counts as zero, so it is scored again too.

@@ -16,7 +16,7 @@ from probe.stimuli.objects import Group, Object
 from probe.stimuli.options import random_stream
 from probe.stimuli.pixels import TRANSFORMS, WHITE, Pixels, ink
 from probe.stimuli.placement import Ints
-from probe.stimuli.stimulus_set import ALL, SLOTS, Rows, StimulusSet, box_columns
+from probe.stimuli.stimulus_set import ALL, SLOTS, Rows, StimulusSet, box_columns, objects_shown
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class ComposedSet(StimulusSet):
             f"{len(known):,} of its {len(self.objects):,} objects are kept out of the test, "
             "since a model or probe was fitted or validated on them."
         )
-        fresh = ~self.trials.filter(regex="^object_").isin(known).any(axis=1)
+        fresh = ~objects_shown(self.trials).isin(known).any(axis=1)
         return replace(unseen.where(fresh), notes=(*self.notes, note))
 
     def with_copy(self, transform: str = "identity") -> Self:

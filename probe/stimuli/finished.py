@@ -14,7 +14,7 @@ from probe.stimuli.objects import SPLITS
 from probe.stimuli.options import random_stream
 from probe.stimuli.pictures import fit_square, read_picture
 from probe.stimuli.pixels import TRANSFORMS, Pixels, family_key
-from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, objects_shown
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -85,12 +85,11 @@ class FinishedSet(StimulusSet):
     @cached_property
     def _keys_by_trial(self) -> list[set[str]]:
         """Each image's own key, and those of its objects as far as they are known."""
-        keys, by_id = [], dict[str, str]()
-        ids = self.trials.filter(regex="^object_[a-d]$").to_numpy().tolist()
-        for row, names in enumerate(ids):
+        keys, by_id, folder_name = [], dict[str, str](), self.folder.resolve().name
+        for row, names in enumerate(objects_shown(self.trials).to_numpy().tolist()):
             image = self.images([row])[0]
             own = {xxhash.xxh3_64_hexdigest(image.data)}
-            own |= {self.origins.get(name) or f"{self.folder.resolve().name}/{name}" for name in names}
+            own |= {self.origins.get(name) or f"{folder_name}/{name}" for name in names}
             for number, slot in enumerate(self.slots if "x_a" in self.trials else ""):
                 name = names[number] if names else f"{row}{slot}"
                 if name not in by_id:

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from PIL import Image
 
 from probe.errors import ProbeError, Unsuitable
 from probe.stimuli import pixels
@@ -23,6 +24,11 @@ ALL = slice(None)
 
 def box_columns(slot: str) -> list[str]:
     return [f"{field}_{slot}" for field in BOX_FIELDS]
+
+
+def objects_shown(trials: pd.DataFrame) -> pd.DataFrame:
+    """The columns of object ids; none if they are unknown."""
+    return trials.filter(regex=r"^object_[a-d]$")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -79,7 +85,7 @@ class StimulusSet(ABC):
     @cached_property
     def object_ids(self) -> list[str]:
         """The objects that occur in the trials; empty if they are unknown."""
-        return sorted(set(self.trials.filter(regex=r"^object_[a-d]$").to_numpy().ravel()))
+        return sorted(set(objects_shown(self.trials).to_numpy().ravel()))
 
     @cached_property
     def boxes(self) -> NDArray[np.int64]:
@@ -97,6 +103,11 @@ class StimulusSet(ABC):
         across, down = np.arange(self.canvas), np.arange(self.canvas)[:, None]
         inside = ((across >= x) & (across < x + width)) & ((down >= y) & (down < y + height))
         return np.asarray(inside & pixels.ink(self.images(rows))[:, None])
+
+    def thumbnails(self, side: int, rows: Rows = ALL) -> Pixels:
+        """uint8 [rows, side, side, 3]. Each image is made and shrunk in turn, so any number fits."""
+        pictures = (Image.fromarray(self.images([row])[0]) for row in np.arange(len(self))[rows])
+        return np.array([picture.resize((side, side), Image.Resampling.BOX) for picture in pictures])
 
     def where(self, keep: "pd.Series[bool] | NDArray[np.bool_]") -> Self:
         return replace(self, trials=self.trials[keep])

@@ -102,9 +102,7 @@ def _finished(run: Run) -> Outcome:
 def _best(search: list[Run], tried: Sequence[tuple[Run, Outcome]]) -> Run | None:
     if len(search) == 1:
         return search[0]
-    scores = [
-        (v.accuracy, -v.loss, -search.index(run))
-        for run, outcome in tried
-        if run in search and (v := outcome.validation)
-    ]
-    return search[-max(scores)[2]] if scores else None
+    validated = [(run, outcome.validation) for run, outcome in tried if run in search and outcome.validation]
+    if not validated:
+        return None
+    return max(validated, key=lambda pair: (pair[1].accuracy, -pair[1].loss))[0]  # the first, if several tie
