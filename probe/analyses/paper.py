@@ -1,4 +1,4 @@
-"""The paper's figures, to set beside ours. They are in paper.toml, and each is a median over five seeds."""
+"""The paper's figures, to set beside ours. They are in paper.toml, each with its source."""
 
 import tomllib
 from collections.abc import Iterable, Mapping
