@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 from pathlib import Path
@@ -35,12 +36,15 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
-    """An empty data folder keeps every test from downloading a data set."""
+    """An empty data folder keeps every test from downloading a data set. Searches for subspaces are cut short."""
     torch.set_num_threads(1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROBE_DATA", str(tmp_path_factory.mktemp("no-data")))
         patch.setenv("PROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
+        search = importlib.import_module("probe.analyses.subspaces")
+        for name, small in {"SEARCH_TRIALS": 32, "SOURCE_TRIALS": 64, "STEPS": 2}.items():
+            patch.setattr(search, name, small)
         yield
 
 
@@ -90,3 +94,11 @@ def run(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

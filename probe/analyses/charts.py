@@ -1,5 +1,8 @@
 """What an analysis wants drawn, as plain data. The report knows how to draw it."""
 
+import math
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 Labels = tuple[tuple[str, str], ...]
@@ -34,14 +37,31 @@ class Curve(Struct, frozen=True):
     words: str
     stimuli: str
     points: tuple[tuple[str, float], ...]  # condition, x; with one point, the curve is a level to compare with
+    metric: str = "accuracy"
 
 
 class Curves(Panel, frozen=True):
-    """Accuracy from the summary, against a number."""
+    """A metric from the summary, against a number."""
 
     x_label: str
     curves: tuple[Curve, ...]
     caption: str
+    floor: float = 0.45  # the axis reaches at least down to this
+    y_label: str = ""
+    shares: bool = True
+
+
+class HeadGrid(Panel, frozen=True):
+    """A value for each layer and head, by colour."""
+
+    values: tuple[tuple[float | None, ...], ...]
+    caption: str
+    shares: bool = True
+
+    @classmethod
+    def of(cls, title: str, values: Iterable[Iterable[float]], caption: str, shares: bool = True) -> "HeadGrid":
+        rows = tuple(tuple(None if math.isnan(value) else float(value) for value in row) for row in values)
+        return cls(title, rows, caption, shares)
 
 
 class Heatmap(Panel, frozen=True):
@@ -81,4 +101,4 @@ class Map(Panel, frozen=True):
     caption: str = "Each mark is an image: a dot for “same”, and a cross for “different”. Thumbnails show a few."
 
 
-Chart = Dots | Margins | Curves | Heatmap | Histograms | Scatter | Map
+Chart = Dots | Margins | Curves | HeadGrid | Heatmap | Histograms | Scatter | Map

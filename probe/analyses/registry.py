@@ -2,9 +2,11 @@
 
 import functools
 import os
+import runpy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import msgspec
@@ -29,7 +31,18 @@ NEEDS: dict[str, tuple[Callable[["Model"], bool], str]] = {
         lambda model: bool(model.layers),
         "gives only logits. Pass its backbone and head apart: probe.load(backbone, head=head, ...)",
     ),
+    "sites": (lambda model: bool(model.sites), "has no named sites. They are found in timm's ViTs and CNNs."),
+    "tokens": (lambda model: _has_axis(model, "token"), "has no tokens that probe can reach. This needs a timm ViT."),
+    "attention": (
+        lambda model: _has_axis(model, "key"),
+        "has no attention that probe can reach. This needs a timm ViT.",
+    ),
 }
+HOOKED = "Hooks were attached to the model, so these figures may not be those of its weights alone."
+
+
+def _has_axis(model: "Model", axis: str) -> bool:
+    return any(axis in site.axes for site in model.sites.values())
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,11 @@ def analysis(
     def register(
         function: Callable[Concatenate["Model", P], Result],
     ) -> Callable[Concatenate["Model", P], Result]:
-        name = function.__name__
+        name = function.__name__.lower()
+        for need in set(needs) - set(NEEDS):
+            raise unknown("need", need, NEEDS)
+        if name == "all" or (name in ANALYSES and ANALYSES[name].run.__module__.startswith("probe.")):
+            raise ProbeError(f"There is a suite called {name} already. Give the function another name.")
 
         @functools.wraps(function)
         def run(model: "Model", *args: P.args, **options: P.kwargs) -> Result:
@@ -67,8 +84,11 @@ def analysis(
                 raise ProbeError(f"{name} takes a model from probe.load, not a {type(model).__name__}.")
             ANALYSES[name].check(model)
             result = function(model, *args, **options)
+            if not isinstance(result, Result):
+                raise ProbeError(f"{name} must return a probe.Result, not a {type(result).__name__}.")
             result.analysis, result.model = name, model.name
             result.summary = result.summary.assign(model=model.name, analysis=name)[SUMMARY_COLUMNS]
+            result.details += [HOOKED] * model.is_hooked
             result.provenance = _provenance(name, model, args, options)
             return result
 
@@ -79,11 +99,28 @@ def analysis(
 
 
 def in_suites(suites: Sequence[str]) -> list[Analysis]:
-    names = [suite.strip().lower() for suite in suites]
+    """A suite is a name, or a Python file, which stands for the analyses that it registers."""
+    names: list[str] = []
+    for suite in map(str.strip, suites):
+        names += _registered_by(Path(suite).expanduser().resolve()) if is_script(suite) else [suite.lower()]
     for name in names:
         if name not in (*ANALYSES, "all"):
             raise unknown("suite", name, [*ANALYSES, "all"])
     return [ANALYSES[name] for name in (ANALYSES if "all" in names else dict.fromkeys(names))]
+
+
+def is_script(suite: str) -> bool:
+    return suite.lower().endswith(".py")
+
+
+def _registered_by(script: Path) -> list[str]:
+    if not script.is_file():
+        raise ProbeError(f"There is no file {script} to take analyses from. Check the path.")
+    before = dict(ANALYSES)
+    runpy.run_path(str(script))
+    if names := [name for name, each in ANALYSES.items() if each is not before.get(name)]:
+        return names
+    raise ProbeError(f"{script} registers no analysis. Put @probe.analyses.analysis() above a function in it.")
 
 
 def _provenance(name: str, model: "Model", args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:

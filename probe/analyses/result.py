@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE, ARRAYS_FILE = "result.json", "arrays.npz"
+VIEWER_LEVELS = 15
 SUMMARY_COLUMNS = ["model", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
 
 
@@ -30,6 +31,15 @@ class Gallery(msgspec.Struct, frozen=True):
     title: str
     array: str  # the key in `arrays` of its pictures
     captions: list[str]
+    maps: str | None = None  # the key of [pictures, rows, columns], to be shown over them
+
+
+class Viewer(msgspec.Struct, frozen=True):
+    """Attention to browse. Its arrays are this name followed by `_pictures`, `_levels` and `_peaks`."""
+
+    array: str
+    captions: list[str]
+    start: tuple[int, int]  # layer, head
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -49,15 +59,29 @@ class Result:
     paired: dict[str, str] = field(default_factory=dict)  # metric -> the column of `trials` whose mean it is
     charts: list[Chart] = field(default_factory=list)
     galleries: list[Gallery] = field(default_factory=list)
+    viewers: list[Viewer] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Result {self.analysis}: {self.finding}>"
 
-    def add_gallery(self, title: str, key: str, pictures: NDArray[np.uint8], captions: list[str]) -> None:
-        self.arrays[key] = pictures
-        self.galleries.append(Gallery(title, key, captions))
+    def add_gallery(
+        self, title: str, key: str, pictures: NDArray[np.uint8], captions: list[str], maps: NDArray[Any] | None = None
+    ) -> None:
+        self.arrays |= {key: pictures} | ({} if maps is None else {f"{key}_maps": maps})
+        self.galleries.append(Gallery(title, key, captions, None if maps is None else f"{key}_maps"))
+
+    def add_viewer(
+        self, captions: list[str], pictures: NDArray[np.uint8], weights: NDArray[Any], start: tuple[int, int]
+    ) -> None:
+        """`weights` is [pictures, layers, heads, queries, patches]. It is kept in few enough levels to fit a page."""
+        key, peaks = f"viewer_{len(self.viewers)}", weights.max(axis=-1).astype(np.float32)
+        levels = np.empty(weights.shape, np.uint8)
+        for place in np.ndindex(weights.shape[:2]):  # the square root keeps faint weights apart
+            levels[place] = np.rint(VIEWER_LEVELS * np.sqrt(weights[place] / peaks[place].clip(1e-12)[..., None]))
+        self.arrays |= {f"{key}_pictures": pictures, f"{key}_levels": levels, f"{key}_peaks": peaks}
+        self.viewers.append(Viewer(key, captions, start))
 
     def plot(self) -> "Figure":
         from probe.report.figures import overview
@@ -109,6 +133,14 @@ class Result:
         return cls(summary=frames.pop("summary"), trials=frames.pop("trials"), tables=frames, arrays=arrays, **plain)
 
 
+def layer_name(number: int, unit: str = "layer") -> str:
+    return f"{unit}_{number}"
+
+
+def head_name(layer: int, head: int) -> str:
+    return f"head_{layer}_{head}"
+
+
 def summary_rows(stimuli: str, condition: str, estimates: Mapping[str, Estimate]) -> pd.DataFrame:
     rows = [(stimuli, condition, metric, e.value, e.low, e.high, e.n) for metric, e in estimates.items()]
     return pd.DataFrame(rows, columns=SUMMARY_COLUMNS[2:])
@@ -137,6 +169,7 @@ class _Description(msgspec.Struct, kw_only=True):
     paired: dict[str, str]
     charts: list[Chart]
     galleries: list[Gallery]
+    viewers: list[Viewer] = []
     provenance: dict[str, Any]
     columns: dict[str, dict[str, str]]  # by table, the type of each
 

@@ -122,6 +122,13 @@ def mean(units: Units, values: ArrayLike, rows: Mask) -> Estimate:
     return Estimate(centre, centre - reach, centre + reach, units, rows, influence)
 
 
+def ratio(units: Units, numerators: ArrayLike, denominators: ArrayLike, rows: Mask) -> Estimate:
+    """The ratio of two means over `rows`, which unlike a mean of ratios is calm where one denominator is near zero."""
+    above, below = np.asarray(numerators, float), np.asarray(denominators, float)
+    value = float(above[rows].sum() / below[rows].sum())
+    return mean(units, value + (above - value * below) / below[rows].mean(), rows)
+
+
 def weighted_sum(estimates: Iterable[Estimate], weights: Iterable[float], shift: float = 0) -> Estimate:
     first, *rest = (estimate.scaled(weight) for estimate, weight in zip(estimates, weights, strict=True))
     return sum(rest, first).scaled(1, shift)

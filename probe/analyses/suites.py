@@ -41,6 +41,13 @@ def run(
     work = [(each, model) for each in chosen for model in models]
     if layer and not any(_layer_option(each, layer) for each in chosen):
         raise ProbeError("None of these suites reads a layer. Leave --layer out.")
+    for each in chosen:
+        try:
+            inspect.signature(each.run).bind(None, stimuli, **keywords)
+        except TypeError as error:
+            raise ProbeError(
+                f"The analysis {each.name} must take (model, stimuli=None, **options): {error}."
+            ) from error
     if not lenient:
         for each, model in work:
             each.check(model)

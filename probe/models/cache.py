@@ -1,6 +1,7 @@
 """Keeps a model's outputs on disk, under the content of all that produced them."""
 
 import inspect
+import io
 import sqlite3
 import sys
 import time
@@ -21,6 +22,7 @@ MAX_BYTES = 4 * 2**30
 FILE = "outputs.sqlite"
 
 Floats = NDArray[np.float32]
+Arrays = dict[str, NDArray[Any]]
 
 
 def key(*parts: str | bytes | NDArray[Any]) -> bytes:
@@ -49,6 +51,17 @@ def remembered(compute: Callable[..., Floats], *arguments: NDArray[Any], enabled
         known = {name: compute(*arguments).ravel()}
         put(known)
     return known[name]
+
+
+def remembered_arrays(name: bytes, compute: Callable[[], Arrays]) -> Arrays:
+    if stored := get([name]):
+        with np.load(io.BytesIO(stored[name].tobytes()), allow_pickle=False) as archive:
+            return dict(archive)
+    arrays, buffer = compute(), io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    buffer.write(bytes(-buffer.tell() % 4))  # entries are whole floats, and a zip file may have a tail
+    put({name: np.frombuffer(buffer.getbuffer(), np.float32)})
+    return arrays
 
 
 def get(keys: Sequence[bytes]) -> dict[bytes, Floats]:

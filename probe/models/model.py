@@ -1,8 +1,10 @@
 """The model: a backbone, a head and their preprocessing. Every analysis runs images through here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -10,10 +12,11 @@ from torch import Tensor, nn
 
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.models.cache import Floats
+from probe.models.hooks import Patch, Recorder, apply
 from probe.models.records import Architecture, Preprocessing, Training
-from probe.models.runner import Images, Indices, Patch, Runner, fingerprint
+from probe.models.runner import Images, Runner, fingerprint
 from probe.models.runtime import Runtime, evaluating
-from probe.models.sites import EMBEDDING, Site, find_sites
+from probe.models.sites import EMBEDDING, Site, find_sites, has_hooks, hooked
 
 # Rounding errors are heavy-tailed, and largest where the model is least sure. So the CHECKED margins nearest
 # to zero are scored again in fp32, and then all within BAND (a share of the margins' own scale), held between
@@ -58,17 +61,24 @@ class Model:
         """Keys of the objects and images that this model must not be tested on."""
         return frozenset(self.training.seen if self.training else ())
 
+    @property
+    def is_hooked(self) -> bool:
+        return has_hooks(self.backbone)
+
     def fingerprint(self) -> str:
         return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {})
 
     def margins(self, stimuli: Images, patch: Mapping[str, Patch] | None = None) -> Floats:
         """The "same" logit minus the "different" logit. Close calls are scored again in fp32."""
-        margins = self._margins(Runner(self, self.runtime, patch=patch or {}).run(stimuli)[EMBEDDING])
+        if patch:
+            with self.patching(patch):
+                return self.margins(stimuli)
+        margins = self._margins(Runner(self, self.runtime).run(stimuli)[EMBEDDING])
         if self.runtime.precision != "fp32":
             # A margin that overflowed counts as zero, so it is scored again too.
             distance = np.nan_to_num(abs(margins), posinf=0)
             band, doubtful, error = BAND * np.quantile(distance, 0.95), np.argsort(distance)[:CHECKED], 0.0
-            runner = Runner(self, self.runtime.exact, patch=patch or {})
+            runner = Runner(self, self.runtime.exact)
             while len(doubtful):
                 exact = self._margins(runner.run(stimuli, doubtful)[EMBEDDING])
                 error = max(error, np.nan_to_num(abs(exact - margins[doubtful]), posinf=0).max())
@@ -93,28 +103,45 @@ class Model:
 
     def record(self, stimuli: Images, sites: Sequence[str]) -> dict[str, Floats]:
         """The whole activations at the named sites, [rows, *site.axes]."""
-        recorded: dict[str, Floats] = {}
-
-        def keep(name: str, activation: Tensor, rows: Indices) -> None:
-            if name not in recorded:
-                recorded[name] = np.empty((len(stimuli), *activation.shape[1:]), np.float32)
-            recorded[name][rows] = activation.float().cpu().numpy()
-
-        Runner(self, self.runtime, patch={name: partial(keep, name) for name in sites}).run(stimuli)
+        with self.recording(sites) as recorded:
+            Runner(self, self.runtime).run(stimuli)
         return recorded
 
-    def _margins(self, outputs: Floats) -> Floats:
+    def patching(self, patch: Mapping[str, Patch]) -> AbstractContextManager[None]:
+        """Inside the block, every pass calls `patch[site](activation, rows)` and goes on with what that returns."""
+        return hooked(self.backbone, self.sites, {site: partial(apply, each) for site, each in patch.items()})
+
+    @contextmanager
+    def recording(self, sites: Sequence[str]) -> Iterator[dict[str, Floats]]:
+        """Yields a dict that fills with the activations of the set that runs in the block, or of the last one."""
+        recorder, sites = Recorder(), [sites] if isinstance(sites, str) else sites
+        with hooked(self.backbone, self.sites, {site: partial(recorder.keep, site) for site in sites}):
+            yield recorder.recorded
+
+    def lens(self) -> nn.Module:
+        """This model as a TransformerLens `HookedRootModule`, in fp32, with a hook point for each site."""
+        if not find_spec("transformer_lens"):
+            raise ProbeError('This needs TransformerLens. In a clone of probe, run: pip install ".[lens]"')
+        from probe.models.lens import HookedModel
+
+        return HookedModel(self)
+
+    def margins_from(self, outputs: Tensor) -> Tensor:
+        """From the backbone's outputs, through the head."""
         if self.head is None:
             raise Unsuitable(
                 f"{self.name} has no same-different head. "
                 f"Fine-tune it first: probe train --model {self.name} --stimuli SQU --out ckpt.pt"
             )
-        with torch.no_grad(), evaluating(self.head):
-            logits: Floats = self.head(torch.from_numpy(outputs).to(self.runtime.device)).cpu().numpy()
-        logits = logits.reshape(len(outputs), -1)
+        with evaluating(self.head):
+            logits: Tensor = self.head(outputs).reshape(len(outputs), -1)
         if logits.shape[1] > 2:
             raise Unsuitable(f"{self.name} gives {logits.shape[1]} outputs. A same-different model gives 1 or 2.")
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits[:, 0]
+
+    def _margins(self, outputs: Floats) -> Floats:
+        with torch.no_grad():
+            return self.margins_from(torch.from_numpy(outputs).to(self.runtime.device)).cpu().numpy()
 
     def _finite(self, values: Floats) -> Floats:
         if not np.isfinite(values).all():

@@ -19,12 +19,12 @@ def supports(dtype: torch.dtype) -> bool:
 
 
 class Products(TorchFunctionMode):
-    """Reroutes the products of any model, which itself is not touched. For use without gradients."""
+    """Reroutes the products of any model, which itself is not touched. Its weights get no gradients."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype = dtype
-        self.packed: dict[Tensor, Tensor] = {}
+        self.packed: dict[tuple[int, bool], tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(
         self,
@@ -35,16 +35,31 @@ class Products(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func is F.linear and len(args) == 3 and type(args[1]) is nn.Parameter:
-            return self._linear(*args)
+            wants_gradient = torch.is_grad_enabled() and args[0].requires_grad
+            return _Linear.apply(self, *args) if wants_gradient else self.multiply(*args)
         plain = len(args) == 3 and all(not isinstance(value, Tensor) and not value for value in kwargs.values())
         if func is F.scaled_dot_product_attention and plain and self.dtype == torch.bfloat16:
             query, key, value = args  # the fused kernel multiplies bf16 at half of oneDNN's rate
             return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(dim=-1) @ value
         return func(*args, **kwargs)
 
-    def _linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-        if weight not in self.packed:
+    def multiply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool = False) -> Any:
+        if (key := (id(weight), transposed)) not in self.packed:
+            matrix = (weight.T if transposed else weight).detach().to(self.dtype).contiguous()
             rows = inputs.numel() // inputs.shape[-1]
-            self.packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.to(self.dtype).contiguous(), rows)
-        bias = None if bias is None else bias.to(self.dtype)
-        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), self.packed[weight], bias, "none", [], "")
+            self.packed[key] = weight, torch.ops.mkldnn._reorder_linear_weight(matrix, rows)  # holding it keeps its id
+        bias = None if bias is None else bias.detach().to(self.dtype)
+        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), self.packed[key][1], bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    """The gradient for the input needs only the weight, so no activation is kept."""
+
+    @staticmethod
+    def forward(context: Any, products: Products, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        context.products, context.weight = products, weight
+        return products.multiply(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        return None, context.products.multiply(gradient, context.weight, None, transposed=True), None, None

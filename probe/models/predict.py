@@ -9,8 +9,8 @@ import pandas as pd
 
 from probe.errors import ProbeError
 from probe.files import StrPath
+from probe.models.hooks import Indices
 from probe.models.model import Model
-from probe.models.runner import Indices
 from probe.stimuli.pictures import find_pictures, fit_square, read_picture
 from probe.stimuli.pixels import Pixels
 

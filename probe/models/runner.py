@@ -1,8 +1,8 @@
 """Runs images through a backbone: batching, precision, hooks and the cache."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
@@ -10,12 +10,13 @@ import numpy as np
 import torch
 import xxhash
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from probe.console import progress
 from probe.errors import ProbeError
 from probe.models import cache as disk
 from probe.models.cache import Floats
+from probe.models.hooks import Indices, batch_of
 from probe.models.inputs import prepare
 from probe.models.runtime import Runtime
 from probe.models.sites import EMBEDDING, has_hooks, hooked, pooled
@@ -23,10 +24,6 @@ from probe.models.vit import skipping_unread_tokens
 
 if TYPE_CHECKING:
     from probe.models.model import Model
-
-Indices = NDArray[np.intp]
-Patch = Callable[[Tensor, Indices], Tensor | None]
-"""Gets an activation and the rows that its batch holds, and returns the replacement."""
 
 
 class Images(Protocol):
@@ -43,24 +40,20 @@ class Runner:
     model: "Model"
     runtime: Runtime
     layers: Sequence[str] = (EMBEDDING,)
-    patch: Mapping[str, Patch] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         model, kind = self.model, self.runtime.device.type
-        # A hook may change the output or want the whole activation, and the user's code cannot be hashed.
-        self._plain = model.architecture is not None and not self.patch and not has_hooks(model.backbone)
-        # A CPU is fastest when a batch's activations stay in its cache.
-        large = sum(parameter.numel() for parameter in model.backbone.parameters()) > 15e6
-        self._batch_size = {"cpu": 4 if large else 32, "cuda": 256}.get(kind, 32)
+        self._plain = is_known(model)
+        self._batch_size = {"cpu": cpu_batch_size(model.backbone), "cuda": 256}.get(kind, 32)
         self._chunk_size = 64 if kind == "cpu" else 512
-        self._rows: Indices  # those of the batch that is running
+        self._stimuli: Images
         self._found: dict[str, Tensor] = {}
 
     def run(self, stimuli: Images, rows: Indices | None = None) -> dict[str, Floats]:
-        rows = np.arange(len(stimuli)) if rows is None else rows
+        self._stimuli, rows = stimuli, np.arange(len(stimuli)) if rows is None else rows
         if not len(rows):
             raise ProbeError("There are no images to run. Pass a set with at least one trial.")
-        context = self._cache_context() if self._plain and self.model.cache else None
+        context = cache_context(self.model, self.runtime) if self._plain and self.model.cache else None
         outputs: dict[str, Floats] = {}
         with progress(f"Running {self.model.name} in {self.runtime.precision}", len(rows)) as advance, self._ready():
             for start in range(0, len(rows), self._chunk_size):
@@ -78,9 +71,6 @@ class Runner:
     def _ready(self) -> Iterator[None]:
         backbone, sites = self.model.backbone, self.model.sites
 
-        def apply(patch: Patch, activation: Tensor) -> Tensor | None:
-            return patch(activation, self._rows)
-
         def tap(layer: str, activation: Tensor) -> None:
             self._found[layer] = pooled(activation, sites[layer])
 
@@ -88,7 +78,6 @@ class Runner:
             stack.enter_context(self.runtime.inference(backbone))
             if self._plain:
                 stack.enter_context(skipping_unread_tokens(backbone))
-            stack.enter_context(hooked(backbone, sites, {name: partial(apply, f) for name, f in self.patch.items()}))
             taps = {layer: partial(tap, layer) for layer in self.layers if layer != EMBEDDING}
             stack.enter_context(hooked(backbone, sites, taps))
             yield
@@ -97,25 +86,19 @@ class Runner:
         batches, done = [], 0
         while done < len(rows):
             part = slice(done, done + self._batch_size)
-            self._rows, self._found = rows[part], {}
+            self._found = {}
             try:
                 inputs = prepare(torch.from_numpy(images[part]).to(self.runtime.device), self.model.preprocessing)
-                # The user's own code may not expect channels last.
-                output = self.model.backbone(inputs if self.model.architecture else inputs.contiguous())
+                with batch_of(self._stimuli, rows[part]):  # the user's own code may not expect channels last
+                    output = self.model.backbone(inputs if self.model.architecture else inputs.contiguous())
             except torch.OutOfMemoryError:
                 if self._batch_size == 1:
                     raise
                 self._batch_size //= 2
                 continue
-            batches.append(self._found | {EMBEDDING: self._as_vectors(output)})
-            done += len(self._rows)
+            batches.append(self._found | {EMBEDDING: as_vectors(output, len(inputs), self.model.name)})
+            done += len(inputs)
         return {layer: torch.cat([batch[layer] for batch in batches]).cpu().numpy() for layer in batches[0]}
-
-    def _as_vectors(self, output: object) -> Tensor:
-        output = output.get("logits") if isinstance(output, Mapping) else output  # as Hugging Face models answer
-        if not isinstance(output, Tensor) or output.dim() not in (1, 2) or len(output) != len(self._rows):
-            raise ProbeError(f"{self.model.name} must give one vector for each image. Add its pooling, or wrap it.")
-        return output.float().reshape(len(output), -1)
 
     def _through_cache(self, context: str, images: NDArray[np.uint8], rows: Indices) -> dict[str, Floats]:
         digests = [disk.key(image) for image in images]
@@ -132,16 +115,34 @@ class Runner:
             known |= computed
         return {layer: np.stack([known[key] for key in keys[layer]]) for layer in self.layers}
 
-    def _cache_context(self) -> str:
-        backbone = self.model.backbone
-        settings = [
-            (name, value)
-            for module in backbone.modules()
-            for name, value in vars(module).items()
-            if name != "training" and isinstance(value, str | float | int | tuple)
-        ]
-        parts = fingerprint(backbone.state_dict()), backbone, settings, self.model.preprocessing
-        return disk.key(repr(parts), self.runtime.device.type, self.runtime.precision).hex()
+
+def is_known(model: "Model") -> bool:
+    """A hook may change the output or want the whole activation, and the user's code cannot be hashed."""
+    return model.architecture is not None and not has_hooks(model.backbone)
+
+
+def cpu_batch_size(backbone: nn.Module) -> int:
+    """A CPU is fastest when a batch's activations stay in its cache."""
+    return 4 if sum(parameter.numel() for parameter in backbone.parameters()) > 15e6 else 32
+
+
+def as_vectors(output: object, count: int, model: str) -> Tensor:
+    output = output.get("logits") if isinstance(output, Mapping) else output  # as Hugging Face models answer
+    if not isinstance(output, Tensor) or output.dim() not in (1, 2) or len(output) != count:
+        raise ProbeError(f"{model} must give one vector for each image. Add its pooling, or wrap it.")
+    return output.float().reshape(count, -1)
+
+
+def cache_context(model: "Model", runtime: Runtime) -> str:
+    """All but the image that the backbone's output depends on."""
+    settings = [
+        (name, value)
+        for module in model.backbone.modules()
+        for name, value in vars(module).items()
+        if name != "training" and isinstance(value, str | float | int | tuple)
+    ]
+    parts = fingerprint(model.backbone.state_dict()), model.backbone, settings, model.preprocessing
+    return disk.key(repr(parts), runtime.device.type, runtime.precision).hex()
 
 
 def fingerprint(*states: Mapping[str, Tensor]) -> str:

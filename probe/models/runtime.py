@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 
@@ -56,13 +56,14 @@ class Runtime:
                 stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
             yield
 
+    def products(self) -> AbstractContextManager[object]:
+        """The fastest matrix products for weights that do not change. It can be entered many times."""
+        dtype = DTYPES[self.precision]
+        return onednn.Products(dtype) if self.device.type == "cpu" and onednn.supports(dtype) else nullcontext()
+
     @contextmanager
     def inference(self, network: nn.Module) -> Iterator[None]:
-        with ExitStack() as stack:
-            for context in (torch.no_grad(), evaluating(network), self.arithmetic()):
-                stack.enter_context(context)
-            if self.device.type == "cpu" and onednn.supports(DTYPES[self.precision]):
-                stack.enter_context(onednn.Products(DTYPES[self.precision]))
+        with torch.no_grad(), evaluating(network), self.arithmetic(), self.products():
             yield
 
 

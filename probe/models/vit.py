@@ -1,12 +1,37 @@
 """Work that a class-token ViT can be spared."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from timm.layers import Attention, PatchEmbed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
+
+
+def is_plain(backbone: nn.Module) -> bool:
+    """Whether its forward pass is timm's own, which `from_block` can finish."""
+    steps = ("forward", "forward_features")
+    return all(getattr(type(backbone), step, None) is getattr(VisionTransformer, step) for step in steps)
+
+
+def block_reading(site: str) -> int | None:
+    """The block whose input this site is; one past the last for the final tokens."""
+    found = re.fullmatch(r"blocks\.(\d+)\.hook_resid_(pre|post)", site)
+    return int(found[1]) + (found[2] == "post") if found else None
+
+
+def from_block(vit: Any, first: int, tokens: Tensor, log_weights: Tensor | None = None) -> Tensor:
+    for block in vit.blocks[first:]:
+        tokens = block(tokens) if log_weights is None else block(tokens, attn_mask=log_weights[:, None, None])
+    return vit.forward_head(vit.norm(tokens))
+
+
+def needs_last_tokens(backbone: Any, sites: Iterable[str]) -> bool:
+    """Whether `skipping_unread_tokens` would spoil any of these sites."""
+    last = len(getattr(backbone, "blocks", ())) - 1
+    return any(re.fullmatch(rf"blocks\.{last}\.hook_(attn_out|mlp_out|resid_post)", site) for site in sites)
 
 
 def reads_class_token(backbone: nn.Module) -> bool:

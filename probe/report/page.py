@@ -15,7 +15,7 @@ from probe.analyses.charts import Chart, Dots
 from probe.analyses.comparison import compare
 from probe.analyses.result import Result, stack
 from probe.files import slug
-from probe.report import figures
+from probe.report import figures, viewer
 from probe.report.summary_table import SummaryTable, difference_tables, summary_tables
 from probe.stimuli.pixels import Pixels
 
@@ -120,14 +120,22 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters |= {"svg_uri": _svg_uri, "picture_uri": _picture_uri, "cell": _cell}
-        return environment.get_template("page.html").render(page=self, most_models=MOST_MODELS_IN_FULL)
+        environment.filters |= {
+            "svg_uri": _svg_uri,
+            "picture_uri": _picture_uri,
+            "cell": _cell,
+            "overlaid": viewer.overlaid,
+        }
+        views = viewer.views([result for each in self.sections if each.own_plates for result in each.results])
+        return environment.get_template("page.html").render(
+            page=self, most_models=MOST_MODELS_IN_FULL, views_of=views, viewer=viewer
+        )
 
 
 def notebook_view(result: Result) -> str:
     """In a frame, so that the page's styles and the notebook's leave each other alone."""
     page = html.escape(Page.of([result]).html())
-    return f'<iframe srcdoc="{page}" sandbox style="width:100%;height:720px;border:0"></iframe>'
+    return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:720px;border:0"></iframe>'
 
 
 def _section(results: list[Result], differences: pd.DataFrame) -> Section:

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from probe.analyses.charts import Chart, Curves, Dots, Heatmap, Histograms, Map, Margins, Scatter
+from probe.analyses.charts import Chart, Curves, Dots, HeadGrid, Heatmap, Histograms, Map, Margins, Scatter
 from probe.analyses.result import Result
 from probe.report.style import COLOURS, GREY, INK, colour_keys, colours, legend_height
 
@@ -33,6 +33,8 @@ def height(chart: Chart, results: Sequence[Result]) -> float:
             return 1.1 + (0.6 if any("\n" in text for row in chart.texts for text in row) else 0.3) * len(chart.rows)
         case Curves():
             return 2.5 + legend_height([curve.words for curve in chart.curves])
+        case HeadGrid():
+            return 3.1
         case Histograms():
             return 2.4 + legend_height([words for _, words in chart.arrays])
         case Scatter():
@@ -51,6 +53,8 @@ def draw(axes: Axes, chart: Chart, results: Sequence[Result]) -> Keys:
             return _margins(axes, chart, results[0])
         case Curves():
             return _curves(axes, chart, results[0])
+        case HeadGrid():
+            return _head_grid(axes, chart)
         case Heatmap():
             return _heatmap(axes, chart)
         case Histograms():
@@ -105,20 +109,39 @@ def _margins(axes: Axes, chart: Margins, result: Result) -> Keys:
 
 
 def _curves(axes: Axes, chart: Curves, result: Result) -> Keys:
-    accuracy = result.summary[result.summary["metric"] == "accuracy"].set_index(["stimuli", "condition"])
+    summary = result.summary.set_index(["stimuli", "condition", "metric"])
     keys = {}
     for number, (curve, colour) in enumerate(zip(chart.curves, colours(len(chart.curves)), strict=True)):
-        values, x = accuracy.loc[[(curve.stimuli, key) for key, _ in curve.points]], [x for _, x in curve.points]
+        values = summary.loc[[(curve.stimuli, key, curve.metric) for key, _ in curve.points]]
+        x = [x for _, x in curve.points]
         if len(x) == 1 and number:
             keys[curve.words] = axes.axhline(values["value"].item(), color=colour, linestyle="--", linewidth=1)
         else:
             axes.fill_between(x, values["low"], values["high"], color=colour, alpha=0.18, linewidth=0)
             [keys[curve.words]] = axes.plot(x, values["value"], "o-", color=colour, markersize=3.5)
-    axes.set(xlabel=chart.x_label, ylim=(min(0.45, axes.get_ylim()[0]), 1.02))
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    axes.set_ylim(min(chart.floor, axes.get_ylim()[0]), max(1.02, axes.dataLim.ymax) if chart.shares else None)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    if chart.shares:
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid()
     return keys if len(keys) > 1 else {}
+
+
+def _head_grid(axes: Axes, chart: HeadGrid) -> Keys:
+    values = np.array(chart.values, float)
+    reach, signed = np.nanmax(abs(values)) or 1, np.nanmin(values) < 0
+    cells = (np.arange(count + 1) - 0.5 for count in values.shape[::-1])
+    mesh = axes.pcolormesh(*cells, values, cmap="RdBu" if signed else "Blues", vmin=-reach * signed, vmax=reach)
+    scale = axes.figure.colorbar(
+        mesh, axes.inset_axes((1.03, 0, 0.04, 1)), format=PercentFormatter(1) if chart.shares else None
+    )
+    scale.outline.set_visible(False)  # type: ignore[operator]
+    axes.set(xlabel="Head", ylabel="Layer", facecolor="#dfe3ea")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(13, integer=True))
+    axes.invert_yaxis()
+    return {}
 
 
 def _heatmap(axes: Axes, chart: Heatmap) -> Keys:

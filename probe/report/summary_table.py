@@ -32,9 +32,51 @@ METRICS = {
     "gain_over_label": Metric("Gain over the label", 1, " pts"),
     "error_auc": Metric("AUC for errors", 3),
     "sets_predicted": Metric("Sets predicted", 1, "%"),
+    "within": Metric("Own object", 1, "%"),
+    "partner": Metric("Partner", 1, "%"),
+    "other_pair": Metric("Other pair", 1, "%"),
+    "background": Metric("Background", 1, "%"),
+    "prefix": Metric("Prefix tokens", 1, "%"),
+    "corresponding_same": Metric("Corresponding, “same”", 1, "%"),
+    "corresponding_different": Metric("Corresponding, “different”", 1, "%"),
+    "rollout_objects": Metric("Rollout: objects", 1, "%"),
+    "rollout_background": Metric("Background", 1, "%"),
+    "rollout_prefix": Metric("Prefix tokens", 1, "%"),
+    "onset_layer": Metric("Comparison begins", 0),
+    "faithfulness": Metric("Faithfulness", 1, " pts"),
+    "deletion": Metric("Deletion", 1, "%"),
+    "insertion": Metric("Insertion", 1, "%"),
+    "over_ink": Metric("Over the ink order", 1, " pts"),
+    "on_objects": Metric("On the objects", 1, "%"),
+    "like_shuffled": Metric("Like shuffled weights"),
+    "completeness_error": Metric("Completeness error", 1, "%"),
+    "gap": Metric("Gap"),
+    "shift": Metric("Shift"),
+    "shift_to_same": Metric("Shift to “same”"),
+    "shift_to_different": Metric("Shift to “different”"),
+    "estimated_shift": Metric("Estimated shift"),
+    "recovered": Metric("Recovered", 1, "%"),
+    "recovered_to_same": Metric("To “same”", 1, "%"),
+    "recovered_to_different": Metric("To “different”", 1, "%"),
+    "estimated_recovered": Metric("Estimated", 1, "%"),
+    "minus_random": Metric("Minus random heads", 1, " pts"),
+    "turned": Metric("Turned", 1, "%"),
+    "turned_control": Metric("Control", 1, "%"),
+    "over_control": Metric("Over the control", 1, " pts"),
+    "probe_accuracy": Metric("Probe accuracy", 1, "%"),
 }
 # These stay in summary.csv: the page says them in words, or draws them.
-NOT_SHOWN = {"hit_rate", "excess_over_rotated", "refit_gain", "margin_same", "margin_different"}
+NOT_SHOWN = {
+    "hit_rate",
+    "excess_over_rotated",
+    "refit_gain",
+    "margin_same",
+    "margin_different",
+    "after_deletion",
+    "after_insertion",
+}
+# Rows whose condition names a place in the model are many, so their tables start folded.
+PLACES = {"layer_": "By layer", "stage_": "By stage", "head_": "By head"}
 
 
 class Cell(NamedTuple):
@@ -52,6 +94,7 @@ class Row(NamedTuple):
 class SummaryTable(NamedTuple):
     headings: list[str]
     groups: dict[str, list[Row]]  # by set, and by model if there are several
+    folded: str = ""  # the line that opens it
 
 
 def summary_tables(results: Sequence[Result]) -> list[SummaryTable]:
@@ -73,14 +116,17 @@ def difference_tables(differences: pd.DataFrame, labels: Mapping[str, str]) -> l
 
 def _tables(summary: pd.DataFrame, labels: Mapping[str, str], metrics: Mapping[str, Metric]) -> list[SummaryTable]:
     """Conditions that lead with the same metric share a table."""
-    by_lead: dict[str, list[Any]] = {}
+    by_lead: dict[tuple[str, str], list[Any]] = {}
     shown = summary[~summary["metric"].isin(NOT_SHOWN)]
     for (model, stimuli, condition), rows in shown.groupby(["model", "stimuli", "condition"], sort=False):
         cells = {row["metric"]: _cell(row, metrics) for row in rows.to_dict("records")}
-        by_lead.setdefault(next(iter(cells)), []).append(
+        place = next((words for start, words in PLACES.items() if str(condition).startswith(start)), "")
+        by_lead.setdefault((place, next(iter(cells))), []).append(
             (str(model), str(stimuli), str(condition), rows["n"].max(), cells)
         )
-    return [_table(entries, labels, metrics) for entries in by_lead.values()]
+    tables = ((place, _table(entries, labels, metrics)) for (place, _), entries in by_lead.items())
+    named = (table._replace(folded=place and f"{place}: {table.headings[0].lower()}…") for place, table in tables)
+    return sorted(named, key=lambda table: bool(table.folded))
 
 
 def _table(entries: list[Any], labels: Mapping[str, str], metrics: Mapping[str, Metric]) -> SummaryTable:

@@ -12,7 +12,7 @@ import xxhash
 
 from probe import stimuli as stimulus_sets
 from probe.analyses.held_out import HeldOut
-from probe.analyses.registry import in_suites
+from probe.analyses.registry import in_suites, is_script
 from probe.errors import ProbeError
 from probe.files import StrPath, distinct_names, slug
 from probe.models import backbones
@@ -76,7 +76,10 @@ class Plan:
             with _key(path, key):
                 _once_each(getattr(file, key))
         with _key(path, "analysis.suites"):
-            suites = [each.name for each in in_suites(["generalization", *(file.analysis.suites or [])])]
+            named = ["generalization", *(file.analysis.suites or [])]
+            scripts = [str((path.parent / Path(name).expanduser()).absolute()) for name in named if is_script(name)]
+            suites = [each.name for each in in_suites([name for name in named if not is_script(name)])] + scripts
+            in_suites(scripts)
         recipes = _recipes(path, file.recipe)
         analysis_options = msgspec.structs.replace(file.analysis, suites=None, stimuli=None)
         for key, table in (("stimuli", file.stimuli), ("analysis", analysis_options)):

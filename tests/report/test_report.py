@@ -22,14 +22,6 @@ def results(checkpoint, objects_folder, tmp_path_factory):
     return analyses.run(models, "generalization,reflection", folder, trials=24)
 
 
-@pytest.fixture
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
 def test_the_folder_holds_the_tables_figures_and_provenance(results):
     probe.report(results, "deep/r.html")
     summary = pd.read_csv("deep/r/summary.csv")

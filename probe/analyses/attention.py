@@ -1,0 +1,201 @@
+"""Where does each head send an object's attention, and from which layer on does it go to the partner?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from probe.analyses import scoring, selection
+from probe.analyses.charts import Chart, Curve, Curves, HeadGrid
+from probe.analyses.held_out import SetOptions, Stimuli
+from probe.analyses.registry import analysis
+from probe.analyses.result import Result, head_name, layer_name, stack, summary_rows
+from probe.analyses.scoring import LABELS, listing, percent
+from probe.analyses.statistics import Estimate, Units, difference, ratio, share
+from probe.stimuli import StimulusSet
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+TARGETS = {
+    "within": "Its own object",
+    "partner": "Its partner",
+    "other_pair": "The other pair",
+    "background": "Background",
+    "prefix": "Prefix tokens",
+}
+ROLLOUT = ("rollout_objects", "rollout_background", "rollout_prefix")
+LEAD = 0.05  # by which the partner must outdraw the object itself, for a head to count as comparing
+EXAMPLES, EXAMPLE_WEIGHTS = 4, 25e6
+
+METHOD = [
+    "A patch belongs to the object that has the most pixels in it. Each share is the attention that an object’s "
+    "patches give to a kind of token, averaged over those patches and then over the objects. Prefix tokens are the "
+    "class and register tokens. Layers and heads count from 0.",
+    "The corresponding patch lies at the same place in the partner’s box, to the nearest patch. Its share is of the "
+    "attention that goes to the partner.",
+    f"Comparison begins in the first layer with a head that gives the partner at least {100 * LEAD:.0f} points more "
+    "than the object itself. The range is that of the layers which the heads’ intervals allow. Attention shows where "
+    "information can flow; the patching suite shows whether the answer depends on it.",
+    "Rollout (Abnar and Zuidema, 2020) multiplies the layers’ mean attention, each averaged with the identity.",
+    scoring.INTERVAL_METHOD,
+]
+
+
+@analysis(needs=["attention"])
+def attention(model: "Model", stimuli: Stimuli = None, *, trials: int = 512, **options: Unpack[SetOptions]) -> Result:
+    """Each head's attention within an object, to its partner and elsewhere, and where comparison begins."""
+    from probe.analyses.mechanisms import attention as measure
+
+    held_out = selection.with_boxes(model, stimuli, trials, options)
+    tests = [_Test(each, measure.shares(model, each)) for each in held_out.sets]
+    result = Result(
+        title="Attention",
+        finding=f"In {model.name}, {listing([test.verdict() for test in tests])}.",
+        details=[line for test in tests for line in test.in_words()],
+        summary=stack(frame for test in tests for frame in test.summary()),
+        trials=stack(test.trials() for test in tests),
+        method=METHOD,
+        skipped=held_out.skipped,
+        labels={"uniform": "Uniform attention"}
+        | {layer_name(layer): f"Layer {layer}" for layer in range(tests[0].layers)},
+        charts=[chart for test in tests for chart in test.charts()],
+        tables={"stimuli": held_out.table()},
+        arrays={f"shares_{number}": test.found["shares"] for number, test in enumerate(tests)},
+    )
+    site = next(site for site in model.sites.values() if "key" in site.axes)
+    assert site.grid
+    weights = tests[0].layers * tests[0].heads * (site.prefix_tokens + site.grid[0] * site.grid[1]) ** 2
+    count = max(1, min(EXAMPLES, int(EXAMPLE_WEIGHTS / weights)) // len(tests))
+    for number, test in enumerate(tests):
+        shown = selection.some(test.stimuli, count, held_out.seed)
+        test.illustrate(result, number, shown, measure.patterns(model, shown), site.grid)
+    return result
+
+
+@dataclass
+class _Test:
+    stimuli: StimulusSet
+    found: dict[str, NDArray[Any]]
+
+    def __post_init__(self) -> None:
+        self.name, self.units = self.stimuli.name, Units(self.stimuli.trials)
+        self.every, self.shares = np.ones(len(self.stimuli), bool), self.found["shares"].clip(0, 1)
+        _, self.layers, self.heads, _ = self.shares.shape
+        self.targets = {name: at for at, name in enumerate(TARGETS) if at < 2 or self.found["even"][:, at].any()}
+        self.by_head = pd.concat(
+            summary_rows(
+                self.name, head_name(*head), self._measure(self.shares[:, *head], self.found["matched"][:, *head])
+            )
+            for head in np.ndindex(self.layers, self.heads)
+        )
+        leads = [
+            [(each.high, each.value, each.low) for each in map(self._lead, np.moveaxis(layer, 1, 0))]
+            for layer in np.moveaxis(self.shares, 1, 0)
+        ]
+        self.leads = np.array(leads)[..., 1]
+        # The earliest layer that the intervals allow, the estimate, and the first that is sure; else one past the last.
+        self.onset = np.vstack([np.max(leads, axis=1) >= LEAD, [True] * 3]).argmax(axis=0).tolist()
+
+    def _lead(self, shares: NDArray[Any]) -> Estimate:
+        return difference(self.units, shares[:, 1], shares[:, 0], self.every)
+
+    def _measure(self, shares: NDArray[Any], matched: NDArray[Any]) -> dict[str, Estimate]:
+        estimates = {name: share(self.units, shares[:, at], self.every) for name, at in self.targets.items()}
+        for label, words in LABELS.items():
+            if matched[rows := (self.stimuli.trials["label"] == label).to_numpy(), 1].any():
+                estimates[f"corresponding_{words}"] = ratio(self.units, matched[:, 0], matched[:, 1], rows).within(0, 1)
+        return estimates
+
+    def _grid(self, metric: str) -> NDArray[np.float64]:
+        values = self.by_head[self.by_head["metric"] == metric].set_index("condition")["value"]
+        heads = [head_name(*head) for head in np.ndindex(self.layers, self.heads)]
+        return values.reindex(heads, fill_value=0).to_numpy().reshape(self.layers, self.heads)
+
+    def summary(self) -> Iterator[pd.DataFrame]:
+        ends = {
+            name: share(self.units, end.clip(0, 1), self.every)
+            for name, end in zip(ROLLOUT, self.found["rollout"].T, strict=True)
+        }
+        yield summary_rows(self.name, "all", ends)
+        if (onset := self.onset)[1] < self.layers:
+            layer = Estimate(onset[1], onset[0], onset[2], self.units, self.every, np.zeros(len(self.every)))
+            yield summary_rows(self.name, "all", {"onset_layer": layer})
+        yield summary_rows(self.name, "uniform", self._measure(self.found["even"], self.found["matched_even"]))
+        for number in range(self.layers):
+            of_layer = self.shares[:, number].mean(axis=1), self.found["matched"][:, number].mean(axis=1)
+            yield summary_rows(self.name, layer_name(number), self._measure(*of_layer))
+        yield self.by_head
+
+    def trials(self) -> pd.DataFrame:
+        by_layer = self.shares.mean(axis=2, dtype=float)
+        columns = {f"{name}_{n}": by_layer[:, n, at] for name, at in self.targets.items() for n in range(self.layers)}
+        columns |= dict(zip(ROLLOUT, self.found["rollout"].T.astype(float), strict=True))
+        trials = self.stimuli.trials.assign(stimuli=self.name, condition="all")
+        return trials.join(pd.DataFrame(columns, index=trials.index))
+
+    def verdict(self) -> str:
+        earliest, onset, latest = self.onset
+        if onset == self.layers:
+            return f"no head prefers the partner to its own object on {self.name}"
+        doubt = "possibly none" if latest == self.layers else f"{earliest} to {latest}" if earliest < latest else ""
+        return f"comparison begins in layer {onset}{f' ({doubt})' * bool(doubt)} on {self.name}"
+
+    def in_words(self) -> Iterator[str]:
+        layer, head = self._best(self.leads)
+        within, partner = (share(self.units, self.shares[:, layer, head, at], self.every) for at in (0, 1))
+        yield (
+            f"{self.name}: head {layer}.{head} favours the partner most, with {percent(partner)} of its attention "
+            f"against {percent(within)} to the object itself."
+        )
+        layer, head = self._best(self._grid("corresponding_same") * self._grid("partner"))
+        best = self._measure(self.shares[:, layer, head], self.found["matched"][:, layer, head])
+        if "corresponding_same" in best:
+            even = self._measure(self.found["even"], self.found["matched_even"])["corresponding_same"]
+            yield (
+                f"{self.name}: head {layer}.{head} attends most to the corresponding patch, which on “same” trials "
+                f"gets {percent(best['corresponding_same'])} of what goes to the partner; uniform attention gives "
+                f"{even.value:.1%}."
+            )
+
+    def _best(self, scores: NDArray[np.float64]) -> tuple[int, int]:
+        return divmod(int(scores.argmax()), self.heads)
+
+    def charts(self) -> Iterator[Chart]:
+        points = tuple((layer_name(layer), layer) for layer in range(self.layers))
+        curves = tuple(Curve(TARGETS[name], self.name, points, name) for name in self.targets)
+        yield Curves(
+            self.name, "Layer", curves, "Where an object’s attention goes, over all of a layer’s heads.", floor=0
+        )
+        for metric, title in (
+            ("within", "its own object"),
+            ("partner", "its partner"),
+            ("corresponding_same", "the corresponding patch"),
+        ):
+            caption = (
+                "Each head’s share of an object’s attention. That of the corresponding patch is a share of what goes "
+                "to the partner, on “same” trials."
+            )
+            yield HeadGrid.of(f"{self.name}: to {title}", self._grid(metric), caption)
+
+    def illustrate(
+        self, result: Result, number: int, shown: StimulusSet, found: dict[str, NDArray[Any]], grid: tuple[int, int]
+    ) -> None:
+        patterns, prefix = found["patterns"], found["patterns"].shape[-1] - grid[0] * grid[1]
+        layer, head = self._best(self.leads)
+        pictures, labels = shown.images(), [LABELS[label] for label in shown.trials["label"]]
+        from_first = np.einsum("nq,nqk->nk", found["owners"][:, 0], patterns[:, layer, head].astype(np.float32))
+        for key, title, maps in (
+            ("head", f"head {layer}.{head}, from the patches of object a", from_first),
+            ("rollout", "rollout", found["rollout"]),
+        ):
+            maps = maps[:, prefix:].reshape(-1, *grid)
+            result.add_gallery(
+                f"{self.name}: {title}", f"{key}_{number}", pictures, [*map(str.capitalize, labels)], maps
+            )
+        result.add_viewer(
+            [f"{self.name}, {label}" for label in labels], pictures, patterns[..., prefix:], (layer, head)
+        )

@@ -1,0 +1,206 @@
+"""Which activations carry the answer, when one object is swapped in place?"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probe.analyses import scoring, selection
+from probe.analyses.charts import Chart, Curve, Curves
+from probe.analyses.effects import DIRECTIONS, Effects
+from probe.analyses.held_out import SetOptions, Stimuli
+from probe.analyses.important_heads import Heads
+from probe.analyses.registry import analysis
+from probe.analyses.result import Result, layer_name, stack, summary_rows
+from probe.analyses.scoring import listing
+from probe.analyses.statistics import Estimate
+from probe.errors import Unsuitable
+from probe.stimuli import StimulusSet
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+REGIONS = {"swapped": "Swapped object", "partner": "Partner", "background": "Background", "prefix": "Prefix tokens"}
+PARTS = REGIONS | {"mlp": "MLP", "readout": "Readout"}
+MATTERS = 0.1  # of the gap
+
+METHOD = [
+    "Each pair is a “different” image and its “same” match, in which one object is replaced in place by a copy of its "
+    "partner. One image is run with some activations of the other, in both directions. The shift is how far the margin "
+    "moves towards the other image’s. What is recovered is the mean shift over the mean gap between the two images; "
+    "it is given only where that gap is reliably positive.",
+    "Regions are patched at a ViT block’s input, or a CNN stage’s output, and count from 0. A position that shows both "
+    "objects counts as the swapped one’s, and the class token is a prefix token. A CNN’s cell sees beyond its own "
+    "pixels, so there the background soon holds both objects. Heads and MLPs are patched at all positions.",
+    scoring.INTERVAL_METHOD,
+]
+READOUT_METHOD = "The readout applies the model’s own last norm and head to each block’s output."
+
+
+@analysis(needs=["head", "sites"])
+def patching(model: "Model", stimuli: Stimuli = None, *, trials: int = 64, **options: Unpack[SetOptions]) -> Result:
+    """Causal patching by layer, region, head and MLP, with the top heads ablated on other objects.
+
+    `trials` counts the images that are patched, in matched pairs. Ablation takes twice as many.
+    """
+    held_out = selection.to_choose_from(model, stimuli, trials, options)
+    layouts = held_out.map(lambda each: _Layout.of(each, trials, held_out.seed))  # first, to refuse a set at once
+    tests = [_Test(model, layout, held_out.seed) for layout in layouts.values()]
+    held_out.sets = [test.used for test in tests]
+    first = tests[0]
+    result = Result(
+        title="Patching",
+        finding=f"In {model.name}, {'; '.join(test.verdict() for test in tests)}.",
+        details=[line for test in tests for line in test.in_words()],
+        summary=stack(summary_rows(test.name, *item) for test in tests for item in test.estimates.items()),
+        trials=stack(frame for test in tests for frame in test.tables),
+        method=[
+            *METHOD[:2],
+            *([READOUT_METHOD] if "readout" in first.parts else []),
+            *(first.heads.method() if first.heads else []),
+            METHOD[2],
+        ],
+        skipped=held_out.skipped,
+        labels={key: words for test in tests for key, words in test.labels().items()},
+        charts=[chart for test in tests for chart in test.charts()],
+        tables={"stimuli": held_out.table()},
+    )
+    for number, test in enumerate(tests):
+        pictures = np.concatenate(
+            [each.images([row]) for row in range(min(3, len(test.same))) for each in (test.different, test.same)]
+        )
+        result.add_gallery(
+            f"{test.name}: matched pairs", f"pairs_{number}", pictures, ["Different", "Same"] * (len(pictures) // 2)
+        )
+    return result
+
+
+class _Layout(NamedTuple):
+    whole: StimulusSet
+    different: StimulusSet
+    same: StimulusSet
+    others: StimulusSet  # to ablate on
+
+    @classmethod
+    def of(cls, stimuli: StimulusSet, trials: int, seed: int) -> "_Layout":
+        first, second = selection.halves(stimuli)
+        same = selection.some(first.where(first.trials["label"] == 0).with_copy(), trials // 2, seed)
+        if len(same) < 2:
+            raise Unsuitable(
+                f'Patching needs two "different" pairs of {stimuli.name} with boxes of one size. Raise --trials.'
+            )
+        different = first.where(first.trials.index.isin(same.trials.index))
+        return cls(stimuli, different, same, selection.some(second, 2 * trials, seed))
+
+
+class _Test:
+    def __init__(self, model: "Model", layout: _Layout, seed: int) -> None:
+        from probe.analyses.mechanisms import patching as measure
+
+        whole, self.different, self.same, others = layout
+        self.name, streams = whole.name, measure.streams(model)
+        self.unit, self.depth = "layer" if "resid" in streams[0] else "stage", len(streams)
+        regions = measure.by_region(model, self.different, self.same)
+        self.effects = effects = Effects(self.different, self.same, regions["margins"])
+        self.estimates, self.tables = (
+            {"unpatched": effects.unpatched()},
+            [effects.table("unpatched", regions["margins"])],
+        )
+        self.parts: list[str] = []
+        for part, patched in zip(REGIONS, np.moveaxis(regions["patched"], -1, 0), strict=False):
+            self._add(part, patched, regions["margins"])
+        if any(site.endswith("hook_mlp_out") for site in model.sites):
+            found = measure.by_mlp(model, self.different, self.same)
+            self._add("mlp", found["patched"], found["margins"])
+            self._add("readout", found["readout"])
+        has_heads = any(site.endswith(measure.Z) for site in model.sites)
+        self.heads = Heads(model, effects, others, seed) if has_heads else None
+        if self.heads:
+            self.estimates |= self.heads.estimates
+            self.tables += self.heads.tables
+        self.used = selection.narrowed(whole, self.different, *[others] * has_heads)
+
+    def _add(self, part: str, margins: NDArray[Any], before: NDArray[Any] | None = None) -> None:
+        self.parts.append(part)
+        for layer, found in enumerate(np.moveaxis(margins, -1, 0)):
+            condition = self._condition(layer, part)
+            self.estimates[condition] = self.effects.read(found) if before is None else self.effects.of(found - before)
+            self.tables.append(self.effects.table(condition, found))
+
+    def _condition(self, layer: int, part: str) -> str:
+        return f"{layer_name(layer, self.unit)}_{part}"
+
+    def _first(self, part: str, metric: str, least: float) -> int | None:
+        """The first layer at which the estimate is reliably above `least`."""
+        found: list[Estimate] = [self.estimates[self._condition(layer, part)][metric] for layer in range(self.depth)]
+        return next((layer for layer, estimate in enumerate(found) if estimate.low > least), None)
+
+    def verdict(self) -> str:
+        if not self.effects.has_gap:
+            return f"swapping an object of {self.name} does not reliably move the margin, so there is little to trace"
+        arrivals = [
+            f"{words} by {'the input of ' * (self.unit == 'layer')}{self.unit} {layer}"
+            for part, words in (
+                ("partner", "its partner"),
+                ("prefix", "the prefix tokens"),
+                ("background", "the background"),
+            )
+            if part in self.parts and (layer := self._first(part, "recovered", MATTERS)) is not None
+        ]
+        spread = f"reaches {listing(arrivals)}" if arrivals else "is not reliably carried by any other one region"
+        return f"the swap of an object of {self.name} {spread}{self.heads.verdict() if self.heads else ''}"
+
+    def in_words(self) -> Iterator[str]:
+        gap = self.estimates["unpatched"]["gap"]
+        yield (
+            f"{self.name}: the swap moves the margin by {gap.value:.1f} ({gap.low:.1f} to {gap.high:.1f}). "
+            f"It has reached a region once patching that region reliably recovers {MATTERS:.0%} of this."
+        )
+        if "readout" in self.parts and (layer := self._first("readout", "auc", 0.75)) is not None:
+            yield f"{self.name}: the readout’s AUC is reliably above 0.75 after layer {layer}."
+        if self.heads:
+            yield from self.heads.in_words()
+
+    def labels(self) -> dict[str, str]:
+        return {"unpatched": "Unpatched", **(self.heads.labels() if self.heads else {})} | {
+            self._condition(layer, part): f"{PARTS[part]}, {self.unit} {layer}"
+            for part in self.parts
+            for layer in range(self.depth)
+        }
+
+    def charts(self) -> Iterator[Chart]:
+        def chart(title: str, curves: list[tuple[str, str, str]], caption: str, **options: Any) -> Curves:
+            drawn = tuple(
+                Curve(words, self.name, tuple((self._condition(n, part), n) for n in range(self.depth)), metric)
+                for words, part, metric in curves
+            )
+            return Curves(f"{self.name}: {title}", self.unit.capitalize(), drawn, caption, floor=0, **options)
+
+        metric, regions = self.effects.metric, [part for part in self.parts if part in REGIONS]
+        scale = {
+            "y_label": "Gap recovered" if self.effects.has_gap else "Shift of the margin",
+            "shares": self.effects.has_gap,
+        }
+        caption = "The effect of patching one region, or one MLP. Bands are 95% intervals."
+        for direction, words in DIRECTIONS.items():
+            yield chart(words, [(PARTS[part], part, f"{metric}_{direction}") for part in regions], caption, **scale)
+        if "mlp" in self.parts:
+            yield chart(
+                "MLPs",
+                [(words.capitalize(), "mlp", f"{metric}_{key}") for key, words in DIRECTIONS.items()],
+                caption,
+                **scale,
+            )
+            curves = [
+                (f"“{words.capitalize()}” images", "readout", f"margin_{words}") for words in scoring.LABELS.values()
+            ]
+            yield chart(
+                "readout",
+                curves,
+                "The margin that the head reads from each block’s output.",
+                y_label="Margin",
+                shares=False,
+            )
+        if self.heads:
+            yield from self.heads.charts()

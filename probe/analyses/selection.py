@@ -1,0 +1,54 @@
+"""Choosing the few trials that a slow analysis can afford."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from probe.analyses.folds import object_folds
+from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
+from probe.errors import Unsuitable
+from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli.options import TRIALS, Options
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+DEFAULT_SETS = ("SQU",)
+
+
+def with_boxes(model: "Model", stimuli: Stimuli, trials: int, options: SetOptions) -> HeldOut:
+    """Unseen sets that say where their objects are."""
+    held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
+    held_out.map(lambda each: each.boxes)
+    return held_out
+
+
+def to_choose_from(model: "Model", stimuli: Stimuli, trials: int, options: SetOptions) -> HeldOut:
+    """Enough of each set for `halves` to fill both its parts."""
+    Options(trials=trials)  # refuses what is out of range
+    return with_boxes(model, stimuli, min(max(TRIALS, 16 * trials), 1_000_000), options)
+
+
+def halves(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
+    """The trials of one half of the objects, and those of the other."""
+    shows = object_folds(stimuli.trials, 2)
+    first, second = (stimuli.where(~shows[:, other]) for other in (1, 0))
+    if not (first.trials["label"] == 0).any() or second.trials["label"].nunique() < 2:
+        raise Unsuitable(f"{stimuli.name} has too few objects to find heads on some and test them on others. Add some.")
+    return first, second
+
+
+def some(stimuli: StimulusSet, count: int, seed: int) -> StimulusSet:
+    """At random, with the labels in turn."""
+    labels = stimuli.trials["label"].sample(frac=1, random_state=seed)
+    in_turn = labels.index[np.argsort(labels.groupby(labels).cumcount().to_numpy(), kind="stable")]
+    return stimuli.where(stimuli.trials.index.isin(in_turn[:count]))
+
+
+def narrowed(whole: StimulusSet, *parts: StimulusSet) -> StimulusSet:
+    """The set as a report should describe it, once only these parts of it are used."""
+    used = whole.where(whole.trials.index.isin(pd.concat(part.trials for part in parts).index))
+    subset = len(used) < len(whole) and not isinstance(whole, ComposedSet)  # which draws as many as it is asked for
+    return replace(used, notes=(*used.notes, f"{len(used):,} of its trials are used.")) if subset else used

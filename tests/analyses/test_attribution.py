@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from captum import attr
+from torch import nn
+
+import probe
+from probe import analyses
+from probe.analyses.mechanisms.saliency_maps import Explainer, Subject
+from probe.errors import Unsuitable
+from probe.models.inputs import resize
+from tests.support import observer, small_set, value
+
+RAW = probe.Preprocessing((0, 0, 0), (1, 1, 1), 56)
+STIMULI = small_set("SHA", seed=3).sample(2)
+
+
+def maps(model, steps=16):
+    return Subject(Explainer(model, steps, 128), STIMULI.images()[0], 1.0).maps()
+
+
+class Redness(nn.Module):
+    """Adds up how much redder than blue each pixel is, with a weight for each cell."""
+
+    def __init__(self):
+        super().__init__()
+        self.filter = nn.Conv2d(3, 1, 1, bias=False)
+        self.filter.weight.data = torch.tensor([1.0, 0, -1]).view(1, 3, 1, 1)
+        self.cells = nn.Parameter(torch.rand(14, 14, generator=torch.Generator().manual_seed(0)) ** 8)
+
+    def forward(self, images):
+        return (self.filter(images)[:, 0] * self.cells.kron(torch.ones(4, 4))).sum((1, 2))
+
+
+def test_on_a_linear_model_the_exact_methods_give_each_cells_contribution_and_are_trusted():
+    model = probe.load(Redness(), preprocessing=RAW, precision="fp32", device="cpu")
+    image = resize(torch.from_numpy(STIMULI.images()), 56)[0].numpy() / 255
+    truth = (image[..., 0] - image[..., 2]).reshape(14, 4, 14, 4).sum((1, 3))
+    truth *= model.backbone.cells.detach().numpy()
+    found = maps(model)
+    for name in ("integrated_gradients", "occlusion"):
+        np.testing.assert_allclose(found[name], truth, atol=1e-4)
+
+    result = analyses.attribution(model, "SHA", trials=24, steps=4)
+    assert value(result, "integrated_gradients", "completeness_error") < 1e-3
+    assert value(result, "occlusion", "over_ink", "low") > 0
+    assert value(result, "ink", "faithfulness") > value(result, "random", "faithfulness")
+    assert "trust integrated gradients" in result.finding
+    assert "occlusion" in result.finding
+
+
+def test_maps_that_ignore_the_weights_are_not_trusted():
+    class Ink(nn.Module):
+        def forward(self, images):
+            return (1 - images).square().mean((1, 2, 3)) * 100 - 2
+
+    result = analyses.attribution(probe.load(Ink(), preprocessing=RAW), "SHA", trials=6, steps=4)
+    assert value(result, "saliency", "like_shuffled") == pytest.approx(1)
+    assert "trust none" in result.finding
+
+
+def test_integrated_gradients_equal_captums_on_the_plain_network(checkpoint):
+    model = probe.load(checkpoint, precision="fp32")
+    subject = Subject(Explainer(model, 64, 128), STIMULI.images()[0], 1.0)
+    plain = attr.IntegratedGradients(lambda images: model.head(model.backbone(images)).diff()[:, 0])
+    theirs = plain.attribute(subject.inputs.contiguous(), subject.explainer.baseline.contiguous(), n_steps=64)
+    theirs = theirs.sum(1).view(10, 16, 10, 16).sum((1, 3))
+    assert (subject.integrated_gradients() - theirs).abs().sum() < 0.01 * theirs.abs().sum()
+
+
+def test_gradient_rollout_equals_its_definition(checkpoint):
+    model = probe.load(checkpoint, precision="fp32")
+    subject, patterns = Subject(Explainer(model, 4, 128), STIMULI.images()[0], -1.0), []
+    found = subject.gradient_rollout()
+    for block in model.backbone.blocks:
+        block.attn.fused_attn = False
+        block.attn.attn_drop.register_forward_hook(lambda _, __, pattern: patterns.append(pattern))
+    margin, relevance = model.head(model.backbone(subject.inputs)).diff(), torch.eye(101, device=found.device)
+    for pattern, gradient in zip(patterns, torch.autograd.grad(-margin, patterns), strict=True):
+        relevance = relevance + (pattern * gradient)[0].clamp(min=0).mean(0) @ relevance
+    torch.testing.assert_close(found.flatten(), relevance[0, 1:], rtol=1e-3, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet", "test_convnext"])
+def test_grad_cam_reads_a_layer_that_feeds_the_output(name):
+    torch.manual_seed(0)
+    model = probe.load(timm.create_model(name, num_classes=2))
+    explainer = Explainer(model, 4, 128)
+    both = sum(Subject(explainer, STIMULI.images()[0], sign).grad_cam() for sign in (1.0, -1.0))
+    assert (both > 0).float().mean() > 0.9
+    assert both.std() > 0
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_frozen_backbone_under_no_grad_works_and_is_left_as_it_was(checkpoint, mode):
+    model = probe.load(checkpoint, cache=False)
+    model.backbone.requires_grad_(False).train()
+    before = model.fingerprint()
+    with mode():
+        result = analyses.attribution(model, STIMULI, trials=2, steps=4)
+    assert abs(result.arrays["saliency_0"]).min() > 0
+    assert [weight.requires_grad for weight in model.head.parameters()] == [True, True]
+    assert not any(weight.requires_grad for weight in model.backbone.parameters())
+    assert all(weight.grad is None for part in (model.backbone, model.head) for weight in part.parameters())
+    assert (model.backbone.training, model.fingerprint(), model.is_hooked) == (True, before, False)
+
+
+def test_more_steps_take_no_larger_batches_and_add_up_better(checkpoint):
+    model, largest, errors = probe.load(checkpoint, precision="fp32"), [], []
+    sizes = []
+    model.backbone.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0])))
+    for steps in (8, 128):
+        explainer = Explainer(model, steps, 128)
+        explainer.passes.batch_size, subject = 4, Subject(explainer, STIMULI.images()[0], 1.0)
+        errors.append(abs(subject.integrated_gradients().sum() - subject.margin + explainer.baseline_margin))
+        largest.append(max(sizes))
+    assert largest == [4, 4]
+    assert errors[1] < errors[0]
+
+
+def test_a_one_logit_head_and_its_two_logit_twin_give_the_same_maps(checkpoint):
+    two = probe.load(checkpoint, precision="fp32")
+    head = nn.Linear(two.head.in_features, 1)
+    head.weight.data, head.bias.data = two.head.weight.diff(dim=0), two.head.bias.diff()
+    one = probe.load(two.backbone, head=head, precision="fp32")
+    np.testing.assert_allclose(one.margins(STIMULI), two.margins(STIMULI), atol=1e-6)
+    torch.testing.assert_close(maps(one), maps(two), atol=1e-5, rtol=1e-3)
+
+
+def test_a_model_without_gradients_is_refused():
+    with pytest.raises(Unsuitable, match="gives no gradients"):
+        analyses.attribution(observer(), "SHA", trials=2)
