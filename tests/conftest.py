@@ -36,15 +36,16 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
-    """An empty data folder keeps every test from downloading a data set. Searches for subspaces are cut short."""
+    """An empty data folder keeps every test from downloading a data set. The slowest defaults are cut short."""
     torch.set_num_threads(1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROBE_DATA", str(tmp_path_factory.mktemp("no-data")))
         patch.setenv("PROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
-        search = importlib.import_module("probe.analyses.subspaces")
-        for name, small in {"SEARCH_TRIALS": 32, "SOURCE_TRIALS": 64, "STEPS": 2}.items():
-            patch.setattr(search, name, small)
+        for name, few in {"SEARCH_TRIALS": 32, "SOURCE_TRIALS": 64}.items():
+            patch.setattr(importlib.import_module("probe.analyses.subspaces"), name, few)
+        for slow in (probe.analyses.attribution, probe.analyses.subspaces):
+            patch.setitem(slow.__wrapped__.__kwdefaults__, "steps", 4)
         yield
 
 

@@ -25,7 +25,7 @@ from probe.stimuli.stimulus_set import objects_shown
 if TYPE_CHECKING:
     from probe.models.model import Model
 
-SEARCH_TRIALS, SOURCE_TRIALS, STEPS = 1024, 128, 60
+SEARCH_TRIALS, SOURCE_TRIALS = 1024, 128
 PARTS = {"shape": "Shape", "colour": "Colour", "relation": "Pair probe"}
 COMPETENT = 0.75  # the accuracy below which an answer that turns says little
 
@@ -53,7 +53,7 @@ def subspaces(
     stimuli: Stimuli = None,
     *,
     trials: int = 192,
-    steps: int | None = None,
+    steps: int = 60,
     **options: Unpack[SetOptions],
 ) -> Result:
     """Subspaces for shape and colour, and probes for a pair's relation, each tested by intervening.
@@ -62,7 +62,7 @@ def subspaces(
     """
     from probe.analyses.mechanisms.subspaces import search_and_test
 
-    held_out, steps = HeldOut.of(model, options), STEPS if steps is None else steps
+    held_out = HeldOut.of(model, options)
     Options(trials=trials, seed=held_out.seed)  # refuses what is out of range
     if steps < 1:
         raise ProbeError(f"A search needs at least one step, not {steps}.")
