@@ -1,0 +1,74 @@
+"""From a noisy exposure to a finished picture."""
+
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from probe.stimuli.pixels import Pixels
+from probe.stimuli.scenes.paint import Floats
+from probe.stimuli.scenes.tracer import Exposure
+
+SHEEN = 0.04  # what even a black surface reflects
+STRIDES = (1, 2, 4)
+NORMAL_TOLERANCE, ALBEDO_TOLERANCE, NOISE_TOLERANCE = 0.25, 0.25, 3.0
+VIGNETTE, LENS_BLUR, SATURATION = 0.35, 0.42, 0.9
+
+
+def develop(exposure: Exposure) -> Pixels:
+    light = denoise(exposure)
+    across = np.linspace(-0.5, 0.5, len(light)) ** 2
+    light *= (1 - VIGNETTE * (across + across[:, None]))[..., None]
+    # A film-like curve (Narkowicz's fit to ACES), so that highlights roll off.
+    light = 0.6 * (SATURATION * light + (1 - SATURATION) * light.mean(axis=-1, keepdims=True))
+    shown = np.clip(light * (2.51 * light + 0.03) / (light * (2.43 * light + 0.59) + 0.14), 0, 1)
+    shown = ndimage.gaussian_filter(shown, (LENS_BLUR, LENS_BLUR, 0))
+    srgb = np.where(shown <= 0.0031308, 12.92 * shown, 1.055 * shown ** (1 / 2.4) - 0.055)
+    return np.rint(255 * srgb).astype(np.uint8)
+
+
+def denoise(exposure: Exposure) -> Floats:
+    """An edge-avoiding à-trous filter (Dammertz et al. 2010).
+
+    It smooths the light that falls on surfaces, and not their colours, so textures stay sharp.
+    """
+    albedo, normal = (np.moveaxis(each, -1, 0) for each in (exposure.albedo + SHEEN, exposure.normal))
+    falling = np.nan_to_num(np.moveaxis(exposure.light, -1, 0)).clip(0) / albedo
+    falling = _without_fireflies(falling, exposure.masks.any(axis=0))
+    guides = np.concatenate([normal / NORMAL_TOLERANCE, np.sqrt(albedo) / ALBEDO_TOLERANCE])
+    variance = _noise_variance(np.sqrt(falling.mean(axis=0)))
+    for stride in STRIDES:
+        falling, variance = _smooth(falling, variance, guides, stride)
+    return np.moveaxis(falling * albedo, 0, -1)
+
+
+def _without_fireflies(light: Floats, on_object: NDArray[np.bool_]) -> Floats:
+    """Dims lone bright pixels to the level of their neighbours; less so on objects, where they may be glints."""
+    brightness = light.mean(axis=0) + np.float32(1e-6)
+    ceiling = ndimage.rank_filter(brightness, -3, size=3) * np.where(on_object, 1.6, 1.05).astype(np.float32)
+    return light * np.minimum(ceiling / brightness, 1)
+
+
+def _noise_variance(brightness: Floats) -> Floats:
+    """From the part of the picture that no edge along either axis, and no gradient, explains."""
+    residual = ndimage.convolve(brightness, np.outer([1, -2, 1], [1, -2, 1]) / 6)
+    return ndimage.gaussian_filter(1.25 * np.abs(residual), 2) ** 2 + np.float32(1e-6)
+
+
+def _smooth(light: Floats, variance: Floats, guides: Floats, stride: int) -> tuple[Floats, Floats]:
+    """Averages each pixel with those of 25 around it that show a like surface, in light that differs only by noise."""
+    side, reach = light.shape[1], 2 * stride
+    brightness = np.sqrt(light.mean(axis=0))
+    layers = np.concatenate([light, guides, [brightness, variance]])
+    padded = np.pad(layers, ((0, 0), (reach, reach), (reach, reach)), "reflect")
+    total, weights, spread = np.zeros_like(light), np.zeros_like(variance), np.zeros_like(variance)
+    for (down, tall), (across, wide) in product(enumerate((1, 4, 6, 4, 1)), repeat=2):
+        other = padded[:, down * stride :, across * stride :][:, :side, :side]
+        distance = np.square(other[3:-2] - guides).sum(axis=0)
+        distance += np.square(other[-2] - brightness) / (NOISE_TOLERANCE**2 * (variance + other[-1]))
+        weight = tall * wide * np.exp(-distance)
+        total += weight * other[:3]
+        weights += weight
+        spread += weight**2 * other[-1]
+    return total / weights, spread / weights**2
