@@ -58,6 +58,7 @@ def bias(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **option
     names = [f"dissociation-{shared}" for shared in DISSOCIATIONS]
     dissociated = held_out.add(names, max(2, trials // 2), objects=None)
 
+    held_out.map(lambda each: each.prepare())
     scored = {each.name: scoring.score(model, each)[0] for each in forms}
     estimates = {(name, "all"): scoring.measure(table) for name, table in scored.items()}
     conflicts = stack(scoring.score(model, *dissociated))

@@ -1,4 +1,4 @@
-"""How well does the model judge objects of kinds that it was not trained on? (Tables 1, 3 and 11.)"""
+"""How well does the model judge objects of kinds that it was not trained on? (Tables 1, 3 and 11; A.11.)"""
 
 from typing import TYPE_CHECKING, Unpack
 
@@ -10,8 +10,10 @@ from probe.analyses.folds import thresholds_from_other_objects
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
+from probe.analyses.rotation import add_rotation
 from probe.analyses.scoring import LABELS, MAIN_SETS, listing, percent
 from probe.analyses.statistics import Estimate, difference, mean, share
+from probe.stimuli import SceneSet
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -29,6 +31,7 @@ def generalization(
 ) -> Result:
     """Accuracy and AUC on any sets, and how much of a failure is only a misplaced threshold."""
     held_out = HeldOut.gather(model, stimuli, MAIN_SETS, trials, options)
+    held_out.map(lambda each: each.prepare())
     scored = held_out.map(lambda each: _with_refit(scoring.score(model, each)[0].assign(condition="all")))
     estimates = {name: _measure(table) for name, table in scored.items()}
     classes = [(name, label) for name, table in scored.items() for label in LABELS if (table["label"] == label).any()]
@@ -37,6 +40,7 @@ def generalization(
     result = Result(
         title="Generalization",
         finding=_finding(model.name, estimates),
+        details=paper.quoted(held_out.sets),
         summary=stack(summary_rows(name, "all", metrics) for name, metrics in estimates.items()),
         trials=stack(scored.values()),
         method=[scoring.METRIC_METHOD, THRESHOLD_METHOD, scoring.INTERVAL_METHOD],
@@ -54,6 +58,7 @@ def generalization(
             "paper": paper.beside(model, held_out.sets, "all"),
         },
     )
+    add_rotation(result, {each.name: scored[each.name] for each in held_out.sets if isinstance(each, SceneSet)})
     for number, each in enumerate(held_out.sets):
         errors = scoring.worst_errors([("", each, scored[each.name])])
         result.add_gallery(f"{each.name}: the most confident errors", f"errors_{number}", *errors)

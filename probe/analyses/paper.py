@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import resources
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -17,10 +17,21 @@ DECISIONS = {"accuracy": "accuracy", "auc": "auc", "p_same": "p_same"}
 
 
 @cache
+def _contents() -> dict[str, Any]:
+    return tomllib.loads(resources.files("probe.analyses").joinpath("paper.toml").read_text(encoding="utf-8"))
+
+
+def quoted(sets: Iterable[StimulusSet]) -> list[str]:
+    """What the paper says of these sets where it prints no table."""
+    in_words = _contents()["in_words"]
+    return [in_words[stimuli.name] for stimuli in sets if stimuli.comparable and stimuli.name in in_words]
+
+
+@cache
 def figures() -> dict[tuple[str, str, str, str], tuple[float, str]]:
     """(model, training set, test set, metric) -> (value, source)"""
     found: dict[tuple[str, str, str, str], tuple[float, str]] = {}
-    for block in tomllib.loads(resources.files("probe.analyses").joinpath("paper.toml").read_text())["block"]:
+    for block in _contents()["block"]:
         for trained_on, values in block["trained_on"].items():
             for tested_on, value in zip(block["tested_on"], values, strict=True):
                 found.setdefault((block["model"], trained_on, tested_on, block["metric"]), (value, block["source"]))

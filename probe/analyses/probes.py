@@ -130,6 +130,7 @@ def _split(held_out: HeldOut, stimuli: Stimuli, trials: int) -> dict[str, Stimul
 
 
 def _features(model: "Model", stimuli: StimulusSet, layers: list[str]) -> dict[str, Floats]:
+    stimuli.prepare()
     say(f"Embedding {len(stimuli):,} images of {stimuli.name} with {model.name}.")
     return model.features(stimuli, layers)
 

@@ -57,6 +57,7 @@ def similarity(
         raise unknown("layer", layer, model.layers)
     held_out = HeldOut.gather(model, stimuli, MAIN_SETS, trials, options)
     sets = held_out.by_name()
+    held_out.map(lambda each: each.prepare())
     stages = _stages(model, held_out)
     shown: dict[str, StimulusSet | _Noise] = {**sets, NOISE: _Noise(held_out.seed, min(trials, NOISE_IMAGES))}
     embedded = {(name, stage): _embed(stages[stage], shown[name], layer) for name in shown for stage in stages}

@@ -120,6 +120,8 @@ class Account:
 
 
 def check(stimuli: StimulusSet) -> None:
+    if not stimuli.has_tiles:
+        raise Unsuitable("It shows each object alone on white, which a rendered scene does not allow.")
     if stimuli.boxes.shape[1] != 2 or stimuli.trials["label"].nunique() < 2:
         raise Unsuitable('It needs pairs of objects, both "same" and "different".')
 

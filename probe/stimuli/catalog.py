@@ -21,11 +21,14 @@ from probe.stimuli.finished_reader import holds_finished_stimuli, read_finished
 from probe.stimuli.objects import Group, Object, distinct, split_in_proportion
 from probe.stimuli.options import CANVAS, TRIALS, Options, flag, random_stream
 from probe.stimuli.pictures import folder_objects
+from probe.stimuli.scenes.mesh_files import find_meshes, read_meshes
+from probe.stimuli.scenes.scene_set import SceneSet
 from probe.stimuli.sources import SOURCES, Source
 from probe.stimuli.squiggles import STROKE
 from probe.stimuli.stimulus_set import StimulusSet
 
 MODIFIERS = {
+    "same-rotation": "photorealistic and folders of meshes only: both objects are turned alike",
     "G": "greyscale",
     "M": "masked: every pixel that is not white becomes grey",
     "flipped": '"different" is an object and its left-right mirror image',
@@ -50,21 +53,28 @@ def load(
     seed: int = 0,
     data: StrPath | None = None,
 ) -> StimulusSet:
-    """A built-in set, a folder of object pictures, or a folder of finished stimuli.
+    """A built-in set, or a folder of object pictures, of meshes, or of finished stimuli.
 
     `trials` counts the images of each split. `data` is a folder to read instead of downloading.
     """
     options = Options(objects, trials, object_size, canvas, stroke, seed, Path(data) if data else None)
     base, modifiers = _parse(name)
     if isinstance(base, str):
-        return _compose("-".join([base, *modifiers]), SOURCES[base], modifiers, options)
+        return _make("-".join([base, *modifiers]), SOURCES[base], modifiers, options)
     title = "-".join([Path(os.path.abspath(base)).name, *modifiers])  # noqa: PTH100 (a link keeps its own name)
+    if find_meshes(base):
+        note = "A reconstruction of the paper's photorealistic design, with the meshes of this folder."
+        source = Source(description="", solids=partial(read_meshes, base), published=False, note=note)
+        return _make(title, source, modifiers, options)
     if holds_finished_stimuli(base):
         if rearranged := [modifier for modifier in modifiers if modifier not in FORMS]:
             raise ProbeError(f"Finished stimuli cannot be {rearranged[0]}. Pass the folder of their objects.")
-        return read_finished(base, title, tuple(FORMS[modifier] for modifier in modifiers), options)
+        finished = read_finished(base, title, tuple(FORMS[modifier] for modifier in modifiers), options)
+        if "M" in modifiers and "table_x_a" in finished.trials:
+            raise Unsuitable(f"-M needs objects on white, and {base} holds rendered scenes. Leave that ending out.")
+        return finished
     source = Source(description="", pool=partial(folder_objects, base), objects=None, published=False)
-    return _compose(title, source, modifiers, options)
+    return _make(title, source, modifiers, options)
 
 
 def locate(name: str, beside: Path) -> str:
@@ -77,8 +87,9 @@ def _endings(name: str) -> list[tuple[str, list[str]]]:
     """Each way to read the name as a stem and modifiers, from no modifier to all of them."""
     suffixes = {modifier.lower(): modifier for modifier in MODIFIERS}
     readings: list[tuple[str, list[str]]] = [(name, [])]
-    while (parts := readings[-1][0].rpartition("-"))[0] and (modifier := suffixes.get(parts[2].lower())):
-        readings.append((parts[0], [each for each in MODIFIERS if each in (modifier, *readings[-1][1])]))
+    while parts := re.fullmatch(f"(?ais)(.+)-({'|'.join(suffixes)})", readings[-1][0]):
+        found = (suffixes[parts[2].lower()], *readings[-1][1])
+        readings.append((parts[1], [each for each in MODIFIERS if each in found]))
     return readings
 
 
@@ -103,6 +114,19 @@ def _normal(name: str) -> str:
 
 
 _BUILTINS = {_normal(name): name for name in SOURCES}
+
+
+def _make(name: str, source: Source, modifiers: Sequence[str], options: Options) -> StimulusSet:
+    if not source.solids:
+        if "same-rotation" in modifiers:
+            raise ProbeError(f"The objects of {name} are flat. -same-rotation is for photorealistic and for meshes.")
+        return _compose(name, source, modifiers, options)
+    scenes = SceneSet.of(name, source.solids, set(modifiers), options)
+    if (options.trials or 0) > len(scenes):
+        raise ProbeError(f"{name} has {len(scenes):,} images. Lower --trials.")
+    notes = _notes(source, options, len(scenes.solids), symmetric=0)
+    comparable = source.published and not scenes.grey and scenes.canvas == CANVAS
+    return replace(scenes, notes=notes, comparable=comparable).sample(options.trials or len(scenes), options.seed)
 
 
 def _compose(name: str, source: Source, modifiers: Sequence[str], options: Options) -> ComposedSet:

@@ -16,7 +16,8 @@ from probe.stimuli.composed import ComposedSet
 from probe.stimuli.finished import FinishedSet
 from probe.stimuli.finished_reader import CONTACT_SHEET, DESCRIPTION_FILE, Description
 from probe.stimuli.pictures import is_hidden
-from probe.stimuli.stimulus_set import StimulusSet
+from probe.stimuli.scenes.scene_set import SceneSet
+from probe.stimuli.stimulus_set import StimulusSet, box_columns
 
 LABEL_NAMES = ("different", "same")
 BATCH = 32
@@ -28,6 +29,7 @@ def export(stimuli: StimulusSet, out: StrPath, *, workers: int | None = None) ->
     out = Path(out)
     if out.exists() and (out.is_file() or any(not is_hidden(child.name) for child in out.iterdir())):
         raise ProbeError(f"{out} is not an empty folder. Remove it or choose another --out.")
+    stimuli.prepare()
     # Built out of sight, so that an interrupted export is never read as a smaller set.
     staging = out / STAGING
     shutil.rmtree(staging, ignore_errors=True)
@@ -60,6 +62,8 @@ def contact_sheet(stimuli: StimulusSet, columns: int = 8, rows_per_label: int = 
 
 def _write(stimuli: StimulusSet, folder: Path, workers: int | None) -> None:
     trials = stimuli.trials.drop(columns="file", errors="ignore")
+    if not stimuli.has_tiles:  # whoever reads the boxes back would take what is in them for the object alone
+        trials = trials.rename(columns={name: f"extent_{name}" for slot in stimuli.slots for name in box_columns(slot)})
     numbers = trials.groupby("split").cumcount()
     files = [
         f"{split}/{LABEL_NAMES[label]}/{number:05d}.png"
@@ -93,7 +97,7 @@ def _describe(stimuli: StimulusSet) -> Description:
     origins = {}
     if isinstance(stimuli, ComposedSet):
         origins = {name: stimuli.objects[name].origin for name in stimuli.object_ids}
-    elif isinstance(stimuli, FinishedSet):
+    elif isinstance(stimuli, FinishedSet | SceneSet):
         origins = dict(stimuli.origins)
     return Description(
         name=stimuli.name,

@@ -9,17 +9,20 @@ from probe.stimuli.composed import Design
 from probe.stimuli.noise import noise_squares
 from probe.stimuli.objects import Group, Object
 from probe.stimuli.options import OBJECT_SIZE, OBJECTS, Options
+from probe.stimuli.scenes.meshes import Solid
+from probe.stimuli.scenes.scene_set import built_in_solids
 from probe.stimuli.shapes import DISSOCIATIONS, dissociation_pairs, shapes
 from probe.stimuli.squiggles import squiggles
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """Gives a `pool`, which is split by object, or fixed `pairs`, which are for testing only."""
+    """Gives a `pool`, which is split by object, or, for testing only, fixed `pairs` or `solids` to render."""
 
     description: str
     pool: Callable[[Options, int], Iterator[Object]] | None = None
     pairs: Callable[[Options, int], Iterator[Group]] | None = None
+    solids: Callable[[], dict[str, Solid]] | None = None
     design: Design = field(default_factory=Design)
     objects: int | None = OBJECTS  # how many to take by default; None is all
     published: bool = True  # whether `objects` is the size of a published set
@@ -69,6 +72,12 @@ SOURCES = {
         objects=256,
         object_size=32,
         note=_LEPORI_NOTE,
+    ),
+    "photorealistic": Source(
+        description="3D objects on a table, as is photorealistic-same-rotation (a reconstruction)",
+        solids=built_in_solids,
+        objects=16,
+        note="A reconstruction: it follows the paper's design, with objects, textures and lighting of its own.",
     ),
     **{
         f"dissociation-{shared}": Source(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,8 @@ class StimulusSet(ABC):
     """`trials` has one row per image: `trial`, `split` and `label` (1 is "same"), and where they are known,
     for each slot (`a`, `b`, ...) its `object_`, `transform_`, `x_`, `y_`, `width_` and `height_`.
     """
+
+    has_tiles: ClassVar[bool] = True  # whether its objects lie on white, so that they can be cut out
 
     name: str
     trials: pd.DataFrame
@@ -77,6 +79,9 @@ class StimulusSet(ABC):
 
         Trials whose box b cannot hold the copy are left out. The rest keep their index.
         """
+
+    def prepare(self) -> None:  # noqa: B027 (most sets have nothing to do)
+        """Make now, under one progress bar, any images that are slow to make. `images` works without it."""
 
     @cached_property
     def slots(self) -> str:

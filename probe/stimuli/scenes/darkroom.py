@@ -12,20 +12,35 @@ from probe.stimuli.scenes.tracer import Exposure
 
 SHEEN = 0.04  # what even a black surface reflects
 STRIDES = (1, 2, 4)
-NORMAL_TOLERANCE, ALBEDO_TOLERANCE, NOISE_TOLERANCE = 0.25, 0.25, 3.0
-VIGNETTE, LENS_BLUR, SATURATION = 0.35, 0.42, 0.9
+NORMAL_TOLERANCE, ALBEDO_TOLERANCE, NOISE_TOLERANCE = 0.22, 0.25, 3.5
+GAIN, SATURATION, VIGNETTE = 0.6, 0.9, 0.35
+SHARPEST = 0.47  # the blur of what is in focus, in pixels
+SOFTEST = 1 / 250  # and of what is far out of it, as a share of the picture's side
+IN_FOCUS, OUT_OF_FOCUS = 0.7, 2.2  # distances from the plane of focus
 
 
 def develop(exposure: Exposure) -> Pixels:
     light = denoise(exposure)
     across = np.linspace(-0.5, 0.5, len(light)) ** 2
-    light *= (1 - VIGNETTE * (across + across[:, None]))[..., None]
+    light *= GAIN * (1 - VIGNETTE * (across + across[:, None]))[..., None]
+    light = SATURATION * light + (1 - SATURATION) * light.mean(axis=-1, keepdims=True)
     # A film-like curve (Narkowicz's fit to ACES), so that highlights roll off.
-    light = 0.6 * (SATURATION * light + (1 - SATURATION) * light.mean(axis=-1, keepdims=True))
     shown = np.clip(light * (2.51 * light + 0.03) / (light * (2.43 * light + 0.59) + 0.14), 0, 1)
-    shown = ndimage.gaussian_filter(shown, (LENS_BLUR, LENS_BLUR, 0))
     srgb = np.where(shown <= 0.0031308, 12.92 * shown, 1.055 * shown ** (1 / 2.4) - 0.055)
-    return np.rint(255 * srgb).astype(np.uint8)
+    return np.rint(255 * _through_lens(srgb, exposure)).astype(np.uint8)
+
+
+def _through_lens(picture: Floats, exposure: Exposure) -> Floats:
+    """Depth of field, which keeps both objects sharp. Tracing it would make every distant edge noisy."""
+
+    def blurred(layer: Floats, sigma: float) -> Floats:
+        return ndimage.gaussian_filter(layer, (sigma, sigma, 0))
+
+    defocus = np.interp(np.abs(exposure.depth), (IN_FOCUS, OUT_OF_FOCUS), (1e-3, 1))
+    defocus = np.where(exposure.masks.any(axis=0), 1e-3, defocus)[..., None]
+    softest = SOFTEST * len(picture)
+    soft = blurred(picture * defocus, softest) / blurred(defocus, softest)  # weighted, or objects would get a halo
+    return blurred(picture + (soft - picture) * defocus, SHARPEST)
 
 
 def denoise(exposure: Exposure) -> Floats:

@@ -18,7 +18,7 @@ def apple() -> Iterator[Part]:
     flesh = lathe(profile, 0.07, 90).warped(lambda x, y, z: (x, y, z + 0.012 * noise(x * 2.5, y * 2.5) * z))
     yield flesh.painted(peel, "gloss")
     yield tube([(0, 0, 0.68, 0.014), (0, 0, 0.9, 0.014), (0.05, 0, 1.02, 0.022)]).painted("#4d3319", "matte")
-    
+
 
 def pumpkin() -> Iterator[Part]:
     def groove(x: Floats, y: Floats) -> Floats:

@@ -13,21 +13,22 @@ from probe.stimuli.scenes.paint import Floats
 from probe.stimuli.scenes.staging import AIM, FIELD_OF_VIEW, Shot
 from probe.stimuli.scenes.surfaces import TABLES, WALLS
 
+INSTALL = 'Install it from a clone of probe with: pip install ".[render]"'
 VARIANTS = ("cuda_ad_rgb", "scalar_rgb")  # the first that works
-SAMPLES, BOUNCES = 16, 2
-APERTURE = 0.045
+SAMPLES, BOUNCES = 12, 2
 ROOM_WIDTH, WALL_HEIGHT, TABLE_DEPTH, TABLE_END = 9, 3.2, 4.2, 1.6
 TEXELS_PER_UNIT = 90
 FINISHES = {"gloss": {"roughness": 0.17}, "satin": {"roughness": 0.36}, "metal": {"roughness": 0.36, "metallic": 0.9}}
 
 
 class Exposure(NamedTuple):
-    """The noisy light, and what each pixel sees: all [canvas, canvas, 3]. The masks are [2, canvas, canvas]."""
+    """The noisy light, and what each pixel sees."""
 
-    light: Floats
+    light: Floats  # [canvas, canvas, 3], as are the next two
     albedo: Floats
     normal: Floats
-    masks: NDArray[np.bool_]
+    depth: Floats  # [canvas, canvas]: how far behind the point that the camera aims at
+    masks: NDArray[np.bool_]  # [2, canvas, canvas]
 
 
 @cache
@@ -36,9 +37,7 @@ def _import() -> tuple[Any, str]:
         import drjit
         import mitsuba
     except ImportError as error:
-        raise Unavailable(
-            'Rendered scenes need Mitsuba. Install it from a clone of probe with: pip install ".[render]"'
-        ) from error
+        raise Unavailable(f"Rendered scenes need Mitsuba. {INSTALL}") from error
     if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():  # as NumPy and torch do
         drjit.set_thread_count(int(threads))
     mitsuba.set_variant(*VARIANTS)
@@ -62,8 +61,9 @@ def expose(shot: Shot) -> Exposure:
         {"type": "scene", **_room(shot.table, shot.wall), **{f"part_{i}": shape for i, shape in enumerate(shapes)}}
     )
 
-    def render(integrator: dict[str, Any], lens: dict[str, Any], sampler: dict[str, Any]) -> Floats:
-        sensor = lens | {
+    def render(integrator: dict[str, Any], sampler: dict[str, Any]) -> Floats:
+        sensor = {
+            "type": "perspective",
             "fov": FIELD_OF_VIEW,
             "to_world": mi.ScalarTransform4f().look_at(shot.camera.position.tolist(), AIM.tolist(), [0, 0, 1]),
             "sampler": sampler,
@@ -74,16 +74,15 @@ def expose(shot: Shot) -> Exposure:
         return np.array(tracer.render(scene, mi.load_dict(sensor), seed=shot.noise_seed))
 
     # The two passes send the same camera rays. Nesting the first in the second would trace every path twice.
-    lens = {"type": "thinlens", "aperture_radius": APERTURE, "focus_distance": shot.camera.distance - 0.15}
-    sampler = {"type": "ldsampler", "sample_count": SAMPLES}
-    light = render({"type": "path", "max_depth": BOUNCES + 1}, lens, sampler)
-    guides = render({"type": "aov", "aovs": "albedo:albedo,normal:sh_normal"}, lens, sampler)
+    sampler = {"type": "multijitter", "sample_count": SAMPLES}
+    light = render({"type": "path", "max_depth": BOUNCES + 1}, sampler)
+    guides = render({"type": "aov", "aovs": "albedo:albedo,normal:sh_normal"}, sampler)
     # One ray through the middle of each pixel. Whatever it meets above an object's place is that object.
     centres = {"type": "stratified", "sample_count": 1, "jitter": False}
-    points = render({"type": "aov", "aovs": "point:position"}, {"type": "perspective"}, centres)
-    x, y, z = np.moveaxis(points[..., -3:], -1, 0)
+    points = render({"type": "aov", "aovs": "point:position"}, centres)[..., -3:]
+    x, y, z = np.moveaxis(points, -1, 0)
     masks = np.array([(np.hypot(x - stand.x, y - stand.y) < RADIUS + 0.005) & (z > 1e-4) for stand in shot.stands])
-    return Exposure(light, guides[..., -6:-3], guides[..., -3:], masks)
+    return Exposure(light, guides[..., -6:-3], guides[..., -3:], (AIM - points) @ shot.camera.axes[:, 2], masks)
 
 
 def _room(table: str, wall: str) -> dict[str, Any]:
@@ -99,11 +98,11 @@ def _room(table: str, wall: str) -> dict[str, Any]:
         },
         "window": {
             "type": "rectangle",
-            "to_world": start().look_at([-4.6, -2.0, 3.7], [0, 0, 0], [0, 0, 1]).scale([0.8, 0.95, 1]),
-            "emitter": {"type": "area", "radiance": {"type": "rgb", "value": [52, 49.5, 45.5]}},
+            "to_world": start().look_at([-4.7, -1.9, 3.5], [0, 0, 0], [0, 0, 1]).scale([0.6, 0.75, 1]),
+            "emitter": {"type": "area", "radiance": {"type": "rgb", "value": [100, 95.5, 88]}},
         },
         # Bounced rays find an even glow by themselves, so every shadow ray can go to the window.
-        "glow": {"type": "constant", "radiance": {"type": "rgb", "value": [0.4, 0.43, 0.48]}, "sampling_weight": 0.0},
+        "glow": {"type": "constant", "radiance": {"type": "rgb", "value": [0.38, 0.4, 0.44]}, "sampling_weight": 0.0},
     }
 
 

@@ -1,0 +1,90 @@
+"""Reads a folder of the user's own meshes."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from probe.errors import ProbeError, Unavailable, Unsuitable, brief
+from probe.stimuli.pictures import is_hidden
+from probe.stimuli.scenes.meshes import Part, Solid
+from probe.stimuli.scenes.paint import Floats, linear
+from probe.stimuli.scenes.tracer import INSTALL
+
+# The angle about x that stands each format's models upright: 90 where y is up by custom.
+UPRIGHT = {".glb": 90, ".gltf": 90, ".obj": 90, ".ply": 0, ".stl": 0}
+MAX_MEGABYTES, MAX_TRIANGLES = 500, 500_000
+TEXTURE_SIDE = 512
+CREASE = 40  # degrees; a sharper edge stays sharp
+CLAY = "#a8a49c"
+
+
+def find_meshes(folder: Path) -> list[Path]:
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in UPRIGHT and path.is_file())
+    return sorted(path for path in found if not any(map(is_hidden, path.relative_to(folder).parts)))
+
+
+def read_meshes(folder: Path) -> dict[str, Solid]:
+    """One object a file. Copies count once."""
+    paths = find_meshes(folder)
+    if sum(path.stat().st_size for path in paths) > MAX_MEGABYTES * 1e6:
+        raise ProbeError(f"{folder} holds more than {MAX_MEGABYTES} MB of meshes. Simplify them, or take fewer.")
+    by_stem: dict[Path, Path] = {}
+    for path in paths:
+        if (twin := by_stem.setdefault(path.with_suffix(""), path)) != path:
+            raise ProbeError(f"{twin} and {path.name} seem to be one object. Remove one, or rename it.")
+    by_digest: dict[str, tuple[str, Solid]] = {}
+    for path in paths:
+        solid = _read(path)
+        by_digest.setdefault(solid.digest, (path.relative_to(folder).as_posix(), solid))
+    if len(by_digest) < 2:
+        raise Unsuitable(f"{folder} holds one distinct mesh, {paths[0].name}, and pairs need two. Add another.")
+    return dict(by_digest.values())
+
+
+def _read(path: Path) -> Solid:
+    try:
+        import trimesh
+    except ImportError as error:
+        raise Unavailable(f"Reading meshes needs trimesh. {INSTALL}") from error
+    try:
+        pieces = [
+            each for each in trimesh.load_scene(path).dump() if isinstance(each, trimesh.Trimesh) and each.area > 0
+        ]
+        if not 0 < (triangles := sum(len(piece.faces) for piece in pieces)) <= MAX_TRIANGLES:
+            raise ValueError(f"it has {triangles:,} triangles, where 1 to {MAX_TRIANGLES:,} can be rendered")
+        return Solid.of(_part(piece).turned("x", UPRIGHT[path.suffix.lower()]) for piece in pieces)
+    except Exception as error:  # each of trimesh's parsers fails in its own ways
+        raise ProbeError(f"Cannot read the mesh {path}: {brief(error)}. Repair or remove it.") from error
+
+
+def _part(mesh: Any) -> Part:
+    """With a vertex for each corner of each triangle, so that edges can be sharp."""
+    corners, visual = mesh.faces.ravel(), mesh.visual
+    picture, uv = None, None
+    if visual.kind == "texture":
+        material = visual.material if hasattr(visual.material, "baseColorFactor") else visual.material.to_pbr()
+        picture, tint = material.baseColorTexture, material.baseColorFactor
+        colours = np.ones(3) if tint is None else tint[:3] / 255
+    elif visual.kind == "face":
+        colours = linear(visual.face_colors[:, :3]).repeat(3, axis=0)
+    else:
+        colours = linear(visual.vertex_colors[corners, :3] if visual.kind else CLAY)
+    if picture is not None and visual.uv is not None:
+        colours = linear(np.asarray(picture.convert("RGB").resize((TEXTURE_SIDE, TEXTURE_SIDE))))
+        uv = visual.uv[corners] * (1, -1) + (0, 1)
+    else:
+        colours = np.broadcast_to(colours, (len(corners), 3))
+    faces = np.arange(len(corners)).reshape(-1, 3)
+    return Part(np.array(mesh.vertices[corners]), faces, colours.clip(0, 0.9), uv=uv, normals=_corner_normals(mesh))
+
+
+def _corner_normals(mesh: Any) -> Floats:
+    """The mean normal of the triangles that meet at each corner, without those beyond a crease."""
+    places = np.unique(np.array(mesh.vertices), axis=0, return_inverse=True)[1].ravel()[mesh.faces.ravel()]
+    at_place = sparse.csr_array((np.ones(len(places)), (np.arange(len(places)), places)))
+    meeting, normals = (at_place @ at_place.T).tocoo(), mesh.face_normals.repeat(3, axis=0)
+    meeting.data *= sum(axis[meeting.row] * axis[meeting.col] for axis in normals.T) > np.cos(np.radians(CREASE))
+    sums = meeting @ (normals * mesh.face_angles.reshape(-1, 1)) + 1e-30
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
