@@ -14,6 +14,7 @@ from probe.stimuli.scenes.tracer import INSTALL
 
 # The angle about x that stands each format's models upright: 90 where y is up by custom.
 UPRIGHT = {".glb": 90, ".gltf": 90, ".obj": 90, ".ply": 0, ".stl": 0}
+UNREAD = {".3ds", ".blend", ".dae", ".fbx", ".usdz"}  # found too, so that such a file is named rather than passed over
 MAX_MEGABYTES, MAX_TRIANGLES = 500, 500_000
 TEXTURE_SIDE = 512
 CREASE = 40  # degrees; a sharper edge stays sharp
@@ -21,7 +22,8 @@ CLAY = "#a8a49c"
 
 
 def find_meshes(folder: Path) -> list[Path]:
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in UPRIGHT and path.is_file())
+    suffixes = {*UPRIGHT, *UNREAD}
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes and path.is_file())
     return sorted(path for path in found if not any(map(is_hidden, path.relative_to(folder).parts)))
 
 
@@ -32,6 +34,8 @@ def read_meshes(folder: Path) -> dict[str, Solid]:
         raise ProbeError(f"{folder} holds more than {MAX_MEGABYTES} MB of meshes. Simplify them, or take fewer.")
     by_stem: dict[Path, Path] = {}
     for path in paths:
+        if path.suffix.lower() in UNREAD:
+            raise ProbeError(f"{path} is in a format that cannot be read. Export it as GLB, and move it out.")
         if (twin := by_stem.setdefault(path.with_suffix(""), path)) != path:
             raise ProbeError(f"{twin} and {path.name} seem to be one object. Remove one, or rename it.")
     by_digest: dict[str, tuple[str, Solid]] = {}

@@ -72,9 +72,9 @@ class Solid:
 
     @cached_property
     def hull(self) -> Floats:
-        """The few vertices that can lie on the edge of its box in a picture."""
+        """[3, points]: the vertices that can lie on the edge of its box in a picture."""
         points = np.concatenate([part.vertices for part in self.parts])
-        return points[ConvexHull(points, qhull_options="QJ").vertices]
+        return points[ConvexHull(points, qhull_options="QJ").vertices].T.copy()
 
     @cached_property
     def digest(self) -> str:

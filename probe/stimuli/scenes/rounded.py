@@ -61,12 +61,13 @@ def doughnut() -> Iterator[Part]:
 
 def bottle() -> Iterator[Part]:
     def label(x: Floats, y: Floats, z: Floats) -> Floats:
-        letters = (np.abs(np.abs(z - 0.34) - 0.045) < 0.018) * (noise(x * 40, y * 40, z * 8) + 0.7)
+        lines = (np.abs(z - 0.39) < 0.025) + 0.5 * (np.abs(np.abs(z - 0.285) - 0.025) < 0.008)
+        letters = lines * (0.6 + 0.5 * noise(x * 70, y * 70, z * 40))
         return mix(mix("#e8dfc4", "#30281e", letters), "#8c1c24", (np.abs(z - 0.34) - 0.145) * 200)
 
     glass = [(0, 0), (0.215, 0), (0.215, 0.7), (0.075, 0.86), (0.068, 1.18), (0, 1.18)]
     yield lathe(glass, 0.03, 72).painted("#10280f", "gloss")
-    yield lathe([(0.218, 0.16), (0.218, 0.52)], detail=72).painted(label, "matte")
+    yield lathe([(0.218, 0.16), (0.218, 0.52)], detail=110).painted(label, "matte")
     foil = [(0.077, 0.98), (0.073, 1.12), (0.083, 1.13), (0.083, 1.19), (0, 1.19)]
     yield lathe(foil, 0.005).painted("#8c1c24", "satin")
 

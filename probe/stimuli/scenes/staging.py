@@ -13,6 +13,7 @@ from probe.stimuli.scenes.paint import Floats
 from probe.stimuli.scenes.surfaces import TABLES, WALLS
 
 LAYOUTS = 8
+STEEPEST = 53  # degrees between the wall and the line through the two objects
 ROTATION_BINS = 4
 FIELD_OF_VIEW = 30  # degrees
 AIM = np.array([0, 0, 0.46])
@@ -33,17 +34,17 @@ class Camera(NamedTuple):
         return AIM + self.distance * self.axes[:, 2]
 
     def project(self, points: Floats) -> Floats:
-        """(across, down) for each point, from 0 to 1 within the picture."""
-        seen = (points - AIM) @ self.axes
-        half_width = (self.distance - seen[:, 2:]) * np.tan(np.radians(FIELD_OF_VIEW / 2))
-        return 0.5 + seen[:, :2] * (0.5, -0.5) / half_width
+        """From [3, points] to [(across, down), points], which run from 0 to 1 within the picture."""
+        right, up, nearer = self.axes.T @ (points - AIM[:, None])
+        width = 2 * (self.distance - nearer) * np.tan(np.radians(FIELD_OF_VIEW / 2))
+        return 0.5 + np.array([right, -up]) / width
 
 
 CAMERAS = {
-    "left": Camera(-22, 23, 5.3),
+    "left": Camera(-19, 24, 5.3),
     "low": Camera(-7, 15, 5.2),
     "high": Camera(7, 34, 5.3),
-    "right": Camera(22, 26, 5.4),
+    "right": Camera(19, 21, 5.4),
 }
 
 
@@ -54,9 +55,6 @@ class Stand(NamedTuple):
     x: float
     y: float
     turn: float  # degrees about its vertical axis
-
-    def place(self, points: Floats) -> Floats:
-        return points @ rotation("z", self.turn).T + (self.x, self.y, 0)
 
 
 class Shot(NamedTuple):
@@ -72,8 +70,9 @@ class Shot(NamedTuple):
     def boxes(self) -> Iterator[tuple[int, ...]]:
         """(x, y, width, height) about each whole object, hidden parts included."""
         for stand in self.stands:
-            outline = self.camera.project(stand.place(stand.solid.hull)) * self.canvas
-            low, high = np.floor(outline.min(axis=0)).astype(int), np.ceil(outline.max(axis=0)).astype(int)
+            points = rotation("z", stand.turn) @ stand.solid.hull + [[stand.x], [stand.y], [0]]
+            outline = self.camera.project(points) * self.canvas
+            low, high = np.floor(outline.min(axis=1)).astype(int), np.ceil(outline.max(axis=1)).astype(int)
             yield (*low, *(high - low))
 
 
@@ -116,8 +115,9 @@ def _scenes(pair: int, same_rotation: bool, seed: int) -> Iterator[dict[str, Any
 
 
 def _layout(rng: np.random.Generator, swapped: bool) -> dict[str, float]:
-    """Two places that cannot collide. The line between them never points at a camera, so neither is hidden."""
-    middle, angle = rng.uniform(-1, 1, 2) * (0.06, 0.15), np.radians(rng.uniform(-48, 48) + 180 * swapped)
-    offset = (RADIUS + rng.uniform(0.01, 0.09)) * np.array([np.cos(angle), np.sin(angle)])
+    """Two places that cannot collide. Often one is partly behind the other, but never straight behind it."""
+    slant = rng.choice([-1, 1]) * STEEPEST * rng.random() ** 0.4
+    middle, angle = rng.uniform(-1, 1, 2) * (0.06, 0.15), np.radians(slant + 180 * swapped)
+    offset = (RADIUS + rng.uniform(0.01, 0.05)) * np.array([np.cos(angle), np.sin(angle)])
     places = {"a": middle - offset, "b": middle + offset}
     return {f"table_{axis}_{slot}": float(places[slot][i]) for slot in "ab" for i, axis in enumerate("xy")}

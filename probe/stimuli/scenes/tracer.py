@@ -14,7 +14,7 @@ from probe.stimuli.scenes.staging import AIM, FIELD_OF_VIEW, Shot
 from probe.stimuli.scenes.surfaces import TABLES, WALLS
 
 INSTALL = 'Install it from a clone of probe with: pip install ".[render]"'
-VARIANTS = ("cuda_ad_rgb", "scalar_rgb")  # the first that works
+GPU_VARIANT, CPU_VARIANT = "cuda_ad_rgb", "scalar_rgb"  # the second needs no system library
 SAMPLES, BOUNCES = 12, 2
 ROOM_WIDTH, WALL_HEIGHT, TABLE_DEPTH, TABLE_END = 9, 3.2, 4.2, 1.6
 TEXELS_PER_UNIT = 90
@@ -40,7 +40,11 @@ def _import() -> tuple[Any, str]:
         raise Unavailable(f"Rendered scenes need Mitsuba. {INSTALL}") from error
     if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():  # as NumPy and torch do
         drjit.set_thread_count(int(threads))
-    mitsuba.set_variant(*VARIANTS)
+    try:
+        mitsuba.set_variant(GPU_VARIANT, CPU_VARIANT)
+        mitsuba.load_dict({"type": "scene", "shape": {"type": "cube"}})  # a driver may have CUDA but no OptiX
+    except (ImportError, RuntimeError):
+        return mitsuba, CPU_VARIANT
     return mitsuba, mitsuba.variant()
 
 
@@ -159,5 +163,5 @@ def _mesh(part: Part, bsdf: Any) -> Any:
     for name, values in {"positions": part.vertices, "normals": part.normals, "texcoords": part.uv}.items():
         if values is not None:
             buffers[f"vertex_{name}"] = values.astype(np.float32).ravel()
-    mesh.recompute_bbox()  # and not buffers.update(), which would replace the normals
+    buffers.update()
     return mesh
