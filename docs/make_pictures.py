@@ -1,4 +1,4 @@
-"""Draws the pictures of docs/stimuli.md. ALPH needs its download, or PROBE_DATA."""
+"""Draws the pictures of docs/stimuli.md and docs/photorealistic.md. ALPH needs its download, or PROBE_DATA."""
 
 from pathlib import Path
 
@@ -22,3 +22,6 @@ for plate, (columns, names) in PLATES.items():
     for number, sheet in enumerate(sheets):
         picture.paste(sheet, (number % columns * width, number // columns * height))
     picture.save(Path(__file__).parent / "images" / f"{plate}.png", optimize=True)
+
+scenes = probe.stimuli.contact_sheet(probe.stimuli.load("photorealistic", trials=32), 8, 2, 224)
+scenes.save(Path(__file__).parent / "images" / "photorealistic.webp", quality=92)

@@ -48,6 +48,16 @@ def test_meshes_stand_upright_in_their_own_colours(folder, as_glb):
         assert redness[y : y + height // 3].sum() > 0 > redness[y + 3 * height // 4 :].sum()
 
 
+def test_a_material_tints_vertex_colours(folder):
+    block = trimesh.creation.box()
+    block.visual = trimesh.visual.TextureVisuals(
+        material=trimesh.visual.material.PBRMaterial(baseColorFactor=(51, 51, 0))
+    )
+    block.visual.vertex_attributes["color"] = np.full((8, 4), (255, 0, 255, 255), np.uint8)
+    block.export(folder / "block.glb")
+    assert np.allclose(read_meshes(folder)["block.glb"].parts[0].colours, (0.2, 0, 0))
+
+
 def test_edges_stay_sharp_and_curves_smooth(folder):
     trimesh.creation.cylinder(1, 1, sections=32).export(folder / "tin.stl")
     [tin] = read_meshes(folder)["tin.stl"].parts
@@ -55,6 +65,15 @@ def test_edges_stay_sharp_and_curves_smooth(folder):
     outwards = tin.vertices[on_side] * (1, 1, 0)
     assert np.allclose(tin.normals[on_side], outwards / np.linalg.norm(outwards, axis=1, keepdims=True), atol=1e-4)
     assert np.allclose(abs(tin.normals[~on_side]), (0, 0, 1))
+
+
+def test_files_saved_on_windows_give_the_same_object(folder):
+    clean = read_meshes(folder)["tower.obj"].digest
+    (folder / "maps").mkdir()
+    (folder / "tower.png").rename(folder / "maps/tower.png")
+    (folder / "tower.mtl").write_text("newmtl paint\nmap_Kd maps\\tower.png\n", "utf-8-sig", newline="\r\n")
+    (folder / "tower.obj").write_text(TOWER, "utf-8-sig", newline="\r\n")
+    assert read_meshes(folder)["tower.obj"].digest == clean
 
 
 def test_a_copy_counts_once(folder):
@@ -70,6 +89,7 @@ def test_a_copy_counts_once(folder):
     [
         ("broken.glb", "not a mesh", "Cannot read the mesh .*broken.glb"),
         ("points.obj", "v 0 0 0\nv 1 1 1\n", "points.obj: it has 0 triangles"),
+        ("tower.mtl", "newmtl paint\nmap_Kd lost.png", "tower.obj needs lost.png"),
         ("ball.stl", "", "seem to be one object"),
         ("chair.fbx", "", "chair.fbx .* Export it as"),
     ],

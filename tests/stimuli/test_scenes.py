@@ -82,7 +82,8 @@ def test_eleven_of_the_sixteen_objects_change_shape_as_they_turn(scenes):
     assert sum(change(solid) > 0.12 for solid in scenes.solids.values()) == 11
 
 
-def test_masks_fill_the_boxes_and_show_what_is_in_front(scenes):
+def test_masks_fill_the_boxes_and_show_what_is_in_front(scenes, monkeypatch):
+    monkeypatch.setattr(tracer, "SAMPLES", 1)
     some = replace(scenes, canvas=96)._with_boxes().sample(10, seed=1)
     hidden = 0
     for shot, masks, boxes in zip(some._shots(), some.masks(), some.boxes, strict=True):
@@ -186,7 +187,8 @@ def test_what_cannot_work_is_refused_before_any_rendering(scenes, checkpoint, ex
     assert not exposed
 
 
-def test_the_other_suites_run_and_call_it_a_reconstruction(checkpoint):
+def test_the_other_suites_run_and_call_it_a_reconstruction(checkpoint, monkeypatch):
+    monkeypatch.setattr(tracer, "SAMPLES", 1)
     suites = "generalization,bias,similarity"
     results = analyses.run(probe.load(checkpoint), suites, "photorealistic", trials=4, canvas=160)
     assert all("reconstruction" in result.tables["stimuli"]["notes"][0] for result in results)
@@ -195,7 +197,8 @@ def test_the_other_suites_run_and_call_it_a_reconstruction(checkpoint):
     assert "45–90° apart" in probe.report(results, "r.html").read_text()
 
 
-def test_generalization_finds_the_angle_at_which_a_planted_observer_fails(scenes):
+def test_generalization_finds_the_angle_at_which_a_planted_observer_fails(scenes, monkeypatch):
+    monkeypatch.setattr(tracer, "SAMPLES", 1)
     some = replace(scenes, canvas=224).sample(8)
     answers = some.trials["label"].astype(bool) & (some.trials["rotation"] < 90)
     by_picture = dict(zip(some.images().sum(axis=(1, 2, 3)).tolist(), answers - 0.5, strict=True))

@@ -14,7 +14,7 @@ SHEEN = 0.04  # what even a black surface reflects
 STRIDES = (1, 2, 4)
 NORMAL_TOLERANCE, ALBEDO_TOLERANCE, NOISE_TOLERANCE = 0.22, 0.25, 3.5
 GAIN, SATURATION, VIGNETTE = 0.6, 0.9, 0.35
-SHARPEST = 0.47  # the blur of what is in focus, in pixels
+SHARPEST = 0.5  # the blur of what is in focus, in pixels
 SOFTEST = 1 / 250  # and of what is far out of it, as a share of the picture's side
 IN_FOCUS, OUT_OF_FOCUS = 0.7, 2.2  # distances from the plane of focus
 
@@ -37,7 +37,7 @@ def _through_lens(picture: Floats, exposure: Exposure) -> Floats:
         return ndimage.gaussian_filter(layer, (sigma, sigma, 0))
 
     defocus = np.interp(np.abs(exposure.depth), (IN_FOCUS, OUT_OF_FOCUS), (1e-3, 1))
-    defocus = np.where(exposure.masks.any(axis=0), 1e-3, defocus)[..., None]
+    defocus = np.where(exposure.on_object, 1e-3, defocus)[..., None]
     softest = SOFTEST * len(picture)
     soft = blurred(picture * defocus, softest) / blurred(defocus, softest)  # weighted, or objects would get a halo
     return blurred(picture + (soft - picture) * defocus, SHARPEST)
@@ -50,7 +50,7 @@ def denoise(exposure: Exposure) -> Floats:
     """
     albedo, normal = (np.moveaxis(each, -1, 0) for each in (exposure.albedo + SHEEN, exposure.normal))
     falling = np.nan_to_num(np.moveaxis(exposure.light, -1, 0)).clip(0) / albedo
-    falling = _without_fireflies(falling, exposure.masks.any(axis=0))
+    falling = _without_fireflies(falling, exposure.on_object)
     guides = np.concatenate([normal / NORMAL_TOLERANCE, np.sqrt(albedo) / ALBEDO_TOLERANCE])
     variance = _noise_variance(np.sqrt(falling.mean(axis=0)))
     for stride in STRIDES:

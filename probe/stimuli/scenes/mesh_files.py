@@ -1,12 +1,16 @@
 """Reads a folder of the user's own meshes."""
 
+import codecs
+import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from probe.errors import ProbeError, Unavailable, Unsuitable, brief
+from probe.files import read_text
 from probe.stimuli.pictures import is_hidden
 from probe.stimuli.scenes.meshes import Part, Solid
 from probe.stimuli.scenes.paint import Floats, linear
@@ -52,36 +56,59 @@ def _read(path: Path) -> Solid:
         import trimesh
     except ImportError as error:
         raise Unavailable(f"Reading meshes needs trimesh. {INSTALL}") from error
+    missing: list[str] = []
+
+    class Beside(trimesh.resolvers.FilePathResolver):  # type: ignore[misc]
+        """Notes the materials and textures that are not there, for trimesh would paint the mesh grey in silence."""
+
+        def get(self, name: str) -> bytes:
+            try:
+                content = super().get(name.replace("\\", "/"))
+            except (OSError, ValueError):
+                missing.append(name)
+                raise
+            return content.removeprefix(codecs.BOM_UTF8)
+
+    kind = path.suffix.lower()
     try:
-        pieces = [
-            each for each in trimesh.load_scene(path).dump() if isinstance(each, trimesh.Trimesh) and each.area > 0
-        ]
+        content = read_text(path).encode() if kind in (".obj", ".gltf") else path.read_bytes()
+        loaded = trimesh.load_scene(io.BytesIO(content), kind[1:], Beside(str(path))).dump()
+        pieces = [piece for piece in loaded if isinstance(piece, trimesh.Trimesh) and piece.area > 0]
         if not 0 < (triangles := sum(len(piece.faces) for piece in pieces)) <= MAX_TRIANGLES:
             raise ValueError(f"it has {triangles:,} triangles, where 1 to {MAX_TRIANGLES:,} can be rendered")
-        return Solid.of(_part(piece).turned("x", UPRIGHT[path.suffix.lower()]) for piece in pieces)
+        solid = Solid.of(_part(piece).turned("x", UPRIGHT[kind]) for piece in pieces)
     except Exception as error:  # each of trimesh's parsers fails in its own ways
-        raise ProbeError(f"Cannot read the mesh {path}: {brief(error)}. Repair or remove it.") from error
+        if not missing:
+            raise ProbeError(f"Cannot read the mesh {path}: {brief(error)}. Repair or remove it.") from error
+    if missing:
+        raise ProbeError(f"The mesh {path} needs {missing[0]}. Put that file beside it.")
+    return solid
 
 
 def _part(mesh: Any) -> Part:
     """With a vertex for each corner of each triangle, so that edges can be sharp."""
-    corners, visual = mesh.faces.ravel(), mesh.visual
-    picture, uv = None, None
-    if visual.kind == "texture":
-        material = visual.material if hasattr(visual.material, "baseColorFactor") else visual.material.to_pbr()
-        picture, tint = material.baseColorTexture, material.baseColorFactor
-        colours = np.ones(3) if tint is None else tint[:3] / 255
-    elif visual.kind == "face":
-        colours = linear(visual.face_colors[:, :3]).repeat(3, axis=0)
-    else:
-        colours = linear(visual.vertex_colors[corners, :3] if visual.kind else CLAY)
-    if picture is not None and visual.uv is not None:
-        colours = linear(np.asarray(picture.convert("RGB").resize((TEXTURE_SIDE, TEXTURE_SIDE))))
-        uv = visual.uv[corners] * (1, -1) + (0, 1)
-    else:
-        colours = np.broadcast_to(colours, (len(corners), 3))
+    corners = mesh.faces.ravel()
+    colours, uv = _paint(mesh.visual, corners)
+    colours = colours if uv is not None else np.broadcast_to(colours, (len(corners), 3))
     faces = np.arange(len(corners)).reshape(-1, 3)
     return Part(np.array(mesh.vertices[corners]), faces, colours.clip(0, 0.9), uv=uv, normals=_corner_normals(mesh))
+
+
+def _paint(visual: Any, corners: NDArray[np.integer]) -> tuple[Floats, Floats | None]:
+    """A picture and each corner's place in it, or else the colours of the corners."""
+    if visual.kind == "face":
+        return linear(visual.face_colors[:, :3]).repeat(3, axis=0), None
+    if visual.kind != "texture":
+        return linear(visual.vertex_colors[corners, :3] if visual.kind else CLAY), None
+    is_gltf = hasattr(visual.material, "baseColorFactor")
+    material = visual.material if is_gltf else visual.material.to_pbr()
+    tint = np.ones(3) if material.baseColorFactor is None else material.baseColorFactor[:3] / 255
+    if material.baseColorTexture is None or visual.uv is None:
+        if (painted := visual.vertex_attributes.get("color")) is None:
+            return tint, None
+        return tint * painted[corners, :3] / (1 if painted.dtype.kind == "f" else np.iinfo(painted.dtype).max), None
+    picture = linear(np.asarray(material.baseColorTexture.convert("RGB").resize((TEXTURE_SIDE, TEXTURE_SIDE))))
+    return picture * (tint if is_gltf else 1), visual.uv[corners] * (1, -1) + (0, 1)
 
 
 def _corner_normals(mesh: Any) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +94,7 @@ class SceneSet(StimulusSet):
     def _sides(self) -> tuple[int, int]:
         return self.canvas, self.canvas
 
-    def _rendered(self, rows: Rows, layer: str) -> list[NDArray[np.generic]]:
+    def _rendered(self, rows: Rows, layer: str) -> list[NDArray[Any]]:
         shots = self._shots(rows)
         store.render_missing(shots, self.name)
         return [store.read(shot, layer) for shot in shots]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -40,7 +41,7 @@ def render_missing(shots: Sequence[Shot], name: str, announce: bool = False) -> 
                 advance(1)
 
 
-def read(shot: Shot, layer: str) -> NDArray[np.generic]:
+def read(shot: Shot, layer: str) -> NDArray[Any]:
     """The "image" or the "masks" of a shot that has been rendered. A damaged file is rendered again."""
     try:
         return _load(shot, layer)
@@ -50,7 +51,7 @@ def read(shot: Shot, layer: str) -> NDArray[np.generic]:
         return _load(shot, layer)
 
 
-def _load(shot: Shot, layer: str) -> NDArray[np.generic]:
+def _load(shot: Shot, layer: str) -> NDArray[Any]:
     with _path(shot).open("rb") as file:
         return np.load(file, allow_pickle=False)[layer]
 
@@ -64,6 +65,9 @@ def _path(shot: Shot) -> Path:
 
 @cache
 def _renderer() -> str:
-    code = map(inspect.getsource, (darkroom, meshes, paint, staging, surfaces, tracer, random_stream))
+    code = [
+        *map(inspect.getsource, (darkroom, meshes, paint, staging, surfaces, tracer)),
+        inspect.getsource(random_stream),
+    ]
     versions = map(metadata.version, ("mitsuba", "drjit", "numpy", "scipy"))
     return xxhash.xxh3_128_hexdigest(repr([*code, *versions, tracer.mitsuba().variant()]).encode())

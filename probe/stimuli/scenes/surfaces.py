@@ -75,7 +75,7 @@ def _to_edge(share: Floats) -> Floats:
 def _relief(height: Floats) -> Floats:
     """The shading of small bumps under light from the upper left. Painting it on is cheaper than tracing it."""
     upwards, rightwards = np.gradient(height)
-    return np.clip(1 + 0.7 * rightwards - 1.3 * upwards, 0.4, 1.3)[..., None]
+    return np.atleast_3d(np.clip(1 + 0.7 * rightwards - 1.3 * upwards, 0.4, 1.3))
 
 
 TABLES: dict[str, Surface] = {

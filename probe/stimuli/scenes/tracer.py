@@ -30,6 +30,10 @@ class Exposure(NamedTuple):
     depth: Floats  # [canvas, canvas]: how far behind the point that the camera aims at
     masks: NDArray[np.bool_]  # [2, canvas, canvas]
 
+    @property
+    def on_object(self) -> NDArray[np.bool_]:
+        return np.asarray(self.masks.any(axis=0))
+
 
 @cache
 def _import() -> tuple[Any, str]:
@@ -45,7 +49,7 @@ def _import() -> tuple[Any, str]:
         mitsuba.load_dict({"type": "scene", "shape": {"type": "cube"}})  # a driver may have CUDA but no OptiX
     except (ImportError, RuntimeError):
         return mitsuba, CPU_VARIANT
-    return mitsuba, mitsuba.variant()
+    return mitsuba, str(mitsuba.variant())
 
 
 def mitsuba() -> Any:
