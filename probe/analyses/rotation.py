@@ -63,7 +63,9 @@ class _Test:
         return f"{self.name}: a “same” pair is recognised {hits[0]}, and {hits[-1]}." if len(hits) > 1 else ""
 
     def dots(self) -> Chart:
-        return Dots(self.name, ACCURACY_AND_AUC, tuple((self.name, key, WORDS[key]) for key in self.estimates))
+        return Dots(
+            f"{self.name}: rotation", ACCURACY_AND_AUC, tuple((self.name, key, WORDS[key]) for key in self.estimates)
+        )
 
     def curve(self) -> Curve:
         return Curve(self.name, self.name, tuple((key, float(np.mean(BINS[key]))) for key in self.estimates))

@@ -74,7 +74,7 @@ SOURCES = {
         note=_LEPORI_NOTE,
     ),
     "photorealistic": Source(
-        description="3D objects on a table, as is photorealistic-same-rotation (a reconstruction)",
+        description="3D objects on a table (a reconstruction); also photorealistic-same-rotation",
         solids=built_in_solids,
         objects=16,
         note="A reconstruction: it follows the paper's design, with objects, textures and lighting of its own.",

@@ -48,6 +48,16 @@ def test_meshes_stand_upright_in_their_own_colours(folder, as_glb):
         assert redness[y : y + height // 3].sum() > 0 > redness[y + 3 * height // 4 :].sum()
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.obj", "vertex_colors"), ("a.ply", "face_colors"), ("a.gltf", "vertex_colors")]
+)
+def test_plain_colours_are_read(folder, name, kind):
+    block = trimesh.creation.box()
+    setattr(block.visual, kind, (255, 0, 0))
+    block.export(folder / name)
+    assert np.allclose(read_meshes(folder)[name].parts[0].colours, (0.9, 0, 0))
+
+
 def test_a_material_tints_vertex_colours(folder):
     block = trimesh.creation.box()
     block.visual = trimesh.visual.TextureVisuals(
