@@ -71,6 +71,7 @@ def attribution(
     held_out = selection.with_boxes(model, stimuli, trials, options)
     tests = []
     for each in held_out.sets:
+        each.prepare()
         scored, few = scoring.score(model, each)[0], selection.some(each, SHUFFLED_TRIALS, held_out.seed)
         found = measure.explain(model, each, scored["margin"].to_numpy(), steps, baseline)
         shuffled = measure.explain_shuffled(model, few, scored["margin"][few.trials.index].to_numpy(), steps, baseline)

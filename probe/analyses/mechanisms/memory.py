@@ -25,6 +25,9 @@ def measurement(measure: Measurement[P]) -> Measurement[P]:
 
     @functools.wraps(measure)
     def run(model: Model, /, *args: P.args, **options: P.kwargs) -> Arrays:
+        for stimuli in (each for each in args if isinstance(each, StimulusSet)):
+            stimuli.prepare()
+
         def compute() -> Arrays:
             with torch.inference_mode(False), torch.enable_grad():
                 return measure(model, *args, **options)

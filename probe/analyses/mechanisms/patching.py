@@ -1,4 +1,4 @@
-"""Activation patching between matched images, which differ in object b alone.
+"""Activation patching between matched images, in which only object b is another.
 
 Arrays are [pairs, direction, ...]. Direction 0 runs the "different" image with activations of the "same" one.
 """
