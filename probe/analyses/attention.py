@@ -188,13 +188,15 @@ class _Test:
         layer, head = self._best(self.leads)
         pictures, labels = shown.images(), [LABELS[label] for label in shown.trials["label"]]
         from_first = np.einsum("nq,nqk->nk", found["owners"][:, 0], patterns[:, layer, head].astype(np.float32))
-        for key, title, maps in (
-            ("head", f"head {layer}.{head}, from the patches of object a", from_first),
-            ("rollout", "rollout", found["rollout"]),
+        left = shown.boxes[:, 0, 0] <= shown.boxes[:, 1, 0]
+        sides = [f", from the {'left' if each else 'right'} object" for each in left]
+        for key, title, maps, endings in (
+            ("head", f"head {layer}.{head}", from_first, sides),
+            ("rollout", "rollout", found["rollout"], [""] * len(shown)),
         ):
-            maps = maps[:, prefix:].reshape(-1, *grid)
+            captions = [label.capitalize() + ending for label, ending in zip(labels, endings, strict=True)]
             result.add_gallery(
-                f"{self.name}: {title}", f"{key}_{number}", pictures, [*map(str.capitalize, labels)], maps
+                f"{self.name}: {title}", f"{key}_{number}", pictures, captions, maps[:, prefix:].reshape(-1, *grid)
             )
         result.add_viewer(
             [f"{self.name}, {label}" for label in labels], pictures, patterns[..., prefix:], (layer, head)

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probe.analyses import scoring
-from probe.analyses.charts import Chart, Dots, HeadGrid
+from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, HeadGrid
 from probe.analyses.effects import TOWARDS_SOURCE, Effects
 from probe.analyses.result import head_name
 from probe.analyses.scoring import listing, percent
@@ -83,7 +83,7 @@ class Heads:
     def verdict(self) -> str:
         intact, top, random = (self.estimates[key]["accuracy"].value for key in ("intact", "top_heads", "random_heads"))
         return (
-            f", and ablating the {f'{len(self.top)} strongest heads' if self.top[1:] else 'strongest head'} takes "
+            f". Ablating the {f'{len(self.top)} strongest heads' if self.top[1:] else 'strongest head'} takes "
             f"accuracy from {intact:.0%} to {top:.0%} (random heads: {random:.0%})"
         )
 
@@ -114,13 +114,13 @@ class Heads:
         ]
 
     def charts(self) -> Iterator[Chart]:
-        caption = "The effect of patching one head, over both directions. Only the candidates are patched exactly."
+        caption = "The effect of patching one head, over both directions. Grey heads were not patched exactly."
         for title, metric in (("estimated", f"estimated_{self.effects.metric}"), ("exact", self.effects.metric)):
             found = [self.estimates[head_name(*head)].get(metric) for head in np.ndindex(*self.shape)]
             values = np.reshape([each.value if each else np.nan for each in found], self.shape)
             yield HeadGrid.of(f"{self.name}: heads, {title}", values, caption, shares=self.effects.has_gap)
         rows = tuple((self.name, key, self.labels()[key]) for key in ("intact", "top_heads", "random_heads"))
-        yield Dots(f"{self.name}: ablation", (("accuracy", "Accuracy"),), rows)
+        yield Dots(f"{self.name}: ablation", ACCURACY_AND_AUC, rows)
 
 
 def _short(head: Head) -> str:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 REGIONS = {"swapped": "Swapped object", "partner": "Partner", "background": "Background", "prefix": "Prefix tokens"}
 PARTS = REGIONS | {"mlp": "MLP", "readout": "Readout"}
+ELSEWHERE = {"partner": "its partner", "background": "the background", "prefix": "the prefix tokens"}
 MATTERS = 0.1  # of the gap
 
 METHOD = [
@@ -51,7 +52,7 @@ def patching(model: "Model", stimuli: Stimuli = None, *, trials: int = 64, **opt
     first = tests[0]
     result = Result(
         title="Patching",
-        finding=f"In {model.name}, {'; '.join(test.verdict() for test in tests)}.",
+        finding=f"In {model.name}, {'. Next, '.join(test.verdict() for test in tests)}.",
         details=[line for test in tests for line in test.in_words()],
         summary=stack(summary_rows(test.name, *item) for test in tests for item in test.estimates.items()),
         trials=stack(frame for test in tests for frame in test.tables),
@@ -139,23 +140,18 @@ class _Test:
     def verdict(self) -> str:
         if not self.effects.has_gap:
             return f"swapping an object of {self.name} does not reliably move the margin, so there is little to trace"
-        arrivals = [
-            f"{words} by {'the input of ' * (self.unit == 'layer')}{self.unit} {layer}"
-            for part, words in (
-                ("partner", "its partner"),
-                ("prefix", "the prefix tokens"),
-                ("background", "the background"),
-            )
-            if part in self.parts and (layer := self._first(part, "recovered", MATTERS)) is not None
-        ]
+        firsts = {part: self._first(part, "recovered", MATTERS) for part in self.parts if part in ELSEWHERE}
+        in_order = sorted((layer, part) for part, layer in firsts.items() if layer is not None)
+        arrivals = [f"{ELSEWHERE[part]} by {self.unit} {layer}" for layer, part in in_order]
         spread = f"reaches {listing(arrivals)}" if arrivals else "is not reliably carried by any other one region"
         return f"the swap of an object of {self.name} {spread}{self.heads.verdict() if self.heads else ''}"
 
     def in_words(self) -> Iterator[str]:
         gap = self.estimates["unpatched"]["gap"]
         yield (
-            f"{self.name}: the swap moves the margin by {gap.value:.1f} ({gap.low:.1f} to {gap.high:.1f}). "
-            f"It has reached a region once patching that region reliably recovers {MATTERS:.0%} of this."
+            f"{self.name}: the swap moves the margin by {gap.value:.1f} ({gap.low:.1f} to {gap.high:.1f}). It has "
+            f"reached a region once patching that region{' at a layer’s input' * (self.unit == 'layer')} reliably "
+            f"recovers {MATTERS:.0%} of this."
         )
         if "readout" in self.parts and (layer := self._first("readout", "auc", 0.75)) is not None:
             yield f"{self.name}: the readout’s AUC is reliably above 0.75 after layer {layer}."

@@ -5,6 +5,7 @@ import html
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jinja2
@@ -126,10 +127,12 @@ class Page:
             "cell": _cell,
             "overlaid": viewer.overlaid,
         }
-        views = viewer.views([result for each in self.sections if each.own_plates for result in each.results])
-        return environment.get_template("page.html").render(
-            page=self, most_models=MOST_MODELS_IN_FULL, views_of=views, viewer=viewer
+        render = partial(
+            environment.get_template("page.html").render, page=self, most_models=MOST_MODELS_IN_FULL, viewer=viewer
         )
+        browsable = [result for each in self.sections if each.own_plates for result in each.results if result.viewers]
+        bare = render(views_of={})
+        return render(views_of=viewer.views(browsable, viewer.PAGE_BYTES - len(bare.encode()))) if browsable else bare
 
 
 def notebook_view(result: Result) -> str:

@@ -125,7 +125,9 @@ def _tables(summary: pd.DataFrame, labels: Mapping[str, str], metrics: Mapping[s
             (str(model), str(stimuli), str(condition), rows["n"].max(), cells)
         )
     tables = ((place, _table(entries, labels, metrics)) for (place, _), entries in by_lead.items())
-    named = (table._replace(folded=place and f"{place}: {table.headings[0].lower()}…") for place, table in tables)
+    named = (
+        table._replace(folded=place and f"{place}: {', '.join(table.headings[:4]).lower()}") for place, table in tables
+    )
     return sorted(named, key=lambda table: bool(table.folded))
 
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from probe.analyses.result import Result
 from probe.stimuli.pixels import Pixels
 
-MOST_BYTES = 8_000_000  # of viewer data in one page, which is to stay under 15 MB
+PAGE_BYTES = 14_500_000
+PICTURE_BYTES = 150_000  # at most, for a view's own picture and markup
 FOR, AGAINST, OPACITY = (230, 97, 0), (0, 114, 178), 0.72
 SCRIPT = resources.files("probe.report").joinpath("templates/viewer.js").read_text(encoding="utf-8")
 SCRIPT_HASH = base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode()
@@ -36,11 +37,10 @@ def overlaid(picture: Pixels, values: NDArray[Any]) -> Pixels:
     return (picture + OPACITY * abs(strength) * (tint - picture)).round().astype(np.uint8)
 
 
-def views(results: Sequence[Result]) -> dict[Result, list[View]]:
-    """As many as fit in the page, taken from the results in turn."""
-    kept: dict[Result, list[View]] = {result: [] for result in results if result.viewers}
+def views(results: Sequence[Result], room: float) -> dict[Result, list[View]]:
+    """As many as fit in `room` bytes, taken from the results in turn."""
+    kept: dict[Result, list[View]] = {result: [] for result in results}
     waiting = ([(result, *each) for each in _examples(result)] for result in kept)
-    room = MOST_BYTES
     for result, viewer, number in filter(None, chain.from_iterable(zip_longest(*waiting))):
         pictures, levels, peaks = (
             result.arrays[f"{viewer.array}_{part}"][number] for part in ("pictures", "levels", "peaks")
@@ -48,7 +48,7 @@ def views(results: Sequence[Result]) -> dict[Result, list[View]]:
         content = np.rint(peaks * 0xFFFF).astype("<u2").tobytes() + levels.tobytes()
         packer = zlib.compressobj(strategy=zlib.Z_RLE)  # as small as the default on such data, and far quicker
         data = base64.b64encode(packer.compress(content) + packer.flush()).decode()
-        if (room := room - len(data)) < 0:
+        if (room := room - len(data) - PICTURE_BYTES) < 0:
             break
         kept[result].append(View(viewer.captions[number], pictures, levels.shape, viewer.start, data))
     return kept

@@ -55,9 +55,8 @@ def test_without_scripts_the_page_shows_still_pictures(result, browser):
 
 def test_viewers_share_a_fixed_room_in_the_page(result, monkeypatch):
     results = [result, replace(result, model="other")]
-    monkeypatch.setattr(viewer, "MOST_BYTES", 3.5 * len(viewer.views([result])[result][0].data))
-    assert [len(each) for each in viewer.views(results).values()] == [2, 1]
-    monkeypatch.setattr(viewer, "MOST_BYTES", 0)
+    assert [len(each) for each in viewer.views(results, 3.5 * viewer.PICTURE_BYTES).values()] == [2, 1]
+    monkeypatch.setattr(viewer, "PAGE_BYTES", probe.report(results, "r.html").stat().st_size / 2)
     assert "does not fit in the page" in probe.report(results, "r.html").read_text()
 
 
