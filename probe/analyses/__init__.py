@@ -4,6 +4,8 @@ from probe.analyses.alignment import alignment
 from probe.analyses.bias import bias
 from probe.analyses.comparison import compare
 from probe.analyses.generalization import generalization
+from probe.analyses.people.consistency import consistency
+from probe.analyses.people.human import human
 from probe.analyses.probes import probes
 from probe.analyses.reflection import reflection
 from probe.analyses.registry import analysis
@@ -17,7 +19,9 @@ __all__ = [
     "analysis",
     "bias",
     "compare",
+    "consistency",
     "generalization",
+    "human",
     "probes",
     "reflection",
     "run",

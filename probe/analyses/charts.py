@@ -30,6 +30,37 @@ class Margins(Panel, frozen=True):
     caption: str = "Each dot is a trial, and each bar a median. Green dots should lie right of zero, orange ones left."
 
 
+Numbers = tuple[tuple[float | None, ...], ...]
+"""Rows of numbers. None is undefined."""
+
+
+class Kappas(Panel, frozen=True):
+    observers: tuple[str, ...]
+    values: Numbers  # kappa, its interval, its bounds, and the accuracy
+    ceiling: str | None  # the observer whose interval is drawn across the panel
+    caption: str = (
+        "Dots are kappa, with 95% intervals. A grey bar is the range that the observers’ accuracies allow. "
+        "A green band is the consistency between people: the ceiling."
+    )
+
+
+class Matrix(Panel, frozen=True):
+    """Square cells, for shares or for `signed` values in -1..1."""
+
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+    values: Numbers
+    signed: bool
+    caption: str
+
+
+class ShapeBias(Panel, frozen=True):
+    classes: tuple[str, ...]
+    series: tuple[tuple[str, Numbers], ...]  # an observer, and its value and interval for each class
+    people: str  # the series that stands out
+    caption: str = "Shape answers among those that name the shape or the texture, by shape. Lines are 95% intervals."
+
+
 class Curve(Struct, frozen=True):
     words: str
     stimuli: str
@@ -81,4 +112,4 @@ class Map(Panel, frozen=True):
     caption: str = "Each mark is an image: a dot for “same”, and a cross for “different”. Thumbnails show a few."
 
 
-Chart = Dots | Margins | Curves | Heatmap | Histograms | Scatter | Map
+Chart = Dots | Margins | Curves | Heatmap | Histograms | Scatter | Map | Kappas | Matrix | ShapeBias

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from probe.analyses.result import Result
+from probe.analyses.result import Result, stack
 from probe.analyses.statistics import Units, difference, mean
 
 COLUMNS = ["model", "minus", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
@@ -20,7 +20,8 @@ def compare(results: Sequence[Result]) -> pd.DataFrame:
     for result in (result for result in results if result.paired):
         if (reference := first.setdefault(result.analysis, result)) is not result:
             rows += [(result.model, reference.model, result.analysis, *row) for row in _differences(result, reference)]
-    return pd.DataFrame(rows, columns=COLUMNS)
+    own = [result.tables["differences"] for result in results if "differences" in result.tables]
+    return stack([pd.DataFrame(rows, columns=COLUMNS), *own])
 
 
 def _differences(result: Result, reference: Result) -> list[tuple[object, ...]]:

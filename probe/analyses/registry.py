@@ -68,7 +68,8 @@ def analysis(
             ANALYSES[name].check(model)
             result = function(model, *args, **options)
             result.analysis, result.model = name, model.name
-            result.summary = result.summary.assign(model=model.name, analysis=name)[SUMMARY_COLUMNS]
+            observers = result.summary.get("model", model.name)  # a comparison with people has rows for them too
+            result.summary = result.summary.assign(model=observers, analysis=name)[SUMMARY_COLUMNS]
             result.provenance = _provenance(name, model, args, options)
             return result
 

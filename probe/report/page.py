@@ -13,6 +13,7 @@ from PIL import Image
 
 from probe.analyses.charts import Chart, Dots
 from probe.analyses.comparison import compare
+from probe.analyses.people.together import together
 from probe.analyses.result import Result, stack
 from probe.files import slug
 from probe.report import figures
@@ -23,7 +24,7 @@ from probe.stimuli.pixels import Pixels
 MOST_MODELS_IN_FULL = 8
 PICTURE_SIDE = 224
 TABLE_TITLES = {"stimuli": "Stimuli", "left_out": "Objects left out", "matrix": "Each seed", "runs": "Runs"}
-DRAWN_ELSEWHERE = {"paper", "confusion"}
+DRAWN_ELSEWHERE = {"paper", "confusion", "differences", "pairs", "missing"}
 SHARE_COLUMNS = {"accuracy", "median", "paper", "validation_accuracy"}
 
 
@@ -61,7 +62,9 @@ class Section:
         }
         labels = self.results[0].labels
         return {
-            TABLE_TITLES.get(name, name): table.replace({"condition": labels}).dropna(axis=1, how="all")
+            TABLE_TITLES.get(name, name[:1].upper() + name[1:]): table.replace({"condition": labels}).dropna(
+                axis=1, how="all"
+            )
             for name, table in tables.items()
             if len(table)
         }
@@ -81,13 +84,14 @@ class Page:
     commands: list[str]
     differences: pd.DataFrame
     curves: Plate
+    results: list[Result]  # those given, with what comes of comparing them
 
     @classmethod
     def of(cls, results: Sequence[Result], title: str | None = None) -> "Page":
         by_analysis: dict[str, list[Result]] = {}
-        for result in results:
+        for result in (shown := together(results)):
             by_analysis.setdefault(result.analysis, []).append(result)
-        differences = compare(results)
+        differences = compare(shown)
         sections = [
             _section(group, differences[differences["analysis"] == name]) for name, group in by_analysis.items()
         ]
@@ -99,11 +103,18 @@ class Page:
             for name, svg in zip(("Training loss", "Validation accuracy"), svgs, strict=False)
         ]
         commands = dict.fromkeys(result.provenance["command"] for result in results if result.provenance.get("command"))
-        topics = ", ".join(section.results[0].title for section in sections) if len(sections) <= 3 else "Analyses"
-        subject = ", ".join(models) if len(models) <= 3 else f"{len(models)} models"
+        titles = [by_analysis[name][0].title for name in dict.fromkeys(result.analysis for result in results)]
+        topics = ", ".join(titles) if len(titles) <= 3 else "Analyses"
+        subject = (", ".join(models) or results[0].model) if len(models) <= 3 else f"{len(models)} models"
         caption = "Validation is on whole images."
         return cls(
-            title or f"{topics}: {subject}", sections, models, list(commands), differences, Plate(caption, curves)
+            title or f"{topics}: {subject}",
+            sections,
+            models,
+            list(commands),
+            differences,
+            Plate(caption, curves),
+            shown,
         )
 
     def panels(self) -> list[Panel]:

@@ -11,8 +11,21 @@ from matplotlib.lines import Line2D
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from probe.analyses.charts import Chart, Curves, Dots, Heatmap, Histograms, Map, Margins, Scatter
+from probe.analyses.charts import (
+    Chart,
+    Curves,
+    Dots,
+    Heatmap,
+    Histograms,
+    Kappas,
+    Map,
+    Margins,
+    Matrix,
+    Scatter,
+    ShapeBias,
+)
 from probe.analyses.result import Result
+from probe.report import observers
 from probe.report.style import COLOURS, GREY, INK, colour_keys, colours, legend_height
 
 MOST_DOTS = 300
@@ -39,6 +52,8 @@ def height(chart: Chart, results: Sequence[Result]) -> float:
             return 2.8 + legend_height(_numbered(chart))
         case Map():
             return 3.9 + legend_height(chart.groups)
+        case Kappas() | Matrix() | ShapeBias():
+            return observers.height(chart)
 
 
 def draw(axes: Axes, chart: Chart, results: Sequence[Result]) -> Keys:
@@ -59,6 +74,8 @@ def draw(axes: Axes, chart: Chart, results: Sequence[Result]) -> Keys:
             return _scatter(axes, chart)
         case Map():
             return _map(axes, chart, results[0])
+        case Kappas() | Matrix() | ShapeBias():
+            return observers.draw(axes, chart)
 
 
 def _dots(axes: Axes, chart: Dots, results: Sequence[Result]) -> Keys:

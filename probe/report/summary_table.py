@@ -31,10 +31,17 @@ METRICS = {
     "object_cosine": Metric("Cosine of objects", 3),
     "gain_over_label": Metric("Gain over the label", 1, " pts"),
     "error_auc": Metric("AUC for errors", 3),
+    "kappa": Metric("Kappa", 3),
+    "kappa_min": Metric("Lower bound"),
+    "kappa_max": Metric("Upper bound"),
+    "js_classwise": Metric("Class-wise JS", 3),
+    "js_interclass": Metric("Inter-class JS", 3),
+    "shape_bias": Metric("Shape bias", 1, "%"),
+    "shape_or_texture": Metric("Shape or texture", 1, "%"),
     "sets_predicted": Metric("Sets predicted", 1, "%"),
 }
 # These stay in summary.csv: the page says them in words, or draws them.
-NOT_SHOWN = {"hit_rate", "excess_over_rotated", "refit_gain", "margin_same", "margin_different"}
+NOT_SHOWN = {"hit_rate", "excess_over_rotated", "refit_gain", "margin_same", "margin_different", "class_shape_bias"}
 
 
 class Cell(NamedTuple):
@@ -58,6 +65,8 @@ def summary_tables(results: Sequence[Result]) -> list[SummaryTable]:
     parts = []
     for result in results:
         summary = result.summary.assign(model=result.model if len(results) > 1 else "", paper=float("nan"))
+        if result.summary["model"].nunique() > 1:  # observers are then the rows, under the heading of their set
+            summary = summary.assign(model=result.summary["stimuli"], stimuli=result.summary["model"])
         if len(published := result.tables.get("paper", ())):
             keys = ["stimuli", "condition", "metric"]
             summary["paper"] = summary[keys].merge(pd.DataFrame(published), how="left", on=keys)["value"].to_numpy()
@@ -102,6 +111,8 @@ def _cell(row: Mapping[Any, Any], metrics: Mapping[str, Metric]) -> Cell:
     def number(value: float, decimals: int = metric.decimals) -> str:
         return f"{value * (100 if metric.unit else 1):z.{decimals}f}".replace("-", "−")
 
+    if pd.isna(row["value"]):
+        return Cell("undefined")
     interval = f"{number(row['low'])} to {number(row['high'])}" if pd.notna(row["low"]) else ""
     printed = number(row["paper"], 2 if row["metric"] == "auc" else metric.decimals) + metric.unit
     return Cell(number(row["value"]) + metric.unit, interval, printed if pd.notna(row["paper"]) else "")

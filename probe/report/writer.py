@@ -24,11 +24,11 @@ def write(results: Sequence[Result], out: Path, title: str | None) -> Path:
         raise ProbeError("A report needs at least one result, and only results. Pass what an analysis returned.")
     folder, earlier = out.with_suffix(""), check_destination(out)
     page = Page.of(results, title)
-    files = {"summary.csv": tables.to_csv(stack(result.summary for result in results)).encode()}
+    files = {"summary.csv": tables.to_csv(stack(result.summary for result in page.results)).encode()}
     if len(page.differences):
         files["differences.csv"] = tables.to_csv(page.differences).encode()
     files |= {f"figures/{panel.file}": panel.svg for panel in page.panels()}
-    for number, result in enumerate(results, start=1):
+    for number, result in enumerate(page.results, start=1):
         place = slug(f"{number}-{result.analysis}-{result.model}")
         files |= {f"results/{place}/{name}": content for name, content in result.files().items()}
 

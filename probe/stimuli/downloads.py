@@ -55,23 +55,26 @@ class Collection:
         return sorted((data / self.folder).glob(self.local_archives))
 
     def _download(self, archive: str) -> Path:
-        import pooch
-
-        folder = cache_folder() / self.folder
-        if not (folder / archive).exists():
+        path = cache_folder() / self.folder / archive
+        if not path.exists():
             say(f"Downloading {self.address}{archive}")
-        pooch.get_logger().setLevel("WARNING")
-        try:
-            return Path(pooch.retrieve(self.address + archive, self.checksums[archive], archive, folder))
-        except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError
-            cause = "failed" if isinstance(error, OSError) else "does not match its checksum"
-            raise Unavailable(
-                f"The download of {self.name} {cause}. {self._remedy(Path('DIR'))} Then pass --data DIR."
-            ) from error
+        return download(self.address + archive, self.checksums[archive], path, self.name, self._remedy(Path("DIR")))
 
     def _remedy(self, data: Path) -> str:
         addresses = " and ".join(self.address + archive for archive in self.checksums)
         return f"Put {addresses} in {data / self.folder}{os.sep}."
+
+
+def download(address: str, checksum: str | None, path: Path, what: str, remedy: str) -> Path:
+    """Unless `path` already holds it."""
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    try:
+        return Path(pooch.retrieve(address, checksum, path.name, path.parent))
+    except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError
+        cause = "failed" if isinstance(error, OSError) else "does not match its checksum"
+        raise Unavailable(f"The download of {what} {cause}. {remedy} Then pass --data DIR.") from error
 
 
 def data_folder(given: Path | None) -> Path | None:

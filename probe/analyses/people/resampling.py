@@ -1,0 +1,64 @@
+"""One bootstrap for all observers and conditions, so that every difference is paired.
+
+Each stimulus, or each object where they are known, gets a random positive weight (Rubin's Bayesian bootstrap).
+No trial ever drops out, so a measure that is defined on the data is defined on every resample.
+"""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from probe.analyses.statistics import TAIL, Floats, unit_ids
+from probe.errors import Unsuitable
+
+RESAMPLES = 2000
+MOST_STIMULI = 100_000
+
+Indices = NDArray[np.intp]
+
+
+class Resampler:
+    """Counts trials. Column 0 of a count is that of the data themselves, and the others are the resamples'."""
+
+    def __init__(self, trials: pd.DataFrame) -> None:
+        shown = unit_ids(trials).to_numpy(str)
+        units, codes = np.unique(shown, return_inverse=True)
+        casts, cast = np.unique(np.sort(codes.reshape(shown.shape), axis=1), axis=0, return_inverse=True)
+        if len(casts) > MOST_STIMULI:
+            raise Unsuitable(f"Observers are compared on at most {MOST_STIMULI:,} stimuli. Use fewer.")
+        rng = np.random.default_rng(0)
+        # Half a trial, on average, for an outcome that never occurred: Jeffreys's prior.
+        self._unmet = rng.gamma(0.5, size=(3, RESAMPLES))[[0, 1, 1, 2]]
+        weights = rng.standard_exponential((len(units), 1 + RESAMPLES), np.float32) + np.float32(1e-6)
+        weights[:, 0] = 1
+        self._cast, self._weights = cast.ravel(), weights[casts[:, 0]]
+        for earlier, later in zip(casts.T, casts.T[1:], strict=False):  # a "same" trial shows one object, not two
+            self._weights[later != earlier] *= weights[later[later != earlier]]
+
+    def count(self, trials: Indices) -> Floats:
+        return self.count_by(trials, np.zeros_like(trials))[1].sum(axis=0)
+
+    def count_by(self, trials: Indices, cells: Indices) -> tuple[Indices, Floats]:
+        """The cells that these trials fill, and the count in each."""
+        filled, rows = np.unique(cells, return_inverse=True)
+        ones, shape = np.ones(len(trials), np.float32), (len(filled), len(self._weights))
+        return filled, (sparse.coo_array((ones, (rows, self._cast[trials])), shape) @ self._weights).astype(float)
+
+    def allowing_unmet(self, outcomes: Floats) -> Floats:
+        """Or two observers who rarely err, and here never together, would seem certain never to."""
+        unmet = outcomes[:, 0] == 0
+        outcomes[unmet, 1:] = self._unmet[unmet]
+        return outcomes
+
+
+def interval(values: Floats, centred: bool = False) -> tuple[float, float]:
+    """Of `values[0]`, from its resamples. There is none if they all agree.
+
+    Resampling inflates a distance between sparse counts, so `centred` keeps only the spread.
+    """
+    value, (low, middle, high) = values[0], np.quantile(values[1:], [TAIL, 0.5, 1 - TAIL])
+    if not high - low > 1e-6:
+        return np.nan, np.nan
+    shift = value - middle if centred else 0
+    return float(min(low + shift, value)), float(max(high + shift, value))

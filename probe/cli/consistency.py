@@ -1,0 +1,31 @@
+"""`probe consistency`. It does not import torch."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import probe
+from probe.cli.analysis import show
+
+
+def consistency(
+    trials: Annotated[
+        list[Path],
+        Argument(metavar="TRIALS.csv...", help="Trials in model-vs-human's layout, or what `probe predict` printed."),
+    ],
+    humans: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="People's trials: a folder or a file. Without it, the files are compared."),
+    ] = None,
+    stimuli: Annotated[
+        Path | None, Option(metavar="DIR", help="For same-different trials, the folder that `probe stimuli` wrote.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="FILE.html", help="The report.")] = Path("reports/consistency.html"),
+) -> None:
+    """Compare files of trials with people's: error consistency, confusion and shape bias."""
+    from probe.report.writer import check_destination
+
+    check_destination(out)
+    result = probe.analyses.consistency(*trials, humans=humans, stimuli=stimuli)
+    show([result], probe.report(result, out))
