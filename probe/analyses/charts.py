@@ -38,10 +38,7 @@ class Kappas(Panel, frozen=True):
     observers: tuple[str, ...]
     values: Numbers  # kappa, its interval, its bounds, and the accuracy
     ceiling: str | None  # the observer whose interval is drawn across the panel
-    caption: str = (
-        "Dots are kappa, with 95% intervals. A grey bar is the range that the observers’ accuracies allow. "
-        "A green band is the consistency between people: the ceiling."
-    )
+    caption: str
 
 
 class Matrix(Panel, frozen=True):

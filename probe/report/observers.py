@@ -18,7 +18,7 @@ PALE = "#e3e6eb"
 def height(chart: Kappas | Matrix | ShapeBias) -> float:
     match chart:
         case Kappas():
-            return 1.0 + 0.26 * len(chart.observers)
+            return 1.2 + 0.24 * len(chart.observers)
         case Matrix():
             return min(1.2 + 0.35 * len(chart.rows), 3.7)
         case ShapeBias():
@@ -47,7 +47,8 @@ def _kappas(axes: Axes, chart: Kappas) -> None:
     axes.axvline(0, color=GREY, linestyle=":", linewidth=1)
     for row in rows[np.isnan(kappa)]:
         axes.text(0.05, row, "undefined", color=GREY, size=8, va="center")
-    axes.set(xlabel="Kappa", xlim=(np.nanmin([0, *least, *low]) - 0.05, 1.04))
+    drawn = [0, 0.5, *least, *most, *low, *high]
+    axes.set(xlabel="Kappa", xlim=(np.nanmin(drawn) - 0.05, np.nanmax(drawn) + 0.05))
     _label_rows(axes, chart.observers)
     beside = axes.secondary_yaxis("right")
     beside.set_ticks(rows, [f"{value:.1%}" for value in accuracy], size=8)

@@ -32,16 +32,16 @@ METRICS = {
     "gain_over_label": Metric("Gain over the label", 1, " pts"),
     "error_auc": Metric("AUC for errors", 3),
     "kappa": Metric("Kappa", 3),
-    "kappa_min": Metric("Lower bound"),
-    "kappa_max": Metric("Upper bound"),
+    "kappa_min": Metric("Least kappa"),
+    "kappa_max": Metric("Most kappa"),
     "js_classwise": Metric("Class-wise JS", 3),
     "js_interclass": Metric("Inter-class JS", 3),
     "shape_bias": Metric("Shape bias", 1, "%"),
-    "shape_or_texture": Metric("Shape or texture", 1, "%"),
     "sets_predicted": Metric("Sets predicted", 1, "%"),
 }
 # These stay in summary.csv: the page says them in words, or draws them.
-NOT_SHOWN = {"hit_rate", "excess_over_rotated", "refit_gain", "margin_same", "margin_different", "class_shape_bias"}
+NOT_SHOWN = {"hit_rate", "excess_over_rotated", "refit_gain", "margin_same", "margin_different"}
+NOT_SHOWN |= {"class_shape_bias", "shape_or_texture"}
 
 
 class Cell(NamedTuple):
@@ -77,6 +77,8 @@ def summary_tables(results: Sequence[Result]) -> list[SummaryTable]:
 def difference_tables(differences: pd.DataFrame, labels: Mapping[str, str]) -> list[SummaryTable]:
     in_points = {name: metric._replace(unit=metric.unit and " pts") for name, metric in METRICS.items()}
     named = differences.assign(model=[f"{a} − {b}" for a, b in differences[["model", "minus"]].to_numpy()])
+    if "kappa" in set(named["metric"]):  # as in the summary, observers are the rows
+        named = named.assign(model=named["stimuli"], stimuli=named["model"])
     return _tables(named.assign(paper=float("nan")), labels, in_points)
 
 

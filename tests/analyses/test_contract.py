@@ -15,8 +15,11 @@ from probe.errors import Unsuitable
 from probe.stimuli.sources import SOURCES
 from tests.support import TINY_CNN, TINY_VIT, observer, small_set, value
 
+# `human` needs pretrained weights, and has its own tests.
+SAME_DIFFERENT = [name for name in ANALYSES if name != "human"]
 
-@pytest.mark.parametrize("name", ANALYSES)
+
+@pytest.mark.parametrize("name", SAME_DIFFERENT)
 def test_a_result_is_tidy_repeatable_and_saves_whole(checkpoint, name):
     result, again = (
         ANALYSES[name].run(probe.load(checkpoint, cache=False), "SHA", trials=8, objects=30) for _ in range(2)
@@ -76,7 +79,7 @@ def test_all_names_what_does_not_apply_and_a_named_suite_refuses(checkpoint):
     models = [probe.load(checkpoint), probe.load(TINY_VIT)]
     results = analyses.run(models, "all", "SHA", trials=4, objects=12)
     ran = {(result.analysis, result.model): len(result.summary) > 0 for result in results}
-    assert all(ran[name, "tiny"] for name in ANALYSES)
+    assert all(ran[name, "tiny"] for name in SAME_DIFFERENT)
     assert {name for name in ANALYSES if ran[name, TINY_VIT]} == {"probes", "similarity"}
     assert "no same-different head" in probe.report(results, "r.html").read_text()
     with pytest.raises(Unsuitable, match="no same-different head"):

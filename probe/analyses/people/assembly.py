@@ -17,11 +17,12 @@ def assemble(answers: pd.DataFrame, analysis: str, notices: Sequence[str] = (), 
     parts = [_part(each, {a: b for a, b in tuned_from.items() if a in each.tested}, brief) for each in experiments]
     leads = [part.finding for part in parts]
     tables = {name: stack(part.tables[name] for part in parts) for name in parts[0].tables}
+    names = list(dict.fromkeys(name for each in experiments for name in each.tested if name not in tuned_from.values()))
     if "differences" in tables:
         tables["differences"].insert(2, "analysis", analysis)
     return Result(
         analysis=analysis,
-        model=words.some(list(dict.fromkeys(n for e in experiments for n in e.tested if n not in tuned_from.values()))),
+        model=", ".join(names) if len(names) <= 3 else f"{len(names)} observers",
         title=parts[0].title,
         finding=leads[0],
         details=leads[1:] + [line for part in parts for line in part.details],
@@ -37,7 +38,9 @@ def assemble(answers: pd.DataFrame, analysis: str, notices: Sequence[str] = (), 
 def _part(experiment: Experiment, tuned_from: dict[str, str], brief: bool) -> Result:
     summary, pairs = estimates.summary(experiment), estimates.pairs(experiment)
     finding, *details = words.findings(experiment, summary, list(tuned_from.values()))
-    charts = [*plates.kappas(experiment, summary), plates.kappa_matrix(experiment, pairs)]
+    charts = list(plates.kappas(experiment, summary))
+    if len(experiment.observers) > 2:
+        charts.append(plates.kappa_matrix(experiment, pairs))
     tables = {"pairs": pairs}
     if not brief:
         charts += [*plates.shape_bias(experiment, summary), *plates.confusions(experiment)]

@@ -36,9 +36,10 @@ def _figures(experiment: Experiment, name: str) -> Iterator[tuple[object, ...]]:
         if (within & own).any():
             shares = {metric: of_share(answers) for metric, answers in experiment.shares(name, within & own).items()}
             yield condition, "accuracy", *shares.pop("accuracy")
+            trials = (within & covered).sum()
             for metric, values in zip(PAIR_METRICS, experiment.consistency(name, within), strict=True):
                 limits = (0, LARGEST_DISTANCE) if metric.startswith("js") else (-1, 1)
-                yield condition, metric, values[0], *np.clip(_interval(metric, values), *limits), sum(within & covered)
+                yield condition, metric, values[0], *np.clip(_interval(metric, values), *limits), trials
             yield from ((condition, metric, *figure) for metric, figure in shares.items())
     if experiment.texture is not None:
         for code in np.unique(experiment.truth):
@@ -66,9 +67,12 @@ def differences(experiment: Experiment, tuned_from: Mapping[str, str]) -> pd.Dat
 
 
 def _resampled(experiment: Experiment, name: str, within: Mask) -> dict[str, Floats]:
-    count = experiment.resampler.count
-    with np.errstate(invalid="ignore"):
-        shares = {key: count(s.trials[s.hits]) / count(s.trials) for key, s in experiment.shares(name, within).items()}
+    def of_share(answers: Share) -> Floats:
+        counts = np.array([experiment.resampler.count(answers.trials[mask]) for mask in (answers.hits, ~answers.hits)])
+        hits, misses = experiment.resampler.allowing_unmet(counts)
+        return hits / (hits + misses if len(answers.trials) else np.nan)
+
+    shares = {metric: of_share(answers) for metric, answers in experiment.shares(name, within).items()}
     paired = dict(zip(PAIR_METRICS, experiment.consistency(name, within), strict=True))
     return {"accuracy": shares.pop("accuracy"), **paired, **shares}
 
@@ -81,7 +85,7 @@ def pairs(experiment: Experiment) -> pd.DataFrame:
             if (shared := within & experiment.shown[a] & experiment.shown[b]).any():
                 values = experiment.agreement(a, b, within)
                 accuracies = ((~experiment.wrong(name)[shared]).mean() for name in (a, b))
-                limits = interval(values[0]) if not np.isnan(values[0, 0]) else (np.nan, np.nan)
+                limits = interval(values[0])
                 rows.append((experiment.name, condition, a, b, shared.sum(), *accuracies, *values[:, 0], *limits))
     leading = ["stimuli", "condition", "first", "second", "n", "first_accuracy", "second_accuracy"]
     return pd.DataFrame(rows, columns=[*leading, *PAIR_METRICS, "kappa_low", "kappa_high"])

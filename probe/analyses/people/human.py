@@ -32,7 +32,7 @@ EXAMPLES = 6
 def human(
     model: "Model", stimuli: Stimuli = None, *, trials: int | None = None, **options: Unpack[SetOptions]
 ) -> Result:
-    """Whether it makes the errors that people make, and its shape bias.
+    """Whether it makes the errors that people make, and its shape bias. It downloads 136 MB, unless --data has them.
 
     It runs the cue-conflict experiment, unless some of `stimuli` are folders with people's `answers.csv`.
     """
@@ -67,7 +67,7 @@ def _cue_conflict(model: "Model", trials: int | None, held_out: HeldOut) -> Resu
     people, notices = joining.join(rows, cue_conflict.NAME)
     shown = people.drop_duplicates("trial").set_index("trial", drop=False)
     images = cue_conflict.load(sorted(shown.index), data).sample(trials, held_out.seed)
-    shown = shown.loc[images.names].assign(person=False, tested=True)
+    shown = shown.loc[list(images.names)].assign(person=False, tested=True)
 
     def answers_of(observer: "Model", name: str) -> pd.DataFrame:
         say(f"Showing {len(images):,} cue-conflict images to {name}.")

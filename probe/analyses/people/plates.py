@@ -12,6 +12,11 @@ from probe.analyses.people.experiment import Experiment
 
 MOST_PANELS, MOST_CATEGORIES = 12, 40
 LIMITS = ["value", "low", "high"]
+KAPPA_CAPTION = (
+    "Dots are kappa, with 95% intervals, on a grey bar: the range that the accuracies allow. A green band is the kappa "
+    "between people, the ceiling. A matrix has the kappa of every two observers in hundredths, and is grey where "
+    "there is none."
+)
 
 
 def kappas(experiment: Experiment, summary: pd.DataFrame) -> Iterator[Chart]:
@@ -25,6 +30,7 @@ def kappas(experiment: Experiment, summary: pd.DataFrame) -> Iterator[Chart]:
             tuple(table.index),
             _plain(table[[*LIMITS, "kappa_min", "kappa_max", "accuracy"]]),
             ceiling=HUMANS if experiment.people else None,
+            caption=KAPPA_CAPTION,
         )
 
 
@@ -37,7 +43,7 @@ def kappa_matrix(experiment: Experiment, pairs: pd.DataFrame) -> Chart:
         tuple(str(number) for number in range(1, len(names) + 1)),
         _plain(upper.combine_first(upper.T)),
         signed=True,
-        caption="Kappa between every two observers, in hundredths. Grey is undefined, or an observer and itself.",
+        caption=KAPPA_CAPTION,
     )
 
 
@@ -61,8 +67,8 @@ def confusions(experiment: Experiment) -> Iterator[Chart]:
             tuple(counts.columns),
             _plain(counts.div(counts.sum(axis=1), axis=0)),
             signed=False,
-            caption=f"Confusion on {experiment.name}: the share of each true class (row) that got each response "
-            "(column). “na” is no answer. confusion.csv has the counts of every observer.",
+            caption=f"Confusion on {experiment.name}: the percentage of each true class (row) that got each response "
+            "(column). “na” is no answer. confusion.csv has the counts for every model.",
         )
 
 

@@ -28,7 +28,7 @@ class Resampler:
         if len(casts) > MOST_STIMULI:
             raise Unsuitable(f"Observers are compared on at most {MOST_STIMULI:,} stimuli. Use fewer.")
         rng = np.random.default_rng(0)
-        # Half a trial, on average, for an outcome that never occurred: Jeffreys's prior.
+        # Jeffreys's prior, half a trial, for each outcome of a pair. The middle two differ only by who is first.
         self._unmet = rng.gamma(0.5, size=(3, RESAMPLES))[[0, 1, 1, 2]]
         weights = rng.standard_exponential((len(units), 1 + RESAMPLES), np.float32) + np.float32(1e-6)
         weights[:, 0] = 1
@@ -46,9 +46,9 @@ class Resampler:
         return filled, (sparse.coo_array((ones, (rows, self._cast[trials])), shape) @ self._weights).astype(float)
 
     def allowing_unmet(self, outcomes: Floats) -> Floats:
-        """Or two observers who rarely err, and here never together, would seem certain never to."""
+        """Otherwise what did not occur, such as a shared error between two good observers, would seem impossible."""
         unmet = outcomes[:, 0] == 0
-        outcomes[unmet, 1:] = self._unmet[unmet]
+        outcomes[unmet, 1:] = self._unmet[: len(outcomes)][unmet]
         return outcomes
 
 
@@ -58,7 +58,7 @@ def interval(values: Floats, centred: bool = False) -> tuple[float, float]:
     Resampling inflates a distance between sparse counts, so `centred` keeps only the spread.
     """
     value, (low, middle, high) = values[0], np.quantile(values[1:], [TAIL, 0.5, 1 - TAIL])
-    if not high - low > 1e-6:
+    if np.isnan(value) or high - low < 1e-6:
         return np.nan, np.nan
     shift = value - middle if centred else 0
     return float(min(low + shift, value)), float(max(high + shift, value))

@@ -46,8 +46,8 @@ def _with_people(results: Sequence[Result]) -> Result | None:
 def _between_models(results: Sequence[Result]) -> list[Result]:
     first = results[0]
     trials = stack(result.trials.assign(observer=result.model) for result in results)
-    # A dissociation trial has no right answer.
-    trials = trials[trials["stimuli"] != "dissociation"]
+    if first.analysis == "bias":  # its dissociation trials have no right answer
+        trials = trials[~trials["stimuli"].str.startswith("dissociation-")]
     trials["trial"] = (
         trials.groupby(list(trials.filter(regex=IDENTITY).columns.drop("condition")), dropna=False).ngroup().astype(str)
     )

@@ -115,8 +115,8 @@ def _export(rows: pd.DataFrame, folder: Path | None) -> FinishedSet | None:
     """Unless it is named, it is the one that the images' paths lead to, or that holds a file of answers."""
     prefixes = rows["image"].str.extract(r"^(.*?)(?:[^/]*/){2}[^/]*$", expand=False).dropna().unique()
     places = [*(Path(prefix) for prefix in prefixes if prefix), *(Path(path).parent for path in rows["path"].unique())]
-    exports = {place.resolve() for place in places if (place / finished_reader.DESCRIPTION_FILE).is_file()}
-    if len(exports := sorted(exports | ({folder.resolve()} if folder else set()))) > 1:
+    found = {place.resolve() for place in places if (place / finished_reader.DESCRIPTION_FILE).is_file()}
+    if len(exports := sorted(found | ({folder.resolve()} if folder else set()))) > 1:
         raise ProbeError(f"The answers are to both {exports[0]} and {exports[1]}. Compare one set at a time.")
     export = stimuli.load(exports[0]) if exports else None
     if export is not None and not isinstance(export, FinishedSet):

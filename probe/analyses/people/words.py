@@ -86,20 +86,27 @@ def findings(experiment: Experiment, summary: pd.DataFrame, befores: Sequence[st
 def tuning(name: str, before: str, summary: pd.DataFrame, differences: pd.DataFrame) -> str:
     """Did learning same-different change its shape bias?"""
     whole = summary[summary["condition"] == WHOLE].set_index(["model", "metric"])["value"]
-    gaps = differences.set_index(["model", "minus", "metric"]).sort_index()
-    gap = gaps.loc[name, before, "shape_bias"]
-    if pd.isna(gap["value"]):
+    gaps = differences[(differences["model"] == name) & (differences["minus"] == before)].set_index("metric")
+    low, high = gaps["low"]["shape_bias"], gaps["high"]["shape_bias"]
+    if pd.isna(gaps["value"]["shape_bias"]):
         return f"The shape bias of {name} cannot be compared with that of {before}, since one is undefined."
-    verb = "raised" if gap["low"] > 0 else "lowered" if gap["high"] < 0 else "did not measurably change"
+    verb = "raised" if low > 0 else "lowered" if high < 0 else "did not measurably change"
     bias, cue = (
-        f"{whole[before, key]:.1%} before and {whole[name, key]:.1%} after"
-        for key in ("shape_bias", "shape_or_texture")
+        f"{whole[before, metric]:.1%} before and {whole[name, metric]:.1%} after"
+        for metric in ("shape_bias", "shape_or_texture")
     )
-    return (
-        f"Learning same-different {verb} the shape bias of {name}: {bias}, a change of "
-        f"{_figure(gap, percent=True, unit=' points')}. Under the pretrained readout, answers that name the shape or "
-        f"the texture were {cue}."
+    change = _figure(gaps.loc["shape_bias"], percent=True, unit=" points")
+    sentence = (
+        f"Learning same-different {verb} the shape bias of {name}, under its pretrained readout: {bias}, a change of "
+        f"{change}. It named the shape or the texture on {cue}"
     )
+    if gaps["high"]["shape_or_texture"] < 0:
+        shapes = [whole[each, "shape_bias"] * whole[each, "shape_or_texture"] for each in (before, name)]
+        return (
+            f"{sentence}, and the shape on {shapes[0]:.1%} and {shapes[1]:.1%}. So the backbone has drifted from that "
+            "readout, and guessing alone pulls a shape bias towards 50%."
+        )
+    return f"{sentence}."
 
 
 def undefined(experiment: Experiment, summary: pd.DataFrame, pairs: pd.DataFrame) -> Iterator[str]:
