@@ -61,14 +61,15 @@ def _matrix(axes: Axes, chart: Matrix) -> None:
     values, across = np.array(chart.values, float), len(chart.columns)
     palette = colormaps["RdBu" if chart.signed else "Blues"].with_extremes(bad=PALE)
     axes.imshow(values, palette, vmin=-int(chart.signed), vmax=1, interpolation="none", aspect="auto")
-    size = min(8, 130 / across)
+    size, small = min(8, 130 / across), min(8, (80 if chart.signed else 100) / across)
     # Hundreds of small shares would only clutter a confusion matrix.
     numbered = ~np.isnan(values) if chart.signed or across < 8 else values >= 0.2
     for y, x in np.argwhere(numbered & (across <= MOST_NUMBERED)):
-        style: dict[str, Any] = {"color": "white" if abs(values[y, x]) > 0.6 else INK, "size": min(8, 95 / across)}
+        style: dict[str, Any] = {"color": "white" if abs(values[y, x]) > 0.6 else INK, "size": small}
         text = f"{100 * values[y, x]:z.0f}".replace("-", "−")
         axes.text(x, y, text, ha="center", va="center_baseline", in_layout=False, **style)
-    axes.set_xticks(range(across), _short(chart.columns), rotation=90 * (not chart.signed and across > 4), size=size)
+    upright = chart.signed or across <= 4
+    axes.set_xticks(range(across), _short(chart.columns), rotation=90 * (not upright), size=small if upright else size)
     axes.set_yticks(range(len(chart.rows)), _short(chart.rows), size=size)
     axes.set_frame_on(False)
     axes.tick_params(length=0)

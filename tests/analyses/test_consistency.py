@@ -195,6 +195,23 @@ def test_intervals_of_kappa_cover_the_truth(size, error_rate, objects):
     assert np.mean(covered) >= 0.9
 
 
+def test_intervals_of_the_distances_cover_their_mean_at_that_number_of_trials():
+    rng, truths, found = np.random.default_rng(0), np.arange(300) % 12, []
+    table = pd.DataFrame({"stimuli": "s", "condition": "all", "trial": range(300), "truth": truths.astype(str)})
+    for _ in range(100):
+        responses = ((truths + rng.geometric(slope, 300) - 1) % 12 for slope in (0.2, 0.5, 0.5))
+        experiment = Experiment(
+            pd.concat(
+                table.assign(observer=str(n), tested=n == 0, person=n > 0, response=each.astype(str))
+                for n, each in enumerate(responses)
+            )
+        )
+        distances = experiment.consistency("0", np.ones(300, bool))[-2:]
+        found.append([(values[0], *interval(values, centred=True)) for values in distances])
+    value, low, high = np.array(found).transpose(2, 0, 1)
+    assert ((low <= value.mean(axis=0)) & (value.mean(axis=0) <= high)).mean(axis=0).min() >= 0.9
+
+
 def test_the_command_writes_its_report_without_torch():
     saved("m.csv", right_or_wrong("=<b>m", "110100"))
     saved("people/p.csv", right_or_wrong("p", "110001"), right_or_wrong("q", "100101"))

@@ -33,9 +33,11 @@ def browser():
 def test_the_folder_holds_the_tables_figures_and_provenance(results):
     probe.report(results, "deep/r.html")
     summary = pd.read_csv("deep/r/summary.csv")
-    assert summary["value"].tolist() == pytest.approx([v for result in results for v in result.summary["value"]])
-    assert len(list(Path("deep/r/results").glob("*/trials.csv"))) == 4
-    assert len(list(Path("deep/r/figures").glob("*.svg"))) == 11
+    own = [value for result in results for value in result.summary["value"]]
+    assert summary["value"][: len(own)].tolist() == pytest.approx(own)
+    assert summary["metric"][len(own) :].str.match("kappa|js_").all()
+    assert len(list(Path("deep/r/results").glob("*/trials.csv"))) == 6
+    assert len(list(Path("deep/r/figures").glob("*.svg"))) == 13
     assert results[0].provenance["weights"] in Path("deep/r/provenance.json").read_text()
 
 
@@ -79,7 +81,7 @@ def test_the_page_in_chromium(results, browser, width):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate("document.images.length > 20 && [...document.images].every(i => i.naturalWidth > 0 && i.alt)")
     assert page.locator("script, b").count() == 0
-    assert page.locator(".finding").all_inner_texts() == [result.finding for result in results]
+    assert page.locator(".finding").all_inner_texts()[:4] == [result.finding for result in results]
     assert NASTY in results[0].finding
     assert "torch" in page.locator("#reproduce").inner_text()
 

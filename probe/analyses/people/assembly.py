@@ -38,9 +38,7 @@ def assemble(answers: pd.DataFrame, analysis: str, notices: Sequence[str] = (), 
 def _part(experiment: Experiment, tuned_from: dict[str, str], brief: bool) -> Result:
     summary, pairs = estimates.summary(experiment), estimates.pairs(experiment)
     finding, *details = words.findings(experiment, summary, list(tuned_from.values()))
-    charts = list(plates.kappas(experiment, summary))
-    if len(experiment.observers) > 2:
-        charts.append(plates.kappa_matrix(experiment, pairs))
+    charts = [*plates.kappas(experiment, summary), *plates.kappa_matrix(experiment, pairs)]
     tables = {"pairs": pairs}
     if not brief:
         charts += [*plates.shape_bias(experiment, summary), *plates.confusions(experiment)]

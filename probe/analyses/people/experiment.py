@@ -128,7 +128,7 @@ class Experiment:
         errors = np.flatnonzero(mask & self.wrong(name))
         named = errors[self.responses[name][errors] < len(self.categories)]
         cells = self.truth[named], self.truth[named] * len(self.categories) + self.responses[name][named]
-        distributions = (Errors.of(*self.resampler.count_by(named, each)) for each in cells)
+        distributions = (Errors.of(*self.resampler.spread(named, each)) for each in cells)
         return _Tally(count(np.flatnonzero(mask)), count(errors), *distributions)
 
     def _compare(self, first: str, second: str, shared: bytes) -> Floats:

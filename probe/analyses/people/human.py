@@ -32,7 +32,7 @@ EXAMPLES = 6
 def human(
     model: "Model", stimuli: Stimuli = None, *, trials: int | None = None, **options: Unpack[SetOptions]
 ) -> Result:
-    """Whether it makes the errors that people make, and its shape bias. It downloads 136 MB, unless --data has them.
+    """Whether it makes the errors that people make, and its shape bias. It needs the cue-conflict data (136 MB).
 
     It runs the cue-conflict experiment, unless some of `stimuli` are folders with people's `answers.csv`.
     """

@@ -33,10 +33,11 @@ def read_people(path: Path, besides: Collection[Path] = ()) -> tuple[pd.DataFram
 def join(rows: pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:
     """`rows` have their `trial`, and say whether they came as a `person`. Also returns what to tell the reader."""
     rows = rows.assign(condition=_conditions(rows), tested=~rows["person"], stimuli=name)
-    rows["other"] = rows.groupby(TRIAL)["truth"].transform("first")
+    earlier = rows.sort_values("tested", kind="stable").groupby(TRIAL)[["truth", "path"]].transform("first")
+    rows = rows.assign(other=earlier["truth"], other_path=earlier["path"])
     refuse(
         rows[rows["truth"] != rows["other"]],
-        "the stimulus '{trial}' is '{truth}' here and '{other}' in another row. Correct the category, or make the "
+        "the stimulus '{trial}' is '{truth}' here and '{other}' in {other_path}. Correct the category, or make the "
         "image names differ after their last underscore",
     )
     truths = set(rows["truth"].unique())
@@ -45,6 +46,9 @@ def join(rows: pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:
         rows[~rows["response"].isin([*choices, NO_ANSWER])],
         "the response '{response}' is unknown. Write one of the categories, or na for no answer",
     )
+    silent = (rows["response"] == NO_ANSWER).groupby(rows["observer"]).transform("all")
+    refuse(rows[silent], "{observer} answers no trial. Fill in the responses, or leave this observer out")
+    refuse(rows[~rows["observer"].duplicated(keep=False)], "'{observer}' has only this trial. Check the name")
     rows, notices = _without_repeats(rows)
     rows = _merge_roles(rows)
     cues = rows["trial"].map({trial: cue_conflict.cues(trial) for trial in rows["trial"].unique()})

@@ -12,11 +12,6 @@ from probe.analyses.people.experiment import Experiment
 
 MOST_PANELS, MOST_CATEGORIES = 12, 40
 LIMITS = ["value", "low", "high"]
-KAPPA_CAPTION = (
-    "Dots are kappa, with 95% intervals, on a grey bar: the range that the accuracies allow. A green band is the kappa "
-    "between people, the ceiling. A matrix has the kappa of every two observers in hundredths, and is grey where "
-    "there is none."
-)
 
 
 def kappas(experiment: Experiment, summary: pd.DataFrame) -> Iterator[Chart]:
@@ -30,20 +25,22 @@ def kappas(experiment: Experiment, summary: pd.DataFrame) -> Iterator[Chart]:
             tuple(table.index),
             _plain(table[[*LIMITS, "kappa_min", "kappa_max", "accuracy"]]),
             ceiling=HUMANS if experiment.people else None,
-            caption=KAPPA_CAPTION,
+            caption=_kappa_caption(experiment),
         )
 
 
-def kappa_matrix(experiment: Experiment, pairs: pd.DataFrame) -> Chart:
+def kappa_matrix(experiment: Experiment, pairs: pd.DataFrame) -> Iterator[Chart]:
+    if not _has_matrix(experiment):
+        return
     names = experiment.observers
     upper = pairs.groupby(["first", "second"])["kappa"].mean().unstack().reindex(index=names, columns=names)
-    return Matrix(
+    yield Matrix(
         f"Kappa on {experiment.name}",
         tuple(f"{name}  {number}" for number, name in enumerate(names, start=1)),
         tuple(str(number) for number in range(1, len(names) + 1)),
         _plain(upper.combine_first(upper.T)),
         signed=True,
-        caption=KAPPA_CAPTION,
+        caption=_kappa_caption(experiment),
     )
 
 
@@ -70,6 +67,18 @@ def confusions(experiment: Experiment) -> Iterator[Chart]:
             caption=f"Confusion on {experiment.name}: the percentage of each true class (row) that got each response "
             "(column). “na” is no answer. confusion.csv has the counts for every model.",
         )
+
+
+def _kappa_caption(experiment: Experiment) -> str:
+    return (
+        "Dots are kappa, with 95% intervals, on a grey bar: the range that the accuracies allow."
+        + " The green band is the kappa between people, the ceiling." * (len(experiment.people) > 1)
+        + " The matrix has each pair’s kappa in hundredths, and is grey where there is none." * _has_matrix(experiment)
+    )
+
+
+def _has_matrix(experiment: Experiment) -> bool:
+    return len(experiment.observers) > 2
 
 
 def _plain(table: pd.DataFrame) -> Any:

@@ -4,6 +4,8 @@ Each stimulus, or each object where they are known, gets a random positive weigh
 No trial ever drops out, so a measure that is defined on the data is defined on every resample.
 """
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -13,9 +15,11 @@ from probe.analyses.statistics import TAIL, Floats, unit_ids
 from probe.errors import Unsuitable
 
 RESAMPLES = 2000
-MOST_STIMULI = 100_000
+MOST_STIMULI = 50_000
+NEXT_TO_NOTHING = np.float32(1e-6)
 
 Indices = NDArray[np.intp]
+Weights = NDArray[np.float32]
 
 
 class Resampler:
@@ -30,26 +34,40 @@ class Resampler:
         rng = np.random.default_rng(0)
         # Jeffreys's prior, half a trial, for each outcome of a pair. The middle two differ only by who is first.
         self._unmet = rng.gamma(0.5, size=(3, RESAMPLES))[[0, 1, 1, 2]]
-        weights = rng.standard_exponential((len(units), 1 + RESAMPLES), np.float32) + np.float32(1e-6)
-        weights[:, 0] = 1
-        self._cast, self._weights = cast.ravel(), weights[casts[:, 0]]
-        for earlier, later in zip(casts.T, casts.T[1:], strict=False):  # a "same" trial shows one object, not two
-            self._weights[later != earlier] *= weights[later[later != earlier]]
+        weights = rng.standard_exponential((len(units), 1 + RESAMPLES), np.float32) + NEXT_TO_NOTHING
+        halves = np.where(weights > np.log(2), np.float32(2), NEXT_TO_NOTHING)
+        self._cast, self._weights, self._halves = cast.ravel(), _by_cast(weights, casts), _by_cast(halves, casts)
 
     def count(self, trials: Indices) -> Floats:
-        return self.count_by(trials, np.zeros_like(trials))[1].sum(axis=0)
+        return self._sum(self._weights, trials, np.zeros_like(trials), 1)[0]
 
-    def count_by(self, trials: Indices, cells: Indices) -> tuple[Indices, Floats]:
-        """The cells that these trials fill, and the count in each."""
+    def spread(self, trials: Indices, cells: Indices) -> tuple[Indices, Floats]:
+        """The cells that these trials fill, and the count in each.
+
+        A distance depends on which cells are filled at all, so here each resample doubles one half of the units
+        and all but drops the other. With smooth weights, its intervals cover only about 85%.
+        """
         filled, rows = np.unique(cells, return_inverse=True)
-        ones, shape = np.ones(len(trials), np.float32), (len(filled), len(self._weights))
-        return filled, (sparse.coo_array((ones, (rows, self._cast[trials])), shape) @ self._weights).astype(float)
+        return filled, self._sum(self._halves, trials, rows, len(filled))
 
     def allowing_unmet(self, outcomes: Floats) -> Floats:
         """Otherwise what did not occur, such as a shared error between two good observers, would seem impossible."""
         unmet = outcomes[:, 0] == 0
         outcomes[unmet, 1:] = self._unmet[: len(outcomes)][unmet]
         return outcomes
+
+    def _sum(self, weights: Weights, trials: Indices, rows: Indices, height: int) -> Floats:
+        ones = sparse.coo_array((np.ones(len(trials), np.float32), (rows, self._cast[trials])), (height, len(weights)))
+        return (ones @ weights).astype(float)
+
+
+def _by_cast(weights: Weights, casts: Indices) -> Weights:
+    """The product over the units that a trial shows. A "same" trial shows one object, not two."""
+    products = weights[casts[:, 0]]
+    for earlier, later in pairwise(casts.T):
+        products[later != earlier] *= weights[later[later != earlier]]
+    products[:, 0] = 1
+    return products
 
 
 def interval(values: Floats, centred: bool = False) -> tuple[float, float]:

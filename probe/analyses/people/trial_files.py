@@ -78,6 +78,7 @@ def _read(path: Path, name: str) -> pd.DataFrame:
             "by_path": image == "file" or table[image].str.contains(r"(?i)(?:same|different)[/\\]").all(),
         }
     )
+    rows["observer"] = rows.groupby(rows["observer"].str.lower())["observer"].transform("first")
     refuse(rows[rows["image"] == ""], f"it has no {image}. Add it, or delete the row")
     refuse(rows[rows["observer"] == ""], "it does not name its observer. Fill in every row")
     refuse(rows[rows["observer"] == HUMANS], "'{observer}' is the name of the people as a group. Choose another")

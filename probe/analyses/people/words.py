@@ -15,10 +15,11 @@ SUBSET = "A subset:"
 
 KAPPA_METHOD = (
     "Kappa is Cohen’s, on right and wrong: 0 is the agreement that two accuracies give by chance, and a trial with no "
-    "answer is wrong. Its bounds are the least and the most that those two accuracies allow. The Jensen-Shannon "
-    "distances compare how errors are spread over the true classes (class-wise) and over the pairs of truth and "
-    "response (inter-class), with the natural logarithm and no smoothing, and without unanswered trials. They run "
-    "from 0 to 0.83, and grow as errors get fewer, so compare them only at like numbers of trials."
+    "answer is wrong. A shared leaning towards one answer raises it. Its bounds are the least and the most that those "
+    "two accuracies allow. The Jensen-Shannon distances compare how errors are spread over the true classes "
+    "(class-wise) and over the pairs of truth and response (inter-class), with the natural logarithm and no "
+    "smoothing, and without unanswered trials. They run from 0 to 0.83, and grow as errors get fewer, so compare them "
+    "only at like numbers of trials."
 )
 PEOPLE_METHOD = (
     "An observer’s kappa and distances are means over the people. Those of “humans” are means over all pairs of "
@@ -68,7 +69,8 @@ def findings(experiment: Experiment, summary: pd.DataFrame, befores: Sequence[st
     elif not people:
         whom = f"of {listing(names)}" if len(names) == 2 else "with the other observers"
     used = len(experiment.trials) if len(names) > 1 else experiment.coverage(names[0]).sum()
-    lead = f"On {_part(used, experiment.size)} trials of {experiment.name}, the kappa {whom} {spread('kappa')}"
+    within = f", within {len(experiment.conditions)} conditions" * (len(experiment.conditions) > 1)
+    lead = f"On {_part(used, experiment.size)} trials of {experiment.name}{within}, the kappa {whom} {spread('kappa')}"
     lead += f", against {figure(HUMANS, 'kappa')} between people" if people > 1 else ""
     if experiment.texture is not None:
         lead += f"; shape bias {spread('shape_bias')}"
