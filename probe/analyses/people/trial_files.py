@@ -87,6 +87,7 @@ def _read(path: Path, name: str) -> pd.DataFrame:
 
 def identify(rows: pd.DataFrame, folder: Path | None = None) -> tuple[pd.DataFrame, FinishedSet | None]:
     """Add each row's `trial`, which is the same for one stimulus in every file. Also returns the export, if any."""
+    rows = rows[~rows["image"].str.endswith(finished_reader.CONTACT_SHEET)]  # `probe predict` answers that too
     names = rows["image"].str.lower()
     if not rows["by_path"].any():
         if folder:
