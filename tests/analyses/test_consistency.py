@@ -167,6 +167,13 @@ def test_differences_are_paired_and_use_only_shared_trials():
     assert figure(result, "first", "kappa") == figure(compared(models[:1], people), "first", "kappa")
 
 
+def test_two_changed_answers_are_no_significant_difference():
+    people = [right_or_wrong(name, "1110" * 50) for name in "pq"]
+    result = compared([right_or_wrong("a", "0100" * 50), right_or_wrong("b", "1100" * 2 + "0100" * 48)], people)
+    gaps = analyses.compare([result]).query("minus == 'a' and metric in ('accuracy', 'kappa')")
+    assert gaps.eval("low < 0 < value").tolist() == [True, True]
+
+
 def simulated(rng, size, error_rate, objects):
     """Three observers who find the same stimuli, or the same objects, hard."""
     a, b = rng.integers(objects or 1, size=(2, size))

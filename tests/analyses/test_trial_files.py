@@ -154,7 +154,8 @@ def test_same_different_answers_by_either_route(answered, checkpoint, run):
     assert expected > 0.2
     assert "object_a" in result.trials
 
-    probe.predict(model, "shown").to_csv("planted.csv", index=False)
+    sheet = pd.DataFrame({"file": ["shown/contact_sheet.png"], "decision": "same"})
+    saved("planted.csv", sheet, probe.predict(model, "shown/val", "shown/test"))
     from_files = analyses.consistency("planted.csv", humans="shown")
     pd.testing.assert_frame_equal(from_files.summary.assign(analysis="human"), result.summary)
     status, output, _ = run("analyze", checkpoint, "--suite", "human", "--stimuli", "shown")

@@ -57,23 +57,28 @@ def differences(experiment: Experiment, tuned_from: Mapping[str, str]) -> pd.Dat
         shared = experiment.coverage(name) & experiment.coverage(minus)
         for condition, within in experiment.parts():
             if (mask := within & shared).any():
-                ours, theirs = _resampled(experiment, name, mask), _resampled(experiment, minus, mask)
                 rows += [
                     (name, minus, experiment.name, condition, metric, gap[0], *_interval(metric, gap), mask.sum())
-                    for metric, gap in ((metric, ours[metric] - theirs[metric]) for metric in ours)
-                    if metric not in ("kappa_min", "kappa_max")
+                    for metric, gap in _gaps(experiment, name, minus, mask).items()
                 ]
     return pd.DataFrame(rows, columns=[column for column in comparison.COLUMNS if column != "analysis"])
 
 
-def _resampled(experiment: Experiment, name: str, within: Mask) -> dict[str, Floats]:
-    def of_share(answers: Share) -> Floats:
-        counts = np.array([experiment.resampler.count(answers.trials[mask]) for mask in (answers.hits, ~answers.hits)])
-        hits, misses = experiment.resampler.allowing_unmet(counts)
-        return hits / (hits + misses if len(answers.trials) else np.nan)
+def _gaps(experiment: Experiment, name: str, minus: str, within: Mask) -> dict[str, Floats]:
+    """Resamples get half a trial that favours each side. Without it, two changed answers could be significant."""
+    count, halves = experiment.resampler.count, experiment.resampler.half_trials[:2]
 
-    shares = {metric: of_share(answers) for metric, answers in experiment.shares(name, within).items()}
-    paired = dict(zip(PAIR_METRICS, experiment.consistency(name, within), strict=True))
+    def of_share(answers: Share, extra_hit: Floats) -> Floats:
+        total = count(answers.trials) + halves.sum(axis=0) if len(answers.trials) else np.nan
+        return (count(answers.trials[answers.hits]) + extra_hit) / total
+
+    ours, theirs = experiment.shares(name, within), experiment.shares(minus, within)
+    shares = {metric: of_share(ours[metric], halves[0]) - of_share(theirs[metric], halves[1]) for metric in ours}
+    gaps = experiment.consistency(name, within) - experiment.consistency(minus, within)
+    if minus != HUMANS:  # here a trial counts for as much as the changed ones do on average
+        changed = max(1, (experiment.wrong(name) != experiment.wrong(minus))[within].sum())
+        gaps += (halves[0] - halves[1]) * gaps[:, 1:].std(axis=1, keepdims=True) / np.sqrt(changed)
+    paired = {metric: gap for metric, gap in zip(PAIR_METRICS, gaps, strict=True) if not metric.startswith("kappa_")}
     return {"accuracy": shares.pop("accuracy"), **paired, **shares}
 
 

@@ -32,8 +32,8 @@ class Resampler:
         if len(casts) > MOST_STIMULI:
             raise Unsuitable(f"Observers are compared on at most {MOST_STIMULI:,} stimuli. Use fewer.")
         rng = np.random.default_rng(0)
-        # Jeffreys's prior, half a trial, for each outcome of a pair. The middle two differ only by who is first.
-        self._unmet = rng.gamma(0.5, size=(3, RESAMPLES))[[0, 1, 1, 2]]
+        # Draws of Jeffreys's prior, which the data themselves go without.
+        self.half_trials = np.pad(rng.gamma(0.5, size=(3, RESAMPLES)), ((0, 0), (1, 0)))
         weights = rng.standard_exponential((len(units), 1 + RESAMPLES), np.float32) + NEXT_TO_NOTHING
         halves = np.where(weights > np.log(2), np.float32(2), NEXT_TO_NOTHING)
         self._cast, self._weights, self._halves = cast.ravel(), _by_cast(weights, casts), _by_cast(halves, casts)
@@ -53,7 +53,7 @@ class Resampler:
     def allowing_unmet(self, outcomes: Floats) -> Floats:
         """Otherwise what did not occur, such as a shared error between two good observers, would seem impossible."""
         unmet = outcomes[:, 0] == 0
-        outcomes[unmet, 1:] = self._unmet[: len(outcomes)][unmet]
+        outcomes[unmet] = self.half_trials[[0, 1, 1, 2]][unmet]  # the middle two differ only by who is first
         return outcomes
 
     def _sum(self, weights: Weights, trials: Indices, rows: Indices, height: int) -> Floats:

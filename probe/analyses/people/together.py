@@ -56,7 +56,10 @@ def _between_models(results: Sequence[Result]) -> list[Result]:
     if trials.empty:
         return []
     answers = pd.concat([trials[["observer", "stimuli", *TRIAL]], objects_shown(trials)], axis=1).assign(
-        tested=True, person=False, truth=trials["label"].map(LABELS), response=trials["decision"].map(LABELS)
+        tested=True,
+        person=False,
+        truth=trials["label"].map(LABELS),
+        response=trials["decision"].astype(int).map(LABELS),
     )
     title, name = f"{first.title}: consistency between models", f"{first.analysis}-consistency"
     try:
