@@ -12,6 +12,10 @@ from probe.analyses.people.experiment import Experiment
 
 MOST_PANELS, MOST_CATEGORIES = 12, 40
 LIMITS = ["value", "low", "high"]
+MATRIX_CAPTION = (
+    " The matrix has each pair’s kappa: red below 0, blue above, and grey where there is none. Its numbers are "
+    "hundredths, and pairs.csv has them all."
+)
 
 
 def kappas(experiment: Experiment, summary: pd.DataFrame) -> Iterator[Chart]:
@@ -73,7 +77,7 @@ def _kappa_caption(experiment: Experiment) -> str:
     return (
         "Dots are kappa, with 95% intervals, on a grey bar: the range that the accuracies allow."
         + " The green band is the kappa between people, the ceiling." * (len(experiment.people) > 1)
-        + " The matrix has each pair’s kappa in hundredths, and is grey where there is none." * _has_matrix(experiment)
+        + MATRIX_CAPTION * _has_matrix(experiment)
     )
 
 
