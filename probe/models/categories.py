@@ -14,11 +14,12 @@ from torch import nn
 from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.models import backbones, zero_shot
 from probe.models.cache import Floats
+from probe.models.hooks import Indices
 from probe.models.loading import before_tuning
 from probe.models.model import CHECKED, SAFETY, Model
-from probe.models.runner import Images, Indices, Runner
+from probe.models.runner import Images, Runner
 from probe.models.runtime import Runtime, evaluating
-from probe.models.sites import EMBEDDING, has_hooks
+from probe.models.sites import EMBEDDING
 from probe.stimuli.cue_conflict import CATEGORIES
 from probe.stimuli.pixels import Pixels
 
@@ -154,7 +155,7 @@ def _published(model: Model, before: Model | None) -> Readout:
 def _classifier(model: Model, tag: str) -> Model:
     """timm's whole network, since a head may be more than one layer, or read more than one token."""
     assert model.architecture
-    if has_hooks(model.backbone):
+    if model.is_hooked:
         raise Unsuitable(
             f"{model.name}'s hooks would not reach its classifier. Hook timm's whole model, and load that."
         )

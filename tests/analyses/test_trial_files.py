@@ -94,7 +94,7 @@ def test_models_in_the_peoples_folder_are_not_people():
     saved("people/other.csv", right_or_wrong("other", "00000001"))
     result = analyses.consistency(shutil.copy("m.csv", "people"), humans="people")
     assert result.summary.equals(clean.summary)
-    assert result.skipped[0].endswith("m and other.")
+    assert result.skipped[0].endswith("“subject”: other.")
 
 
 def test_people_with_other_names_are_known_by_their_response_times_or_by_not_being_tested():

@@ -18,16 +18,18 @@ COLUMNS = ["observer", "tested", "person", "stimuli", *TRIAL, "truth", "response
 def read_people(path: Path, besides: Collection[Path] = ()) -> tuple[pd.DataFrame, list[str]]:
     """Everyone in a file is a person. A folder may hold models' files too, as model-vs-human's do."""
     rows, tested = read(files_at(path)).assign(person=True), {file.resolve() for file in besides}
-    signs = {
-        "have no name that starts with “subject”": rows["observer"].str.match("(?i)subject"),
-        "have no response times": rows.groupby("observer")["timed"].transform("any"),
-        "are under test": rows["path"].isin([p for p in rows["path"].unique() if Path(p).resolve() not in tested]),
-    }
-    reason, person = next(((reason, person) for reason, person in signs.items() if person.any()), ("", rows["person"]))
-    if person.all() or not path.is_dir():
+    if not path.is_dir():
         return rows, []
-    others = some(list(rows["observer"][~person].unique()))
-    return rows[person], [f"These observers in {path} are not counted as people, since they {reason}: {others}."]
+    untested = rows["path"].isin([name for name in rows["path"].unique() if Path(name).resolve() not in tested])
+    signs = {
+        "a name that starts with “subject”": rows["observer"].str.match("(?i)subject"),
+        "response times": rows.groupby("observer")["timed"].transform("any"),
+    }
+    for sign, person in signs.items():
+        if person.any():
+            others = list(rows["observer"][untested & ~person].unique())
+            return rows[person], [f"Not counted as people, for lack of {sign}: {some(others)}."] * bool(others)
+    return rows[untested] if untested.any() else rows, []
 
 
 def join(rows: pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:
