@@ -8,6 +8,8 @@ from probe.analyses.comparison import compare
 from probe.analyses.generalization import generalization
 from probe.analyses.held_out import HeldOut
 from probe.analyses.patching import patching
+from probe.analyses.people.consistency import consistency
+from probe.analyses.people.human import human
 from probe.analyses.probes import probes
 from probe.analyses.reflection import reflection
 from probe.analyses.registry import analysis
@@ -25,7 +27,9 @@ __all__ = [
     "attribution",
     "bias",
     "compare",
+    "consistency",
     "generalization",
+    "human",
     "patching",
     "probes",
     "reflection",

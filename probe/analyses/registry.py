@@ -87,7 +87,8 @@ def analysis(
             if not isinstance(result, Result):
                 raise ProbeError(f"{name} must return a probe.Result, not a {type(result).__name__}.")
             result.analysis, result.model = name, model.name
-            result.summary = result.summary.assign(model=model.name, analysis=name)[SUMMARY_COLUMNS]
+            observers = result.summary.get("model", model.name)  # a comparison with people has rows for them too
+            result.summary = result.summary.assign(model=observers, analysis=name)[SUMMARY_COLUMNS]
             result.details += [HOOKED] * model.is_hooked
             result.provenance = _provenance(name, model, args, options)
             return result

@@ -31,6 +31,12 @@ METRICS = {
     "object_cosine": Metric("Cosine of objects", 3),
     "gain_over_label": Metric("Gain over the label", 1, " pts"),
     "error_auc": Metric("AUC for errors", 3),
+    "kappa": Metric("Kappa", 3),
+    "kappa_min": Metric("Least kappa"),
+    "kappa_max": Metric("Most kappa"),
+    "js_classwise": Metric("Class-wise JS", 3),
+    "js_interclass": Metric("Inter-class JS", 3),
+    "shape_bias": Metric("Shape bias", 1, "%"),
     "sets_predicted": Metric("Sets predicted", 1, "%"),
     "within": Metric("Own object", 1, "%"),
     "partner": Metric("Partner", 1, "%"),
@@ -74,6 +80,8 @@ NOT_SHOWN = {
     "margin_different",
     "after_deletion",
     "after_insertion",
+    "class_shape_bias",
+    "shape_or_texture",
 }
 # Rows whose condition names a place in the model are many, so their tables start folded.
 PLACES = {"layer_": "By layer", "stage_": "By stage", "head_": "By head"}
@@ -101,6 +109,8 @@ def summary_tables(results: Sequence[Result]) -> list[SummaryTable]:
     parts = []
     for result in results:
         summary = result.summary.assign(model=result.model if len(results) > 1 else "", paper=float("nan"))
+        if result.summary["model"].nunique() > 1:  # observers are then the rows, under the heading of their set
+            summary = summary.assign(model=result.summary["stimuli"], stimuli=result.summary["model"])
         if len(published := result.tables.get("paper", ())):
             keys = ["stimuli", "condition", "metric"]
             summary["paper"] = summary[keys].merge(pd.DataFrame(published), how="left", on=keys)["value"].to_numpy()
@@ -111,6 +121,8 @@ def summary_tables(results: Sequence[Result]) -> list[SummaryTable]:
 def difference_tables(differences: pd.DataFrame, labels: Mapping[str, str]) -> list[SummaryTable]:
     in_points = {name: metric._replace(unit=metric.unit and " pts") for name, metric in METRICS.items()}
     named = differences.assign(model=[f"{a} − {b}" for a, b in differences[["model", "minus"]].to_numpy()])
+    if "kappa" in set(named["metric"]):  # as in the summary, observers are the rows
+        named = named.assign(model=named["stimuli"], stimuli=named["model"])
     return _tables(named.assign(paper=float("nan")), labels, in_points)
 
 
@@ -150,6 +162,8 @@ def _cell(row: Mapping[Any, Any], metrics: Mapping[str, Metric]) -> Cell:
     def number(value: float, decimals: int = metric.decimals) -> str:
         return f"{value * (100 if metric.unit else 1):z.{decimals}f}".replace("-", "−")
 
+    if pd.isna(row["value"]):
+        return Cell("undefined")
     interval = f"{number(row['low'])} to {number(row['high'])}" if pd.notna(row["low"]) else ""
     printed = number(row["paper"], 2 if row["metric"] == "auc" else metric.decimals) + metric.unit
     return Cell(number(row["value"]) + metric.unit, interval, printed if pd.notna(row["paper"]) else "")
