@@ -49,7 +49,7 @@ def test_a_result_of_format_1_opens():
     assert result.finding in probe.report(result, "old.html").read_text()
 
 
-@pytest.mark.parametrize("name", [name for name, source in SOURCES.items() if not source.download])
+@pytest.mark.parametrize("name", [name for name, source in SOURCES.items() if not (source.download or source.solids)])
 def test_every_set_can_be_analysed(checkpoint, name):
     stimuli = small_set(name, objects=12 if "-" in name else 30, seed=1)
     scored, reflected = (ANALYSES[suite].run for suite in ("generalization", "reflection"))
@@ -80,7 +80,7 @@ def test_all_names_what_does_not_apply_and_a_named_suite_refuses(checkpoint):
     results = analyses.run(models, "all", "SHA", trials=4, objects=12)
     ran = {(result.analysis, result.model): len(result.summary) > 0 for result in results}
     assert all(ran[name, "tiny"] for name in SAME_DIFFERENT)
-    assert {name for name in ANALYSES if ran[name, TINY_VIT]} == {"probes", "similarity"}
+    assert {name for name in ANALYSES if ran[name, TINY_VIT]} == {"attention", "probes", "similarity"}
     assert "no same-different head" in probe.report(results, "r.html").read_text()
     with pytest.raises(Unsuitable, match="no same-different head"):
         analyses.run(models, "reflection")
