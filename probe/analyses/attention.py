@@ -140,7 +140,7 @@ class _Test:
     def verdict(self) -> str:
         earliest, onset, latest = self.onset
         if onset == self.layers:
-            return f"no head prefers the partner to its own object on {self.name}"
+            return f"no head gives the partner {100 * LEAD:.0f} points more than its own object on {self.name}"
         doubt = "possibly none" if latest == self.layers else f"{earliest} to {latest}" if earliest < latest else ""
         return f"comparison begins in layer {onset}{f' ({doubt})' * bool(doubt)} on {self.name}"
 

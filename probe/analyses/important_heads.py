@@ -42,6 +42,7 @@ def rank_heads(model: "Model", different: StimulusSet, same: StimulusSet) -> tup
 class Heads:
     def __init__(self, model: "Model", effects: Effects, others: StimulusSet, seed: int) -> None:
         self.effects, self.name = effects, others.name
+        self.others = "other objects" if others.object_ids else "other images, which may show the same objects"
         self.ranked, estimated, exact = rank_heads(model, effects.different, effects.same)
         self.shape = estimated["change"].shape[2:]
         every_head = [(layer, head) for layer, head in np.ndindex(*self.shape)]
@@ -96,7 +97,7 @@ class Heads:
         yield f"{self.name}: the strongest heads, each patched alone, are {listing(effects)}."
         top = self.estimates["top_heads"]
         yield (
-            f"{self.name}: without them, accuracy on other objects is {percent(top['accuracy'])} and AUC "
+            f"{self.name}: without them, accuracy on {self.others} is {percent(top['accuracy'])} and AUC "
             f"{top['auc'].value:.2f}. That differs from as many random heads by {scoring.points(top['minus_random'])}."
         )
 
@@ -110,7 +111,7 @@ class Heads:
             "patched exactly, taken in turn by that estimate and by its spread over tokens on the “same” image, "
             "which catches heads that can spoil a match in any direction. Effects of single heads need not add up.",
             "Ablation replaces a head’s output with its mean at each position over the patched images, and is tested "
-            f"on the other half of the objects, beside {DRAWS} draws of as many other heads.",
+            f"on {self.others}, beside {DRAWS} draws of as many other heads.",
         ]
 
     def charts(self) -> Iterator[Chart]:

@@ -16,7 +16,7 @@ from probe.analyses.result import Result, layer_name, stack, summary_rows
 from probe.analyses.scoring import listing
 from probe.analyses.statistics import Estimate
 from probe.errors import Unsuitable
-from probe.stimuli import StimulusSet
+from probe.stimuli import FinishedSet, StimulusSet
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -30,12 +30,13 @@ METHOD = [
     "Each pair is a “different” image and its “same” match, in which one object is replaced in place by a copy of its "
     "partner. One image is run with some activations of the other, in both directions. The shift is how far the margin "
     "moves towards the other image’s. What is recovered is the mean shift over the mean gap between the two images; "
-    "it is given only where that gap is reliably positive.",
+    "it is given only where that gap’s lower bound exceeds a third of it.",
     "Regions are patched at a ViT block’s input, or a CNN stage’s output, and count from 0. A position that shows both "
     "objects counts as the swapped one’s, and the class token is a prefix token. A CNN’s cell sees beyond its own "
     "pixels, so there the background soon holds both objects. Heads and MLPs are patched at all positions.",
     scoring.INTERVAL_METHOD,
 ]
+PASTED = "In {}, the match is a pixel copy of the partner’s box, with any noise and ground that it holds."
 READOUT_METHOD = "The readout applies the model’s own last norm and head to each block’s output."
 
 
@@ -62,6 +63,7 @@ def patching(model: "Model", stimuli: Stimuli = None, *, trials: int = 64, **opt
             *(first.heads.method() if first.heads else []),
             METHOD[2],
         ],
+        notes=[PASTED.format(test.name) for test in tests if isinstance(test.same, FinishedSet)],
         skipped=held_out.skipped,
         labels={key: words for test in tests for key, words in test.labels().items()},
         charts=[chart for test in tests for chart in test.charts()],
@@ -85,6 +87,7 @@ class _Layout(NamedTuple):
 
     @classmethod
     def of(cls, stimuli: StimulusSet, trials: int, seed: int) -> "_Layout":
+        stimuli.where(np.zeros(len(stimuli), bool)).with_copy()  # refuses a set that is not of plain pairs
         first, second = selection.halves(stimuli)
         same = selection.some(first.where(first.trials["label"] == 0).with_copy(), trials // 2, seed)
         if len(same) < 2:
@@ -92,7 +95,8 @@ class _Layout(NamedTuple):
                 f'Patching needs two "different" pairs of {stimuli.name} with boxes of one size. Raise --trials.'
             )
         different = first.where(first.trials.index.isin(same.trials.index))
-        return cls(stimuli, different, same, selection.some(second, 2 * trials, seed))
+        each_label = min(trials, second.trials["label"].value_counts().min())  # so that one answer to all scores 50%
+        return cls(stimuli, different, same, selection.some(second, 2 * each_label, seed))
 
 
 class _Test:
@@ -138,8 +142,12 @@ class _Test:
         return next((layer for layer, estimate in enumerate(found) if estimate.low > least), None)
 
     def verdict(self) -> str:
+        gap, swapping = self.estimates["unpatched"]["gap"], f"swapping an object of {self.name}"
+        if gap.high < 0:
+            return f"{swapping} moves the margin the wrong way, so check the order of its logits"
         if not self.effects.has_gap:
-            return f"swapping an object of {self.name} does not reliably move the margin, so there is little to trace"
+            how = "moves the margin too unevenly to give shares" if gap.low > 0 else "does not reliably move the margin"
+            return f"{swapping} {how}, so there is little to trace"
         firsts = {part: self._first(part, "recovered", MATTERS) for part in self.parts if part in ELSEWHERE}
         in_order = sorted((layer, part) for part, layer in firsts.items() if layer is not None)
         arrivals = [f"{ELSEWHERE[part]} by {self.unit} {layer}" for layer, part in in_order]

@@ -16,7 +16,7 @@ from probe.analyses.result import Result, layer_name, stack, summary_rows
 from probe.analyses.scoring import listing, percent
 from probe.analyses.statistics import Estimate, Units, difference, share
 from probe.errors import ProbeError
-from probe.stimuli import ComposedSet
+from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.feature_pairs import FEATURES, TASKS, on_grid, one_feature_apart
 from probe.stimuli.options import CANVAS, Options
 from probe.stimuli.sources import SOURCES
@@ -31,8 +31,8 @@ COMPETENT = 0.75  # the accuracy below which an answer that turns says little
 
 METHOD = [
     "Half of the pairs are the same, and the rest differ in shape alone or colour alone. Every intervention aims to "
-    "turn the pair’s relation, and so the answer; its score is the share of trials that then get the turned answer. "
-    "Layers are block inputs, and count from 0.",
+    "turn the pair’s relation, and so the answer; its score is the share of trials that then get the counterfactual "
+    "answer. Layers are block inputs, and count from 0.",
     "Distributed alignment search learns the leading axes of a rotation and a sparse mask over them. The masked part "
     "of one object’s tokens is then taken from a source object in another image. To make a pair the same, the source "
     "matches the partner in that feature only; to part one, it differs in that feature only. The control takes a "
@@ -101,11 +101,14 @@ def subspaces(
 
 def _tasks(model: "Model", stimuli: Stimuli, held_out: HeldOut) -> Iterator[ComposedSet]:
     """At the model's own input size, with objects of whole patches."""
-    named = [each.upper() for each in as_list(stimuli) if isinstance(each, str) and each.upper() in TASKS]
-    tasks = list(dict.fromkeys(named)) or ["RMTS" if model.training and model.training.stimuli == "RMTS" else "LEPORI"]
-    if len(named) < len(as_list(stimuli)):
+    given = [each.name if isinstance(each, StimulusSet) else str(each) for each in as_list(stimuli)]
+    named = [name.upper() for name in given if name.upper() in TASKS]
+    tasks = list(dict.fromkeys(named)) or [TASKS[bool(model.training and model.training.stimuli.startswith("RMTS"))]]
+    as_asked = len(named) == len(given) and not any(isinstance(each, StimulusSet) for each in as_list(stimuli))
+    if not as_asked or any(held_out.options.get(option) for option in ("objects", "object_size", "canvas")):
         held_out.skipped.append(
-            f"Subspaces need objects of known shape and colour on the patch grid, so they use only {listing(tasks)}."
+            f"Subspaces need objects of known shape and colour on the patch grid, so they use only {listing(tasks)}, "
+            "made anew at the sizes that suit the model."
         )
     size, patch = model.preprocessing.size, next(site.stride for site in model.sites.values() if site.stride)
     for task in tasks:
@@ -170,8 +173,9 @@ class _Test:
                 clauses.append(f"no subspace for {feature} reliably beats its control")
             else:
                 clauses.append(
-                    f"a subspace for {feature} turns {best['turned'].value:.0%} of the answers at layer {layer} "
-                    f"(control {best['turned_control'].value:.0%})"
+                    f"a subspace for {feature} at layer {layer} gives the counterfactual answer on "
+                    f"{best['turned'].value:.0%} of trials (control {best['turned_control'].value:.0%}, unpatched "
+                    f"{1 - accuracy:.0%})"
                 )
         return f"on {self.name}, {listing(clauses) or 'no source suits these few trials'}"
 
@@ -185,12 +189,15 @@ class _Test:
         (read_at, read), (pushed_at, pushed) = self._best("relation", "probe_accuracy"), self._best("relation")
         yield (
             f"{self.name}: a probe reads a pair’s relation best at layer {read_at}, with "
-            f"{percent(read['probe_accuracy'])}. Adding its direction works best at layer {pushed_at}, where it turns "
-            f"{percent(pushed['turned'])} of the answers, against {percent(pushed['turned_control'])} for the control."
+            f"{percent(read['probe_accuracy'])}. With its direction added at the best layer, {pushed_at}, "
+            f"{percent(pushed['turned'])} of the trials get the counterfactual answer, against "
+            f"{percent(pushed['turned_control'])} for the control and {1 - accuracy.value:.1%} with no intervention."
         )
 
     def charts(self) -> Iterator[Chart]:
-        caption = "The share of trials that get the turned answer, and the probe’s accuracy. Bands are 95% intervals."
+        caption = (
+            "The share of trials that get the counterfactual answer, and the probe’s accuracy. Bands are 95% intervals."
+        )
         for part in self.parts:
             metrics = {"turned": "Intervention", "turned_control": "Control"}
             metrics |= {"probe_accuracy": "Probe accuracy"} if part == "relation" else {}

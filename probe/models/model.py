@@ -63,7 +63,7 @@ class Model:
 
     @property
     def is_hooked(self) -> bool:
-        return has_hooks(self.backbone)
+        return has_hooks(self.backbone) or (self.head is not None and has_hooks(self.head))
 
     def fingerprint(self) -> str:
         return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {})

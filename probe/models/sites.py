@@ -84,10 +84,10 @@ def has_hooks(network: nn.Module) -> bool:
 
 
 def _transformer_sites(vit: Any, input_size: int) -> dict[str, Site]:
-    stride = vit.patch_embed.patch_size[0]
+    stride, grid = vit.patch_embed.feat_ratio(), vit.patch_embed.dynamic_feat_size((input_size, input_size))
 
     def site(module: str, *axes: str, side: Literal["input", "output"] = "output") -> Site:
-        return Site(module, axes, side, (input_size // stride,) * 2, stride, vit.num_prefix_tokens)
+        return Site(module, axes, side, grid, stride, vit.num_prefix_tokens)
 
     pooling: Literal["first", "mean"] = "first" if vit.global_pool == "token" else "mean"
     sites = {}

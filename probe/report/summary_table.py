@@ -66,7 +66,7 @@ METRICS = {
     "recovered_to_different": Metric("To “different”", 1, "%"),
     "estimated_recovered": Metric("Estimated", 1, "%"),
     "minus_random": Metric("Minus random heads", 1, " pts"),
-    "turned": Metric("Turned", 1, "%"),
+    "turned": Metric("Counterfactual", 1, "%"),
     "turned_control": Metric("Control", 1, "%"),
     "over_control": Metric("Over the control", 1, " pts"),
     "probe_accuracy": Metric("Probe accuracy", 1, "%"),

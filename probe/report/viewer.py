@@ -48,9 +48,9 @@ def views(results: Sequence[Result], room: float) -> dict[Result, list[View]]:
         content = np.rint(peaks * 0xFFFF).astype("<u2").tobytes() + levels.tobytes()
         packer = zlib.compressobj(strategy=zlib.Z_RLE)  # as small as the default on such data, and far quicker
         data = base64.b64encode(packer.compress(content) + packer.flush()).decode()
-        if (room := room - len(data) - PICTURE_BYTES) < 0:
-            break
-        kept[result].append(View(viewer.captions[number], pictures, levels.shape, viewer.start, data))
+        if (size := len(data) + PICTURE_BYTES) <= room:
+            room -= size
+            kept[result].append(View(viewer.captions[number], pictures, levels.shape, viewer.start, data))
     return kept
 
 

@@ -8,12 +8,13 @@ from typing import Self
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from probe.errors import Unsuitable
 from probe.stimuli.objects import SPLITS
 from probe.stimuli.options import random_stream
-from probe.stimuli.pictures import fit_square, read_picture
-from probe.stimuli.pixels import TRANSFORMS, Pixels, family_key
+from probe.stimuli.pictures import COMPRESSION_NOISE, fit_square, read_picture
+from probe.stimuli.pixels import TRANSFORMS, WHITE, Pixels, family_key, ink
 from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, objects_shown
 
 
@@ -77,6 +78,14 @@ class FinishedSet(StimulusSet):
         copy_size = sizes[:, 0, ::-1] if transform == "rotated_90" else sizes[:, 0]
         fits = (copy_size == sizes[:, 1]).all(axis=1)
         return replace(self, trials=self._copy_trials(transform)[fits], pastes_copy=True)
+
+    def _ink(self, images: Pixels, in_boxes: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """These pictures need not be on white. Their ground is the median colour outside the boxes."""
+        marked = ink(images)
+        for image, boxes, its_ink in zip(images, in_boxes, marked, strict=True):
+            if not boxes.all() and ((ground := np.median(image[~boxes], axis=0)) < WHITE).any():
+                its_ink[:] = abs(image - ground).max(axis=-1) > COMPRESSION_NOISE
+        return marked
 
     def _box(self, image: Pixels, row: int, slot: str) -> Pixels:
         x, y, width, height = self.boxes[row, self.slots.index(slot)]

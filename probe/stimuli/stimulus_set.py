@@ -107,7 +107,10 @@ class StimulusSet(ABC):
         x, y, width, height = np.moveaxis(self.boxes[rows][..., None, None], 2, 0)
         across, down = np.arange(self.canvas), np.arange(self.canvas)[:, None]
         inside = ((across >= x) & (across < x + width)) & ((down >= y) & (down < y + height))
-        return np.asarray(inside & pixels.ink(self.images(rows))[:, None])
+        return np.asarray(inside & self._ink(self.images(rows), inside.any(axis=1))[:, None])
+
+    def _ink(self, images: Pixels, in_boxes: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return pixels.ink(images)
 
     def thumbnails(self, side: int, rows: Rows = ALL) -> Pixels:
         """uint8 [rows, side, side, 3]. Each image is made and shrunk in turn, so any number fits."""

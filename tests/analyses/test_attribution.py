@@ -131,3 +131,8 @@ def test_a_one_logit_head_and_its_two_logit_twin_give_the_same_maps(checkpoint):
 def test_a_model_without_gradients_is_refused():
     with pytest.raises(Unsuitable, match="gives no gradients"):
         analyses.attribution(observer(), "SHA", trials=2)
+
+
+def test_grad_cam_is_left_out_where_only_a_patch_embedding_could_be_read():
+    wrapped = nn.Sequential(timm.create_model("test_vit", num_classes=2, img_size=56, patch_size=4))
+    assert list(maps(probe.load(wrapped, preprocessing=RAW), 4)) == ["integrated_gradients", "saliency", "occlusion"]

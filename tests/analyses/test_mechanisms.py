@@ -8,6 +8,7 @@ import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, ImageOps
 
 import probe
 from probe import analyses
@@ -200,3 +201,47 @@ def test_the_interval_of_a_ratio_covers_the_truth():
         found = ratio(units, gaps * rng.uniform(0, 0.6, len(trials)), gaps, every)
         covered += found.low <= 0.3 <= found.high
     assert 0.92 <= covered / 400 <= 0.99
+
+
+def test_ablation_on_a_small_export_is_balanced(checkpoint):
+    probe.stimuli.export(small_set("SHA", objects=200, trials=40), "out")
+    result = analyses.patching(probe.load(checkpoint), "out")
+    assert result.trials.query("condition == 'intact'")["label"].mean() == 0.5
+    assert "pixel copy" in result.notes[0]
+
+
+def test_objects_on_a_dark_ground_have_the_masks_that_they_have_on_white():
+    stimuli = small_set("LEPORI", trials=2).split("test")
+    for path in probe.stimuli.export(stimuli, "out").glob("test/*/*.png"):
+        ImageOps.invert(Image.open(path)).save(path)
+    assert np.array_equal(probe.stimuli.load("out").masks(), stimuli.masks())
+
+
+def test_swapped_logits_are_named_as_such(colours):
+    model = comparing_vit()
+    model.backbone.head.weight.neg_()
+    assert "order of its logits" in analyses.patching(model, colours, trials=32).finding
+
+
+def test_a_hook_on_the_head_is_never_served_from_the_cache(checkpoint):
+    model = probe.load(checkpoint)
+    before = value(analyses.patching(model, "SHA", trials=4), "unpatched", "margin_same")
+    model.head.register_forward_hook(lambda _, __, logits: -logits)
+    assert value(analyses.patching(model, "SHA", trials=4), "unpatched", "margin_same") == pytest.approx(-before)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "options"),
+    [
+        ("test_convnext", 200, {}),
+        ("test_vit", 200, {"img_size": 200, "dynamic_img_pad": True, "dynamic_img_size": True}),
+        ("vit_tiny_r_s16_p8_224", 224, {}),
+    ],
+)
+def test_grids_that_do_not_divide_the_picture(name, size, options):
+    network = timm.create_model(name, num_classes=2, **options)
+    model = probe.load(network, preprocessing=probe.Preprocessing((0, 0, 0), (1, 1, 1), size), precision="fp32")
+    different = (stimuli := small_set("SHA").sample(2)).where(stimuli.trials["label"] == 0)
+    found = patching.by_region(model, different, different.with_copy())
+    moved = abs(found["patched"][0, 0, 0] - found["margins"][0, 0])
+    assert moved[0] > moved[1]

@@ -50,7 +50,8 @@ def rollout(model: Model, steps: Sequence[Tensor]) -> Tensor:
     """[batch, tokens]: what the tokens that the head reads draw from each input token, through [batch, query, key]."""
     site = model.sites[regions.sites_ending(model, "hook_resid_post")[-1]]
     flow = torch.zeros_like(steps[0][:, :1])
-    flow[..., slice(1) if site.pooling == "first" else slice(site.prefix_tokens, None)] = 1
+    class_tokens = 2 if hasattr(model.backbone, "dist_token") else 1  # a distilled DeiT reads both
+    flow[..., slice(class_tokens) if site.pooling == "first" else slice(site.prefix_tokens, None)] = 1
     flow = flow / flow.sum(-1, keepdim=True)
     for step in reversed(steps):
         flow = flow @ step

@@ -32,7 +32,7 @@ def measurement(measure: Measurement[P]) -> Measurement[P]:
             with torch.inference_mode(False), torch.enable_grad():
                 return measure(model, *args, **options)
 
-        if not (model.cache and is_known(model)):
+        if model.is_hooked or not (model.cache and is_known(model)):
             return compute()
         given = (part for value in (*args, *options, *options.values()) for part in _content(value))
         context = cache_context(model, model.runtime), model.fingerprint(), _source()

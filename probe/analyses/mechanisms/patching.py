@@ -4,6 +4,7 @@ Arrays are [pairs, direction, ...]. Direction 0 runs the "different" image with 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -36,16 +37,18 @@ def by_region(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays
     def measure(rows: Indices, inputs: Tensor) -> dict[str, Tensor]:
         margins, recorded = passes.record(inputs, sites)
         covered = regions.at_input_size(model, different.masks(rows) | same.masks(rows))
-        patched = [
-            [
-                _patched(passes, inputs, margins, site, recorded[site], region.repeat(2, 1))
-                for region in swap_regions(
-                    regions.coverage(covered, passes.sites[site]), passes.sites[site].prefix_tokens
+        patched = []
+        for name, activation in recorded.items():
+            site = passes.sites[name]
+            if activation.dim() == 4:  # networks differ in how they round an odd size
+                site = replace(site, grid=(activation.shape[2], activation.shape[3]))
+            parts = swap_regions(regions.coverage(covered, site), site.prefix_tokens)
+            patched.append(
+                torch.stack(
+                    [_patched(passes, inputs, margins, name, activation, part.repeat(2, 1)) for part in parts], -1
                 )
-            ]
-            for site in sites
-        ]
-        return {"margins": margins, "patched": torch.stack([torch.stack(row, -1) for row in patched], 1)}
+            )
+        return {"margins": margins, "patched": torch.stack(patched, 1)}
 
     return _over_pairs("Patching regions", passes, different, same, measure)
 

@@ -31,7 +31,8 @@ class Explainer:
     def __init__(self, model: Model, steps: int, baseline: int) -> None:
         self.model, self.steps, size = model, steps, model.preprocessing.size
         self.passes, self.exact = Passes(model), Passes(model, model.runtime.exact)
-        self.cell = model.patch_size or max(1, size // CELLS_ACROSS)
+        patches = (site.stride for site in model.sites.values() if "token" in site.axes)
+        self.cell = next(patches, model.patch_size) or max(1, size // CELLS_ACROSS)
         self.baseline = self.passes.inputs(np.full((1, size, size, 3), baseline, np.uint8))
         try:
             inputs = self.baseline.clone().requires_grad_()
@@ -53,6 +54,7 @@ class Explainer:
         if inputs := regions.sites_ending(self.model, "hook_resid_pre"):
             return self.passes.sites[inputs[-1]]
         calls: list[tuple[str, bool]] = []
+        convolutions = [part for part in self.model.backbone.modules() if isinstance(part, nn.Conv2d)]
 
         def note(path: str, _: nn.Module, __: object, output: object) -> None:
             is_map = isinstance(output, Tensor) and output.dim() == 4 and output.shape[2] == output.shape[3] > 1
@@ -70,7 +72,9 @@ class Explainer:
                 handle.remove()
         times = Counter(path for path, _ in calls)
         paths = [path for path, is_map in calls if is_map and times[path] == 1]
-        return Site(paths[-1], ("channel", "row", "column")) if paths else None
+        # A lone convolution that cuts patches is the start of a transformer, and not its last feature map.
+        only_patches = self.model.patch_size or len(convolutions) == 1 < max(convolutions[0].stride)
+        return Site(paths[-1], ("channel", "row", "column")) if paths and not only_patches else None
 
 
 @dataclass
@@ -146,7 +150,7 @@ class Subject:
 
         window = (3, side, side)
         drops = attr.Occlusion(support).attribute(self.inputs, window, window, self.emptied, perturbations_per_eval=32)
-        return drops[0, 0, ::side, ::side]
+        return drops[0, 0, ::side, ::side].clone()  # a view would keep every pixel alive
 
     def grad_cam(self) -> Tensor:
         site, layer = self.passes.sites[CAM], nn.Identity()

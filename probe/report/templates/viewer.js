@@ -36,7 +36,7 @@ for (const viewer of document.querySelectorAll(".viewer")) {
     });
     Object.assign(context, { strokeStyle: "#0072b2", lineWidth: 3 });
     if (patch !== null) context.strokeRect(...cell(patch));
-    const from = patch === null ? "the class token" : `row ${Math.floor(patch / across)}, column ${patch % across}`;
+    const from = patch === null ? "the first prefix token" : `row ${Math.floor(patch / across)}, column ${patch % across}`;
     const peak = (100 * peaks.getUint16(2 * row, true)) / 0xffff;
     viewer.querySelector("output").textContent = `From ${from}. The darkest patch gets ${peak.toFixed(1)}%.`;
   }
