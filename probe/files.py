@@ -70,7 +70,8 @@ def slug(text: str) -> str:
 
 def distinct_names(models: Sequence[str]) -> list[str]:
     """A checkpoint goes by its file's stem, with as much of its path as tells it from the others."""
-    paths = [Path(model).resolve().with_suffix("") if Path(model).is_file() else Path(model) for model in models]
+    paths = [path.resolve() if path.exists() else path for path in map(Path, models)]
+    paths = [path.with_suffix("") if path.is_file() else path for path in paths]
     for depth in range(1, max((len(path.parts) for path in paths), default=0) + 1):
         names = ["/".join(path.parts[-depth:]) for path in paths]
         if len(set(names)) == len(names):

@@ -53,7 +53,8 @@ class HeldOut:
     def of(cls, model: "Model", options: SetOptions) -> "HeldOut":
         loading: dict[str, Any] = dict(options)
         seen, lenient = model.seen | loading.pop("exclude", frozenset()), loading.pop("lenient", False)
-        unknown = () if model.architecture else ("What the model was trained on is unknown, and could be among these.",)
+        is_recorded = model.architecture and not (model.origin and model.judges_pairs)
+        unknown = () if is_recorded else ("What the model was trained on is unknown, and could be among these.",)
         return cls(seen, loading, lenient, unknown)
 
     @classmethod

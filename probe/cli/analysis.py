@@ -1,6 +1,7 @@
 """`probe analyze` and `probe predict`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,19 +10,30 @@ from typer import Argument, Option
 import probe
 from probe.cli.options import (
     MODEL_HELP,
+    Activation,
+    Architecture,
     Canvas,
     Data,
     Device,
+    Heads,
+    Labels,
     NoCache,
+    Normalization,
     Objects,
     ObjectSize,
+    Part,
+    Pooling,
     Precision,
+    Size,
     StimulusSeed,
     Stroke,
+    Values,
+    hints_for,
 )
 
 if TYPE_CHECKING:
     from probe.analyses import Result
+    from probe.models.model import Model
 
 
 def analyze(
@@ -43,20 +55,30 @@ def analyze(
     device: Device = "auto",
     precision: Precision = "auto",
     no_cache: NoCache = False,
+    architecture: Architecture = None,
+    activation: Activation = None,
+    heads: Heads = None,
+    pooling: Pooling = None,
+    normalization: Normalization = None,
+    size: Size = None,
+    labels: Labels = None,
+    part: Part = None,
 ) -> None:
     """Run suites of analyses on one model or several, and write a report."""
     from probe.analyses.registry import in_suites
     from probe.files import distinct_names, slug
     from probe.report.writer import check_destination
 
-    in_suites(suite.split(","))  # mistakes first, before the seconds that loading takes
+    chosen = in_suites(suite.split(","))  # mistakes first, before the seconds that loading takes
     names = distinct_names(models)
     out = out or Path("reports", slug("-".join([*names, suite])) + ".html")
     check_destination(out)
-    loaded = [
-        probe.load(source, name=name, device=device, precision=precision, cache=not no_cache)
-        for source, name in zip(models, names, strict=True)
-    ]
+    headless = "all" in suite.lower().split(",") or not any("head" in each.needs for each in chosen)
+    loaded = _load(
+        dict(zip(models, names, strict=True)), device, precision, not no_cache, headless,
+        model=architecture, activation=activation, heads=heads, pooling=pooling, normalization=normalization,
+        size=size, labels=labels, part=part,
+    )  # fmt: skip
     results = probe.analyses.run(
         loaded, suite, stimuli or None, trials=trials, layer=layer, seed=seed, objects=objects, object_size=object_size,
         canvas=canvas, stroke=stroke, data=data,
@@ -70,12 +92,41 @@ def predict(
     device: Device = "auto",
     precision: Precision = "auto",
     no_cache: NoCache = False,
+    architecture: Architecture = None,
+    activation: Activation = None,
+    heads: Heads = None,
+    pooling: Pooling = None,
+    normalization: Normalization = None,
+    size: Size = None,
+    labels: Labels = None,
+    part: Part = None,
 ) -> None:
     """Print the model's answer to each picture, as CSV."""
     from probe.tables import to_csv
 
-    loaded = probe.load(model, device=device, precision=precision, cache=not no_cache)
+    [loaded] = _load(
+        {model: model}, device, precision, not no_cache, False,
+        model=architecture, activation=activation, heads=heads, pooling=pooling, normalization=normalization,
+        size=size, labels=labels, part=part,
+    )  # fmt: skip
     print(to_csv(probe.predict(loaded, *pictures)), end="")
+
+
+def _load(
+    names: Mapping[str, str], device: str, precision: str, cache: bool, headless: bool, **flags: Values
+) -> list["Model"]:
+    """By source, the name of each model."""
+    from probe.models.foreign.facts import as_hints
+    from probe.models.loading import announce, open_model
+    from probe.models.runtime import Runtime
+
+    runtime, hints = Runtime.choose(device, precision), [hints_for(source, list(names), **flags) for source in names]
+    models = [
+        replace(open_model(source, runtime, as_hints(given), headless), name=name, cache=cache)
+        for (source, name), given in zip(names.items(), hints, strict=True)
+    ]
+    announce(models, hints)
+    return models
 
 
 def show(results: Sequence["Result"], report: Path) -> None:

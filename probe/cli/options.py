@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from probe.errors import ProbeError
 
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
@@ -21,4 +24,33 @@ StimulusSeed = Annotated[int, Option(help="Draws the objects, their splits, the 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished checkpoint.")]
 
 SET_HELP = "A built-in set, a folder of object pictures, or a folder of finished stimuli."
-MODEL_HELP = "A checkpoint, a short name from `probe list`, or a timm or open_clip name."
+MODEL_HELP = "A checkpoint or saved folder, a short name from `probe list`, or a timm, open_clip or Hugging Face name."
+
+# For a checkpoint from elsewhere. They are lists, since with several checkpoints each may be FILE=VALUE.
+Values = list[str] | None
+ARCHITECTURE_HELP = "The architecture that a checkpoint from elsewhere holds, or the model that it was tuned from."
+Architecture = Annotated[Values, Option("--model", "--architecture", metavar="NAME", help=ARCHITECTURE_HELP)]
+Activation = Annotated[Values, Option(metavar="NAME", help="gelu, quick_gelu, gelu_tanh, relu or silu.")]
+Heads = Annotated[Values, Option(metavar="N", help="Its attention heads in each block.")]
+Pooling = Annotated[Values, Option(metavar="NAME", help="What its head reads: token, mean, token+mean or pooler.")]
+Normalization = Annotated[
+    Values,
+    Option("--normalization", "--normalisation", metavar="NAME", help="imagenet, clip, half, none or MEAN/STD."),
+]
+Size = Annotated[Values, Option(metavar="PIXELS", help="The side of its input.")]
+Labels = Annotated[Values, Option(metavar="A,B", help="Its labels 0 and 1: different,same or same,different.")]
+Part = Annotated[Values, Option(metavar="KEY", help="Which of the models in the file to read, such as model_ema.")]
+
+
+def hints_for(source: str, sources: Sequence[str], **flags: Values) -> dict[str, str]:
+    """The value of each flag for one of the models. FILE=VALUE holds for that file, and a bare value for the rest."""
+    hints = {}
+    for flag, values in flags.items():
+        by_file = dict(value.rpartition("=")[::2] for value in values or ())
+        if strays := [file for file in by_file if file and file not in sources]:
+            raise ProbeError(f"--{flag} names {strays[0]}, which is not among the models. Spell it as it is there.")
+        if len(by_file) < len(values or ()):
+            raise ProbeError(f"--{flag} is given twice. For one checkpoint among several, write --{flag} FILE=VALUE.")
+        if (value := by_file.get(source, by_file.get(""))) is not None:
+            hints[flag] = value
+    return hints

@@ -9,18 +9,28 @@ from typer import Argument, Option
 import probe
 from probe.cli.analysis import show
 from probe.cli.options import (
+    ARCHITECTURE_HELP,
     MODEL_HELP,
     SET_HELP,
+    Activation,
     Canvas,
     Data,
     Device,
+    Heads,
+    Labels,
     NoCache,
+    Normalization,
     Objects,
     ObjectSize,
     Overwrite,
+    Part,
+    Pooling,
     Precision,
+    Size,
     Stroke,
     TrialsPerSplit,
+    Values,
+    hints_for,
 )
 
 
@@ -62,6 +72,14 @@ def train(
     device: Device = "auto",
     precision: Precision = "auto",
     no_cache: Annotated[bool, Option("--no-cache", hidden=True)] = False,  # training never uses the cache
+    architecture: Annotated[Values, Option(metavar="NAME", help=ARCHITECTURE_HELP)] = None,
+    activation: Activation = None,
+    heads: Heads = None,
+    pooling: Pooling = None,
+    normalization: Normalization = None,
+    size: Size = None,
+    labels: Labels = None,
+    part: Part = None,
 ) -> None:
     """Fine-tune a model on a stimulus set. Run it again to resume."""
     from probe.files import distinct_names, slug
@@ -76,11 +94,20 @@ def train(
         data=data,
     )
     out = out or Path("checkpoints", slug(f"{distinct_names([model])[0]}-{made.name}-seed{seed}") + ".pt")
-    tuned = probe.train(
-        model, made, out=out, recipe=recipe, seed=seed, device=device, precision=precision, overwrite=overwrite,
-        micro_batch=micro_batch, compile=compile, steps=steps, epochs=epochs, batch_size=batch_size,
-        learning_rate=learning_rate, optimizer=optimizer, scheduler=scheduler, frozen=frozen,
+    hints = hints_for(
+        model, [model],
+        model=architecture, activation=activation, heads=heads, pooling=pooling, normalization=normalization,
+        size=size, labels=labels, part=part,
     )  # fmt: skip
+    try:
+        tuned = probe.train(
+            model, made, out=out, recipe=recipe, seed=seed, device=device, precision=precision, overwrite=overwrite,
+            micro_batch=micro_batch, compile=compile, steps=steps, epochs=epochs, batch_size=batch_size,
+            learning_rate=learning_rate, optimizer=optimizer, scheduler=scheduler, frozen=frozen, hints=hints,
+        )  # fmt: skip
+    except probe.ProbeError as error:
+        error.args = (str(error).replace("--model", "--architecture"),)  # here --model is the checkpoint itself
+        raise
     if tuned.training and os.environ.get("RANK", "0") == "0":
         last = tuned.training.validations[-1]
         print(f"{out}: {last.accuracy:.1%} of {last.trials:,} validation images right after {last.step:,} steps")

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from probe.errors import ProbeError, Unavailable, brief, unknown
+from probe.models import shapes
 from probe.models.names import MODELS, RANDOM
 from probe.models.records import Architecture, Preprocessing
 
@@ -34,6 +35,8 @@ def resolve(name: str) -> Blueprint:
 
 def build(architecture: Architecture, weights: str | None = None) -> nn.Module:
     """The backbone, which maps normalised images to embeddings."""
+    if architecture.shape:
+        return shapes.build(architecture)
     try:
         if architecture.library == "timm":
             return _build_timm(architecture, weights)

@@ -1,7 +1,6 @@
 """The checkpoint format. See docs/formats.md."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +17,7 @@ from probe.models.model import Model
 from probe.models.records import Architecture, Preprocessing, Training
 from probe.models.runner import fingerprint
 from probe.models.runtime import Runtime
+from probe.models.tensor_files import read_tensor_file
 from probe.version import __version__
 
 FORMAT = "probe-checkpoint"
@@ -53,7 +53,11 @@ def save(model: Model, path: Path) -> None:
 
 
 def load(path: Path, runtime: Runtime) -> Model:
-    content = read_checked(path, FORMAT)
+    return restore(read_tensor_file(path), path, runtime)
+
+
+def restore(content: Any, path: Path, runtime: Runtime) -> Model:
+    content = _checked(content, path, FORMAT)
     description = _describe(content, path)
     with backbones.seeded(0):
         backbone = backbones.build(description.architecture)
@@ -95,23 +99,17 @@ def write_checked(content: dict[str, Any], path: Path) -> None:
 
 
 def read_checked(path: Path, kind: str) -> dict[str, Any]:
-    if not path.is_file():
-        raise ProbeError(f"There is no checkpoint at {path}. Check the path, or make one with `probe train`.")
-    try:
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            content = torch.load(file, map_location="cpu", weights_only=True)
-    except PermissionError:
-        raise
-    except Exception as error:  # a damaged zip or pickle can raise almost anything
-        raise ProbeError(
-            f"{path} is damaged, or is not a checkpoint of plain tensors ({type(error).__name__}). "
-            "Copy it again, or train again."
-        ) from error
+    return _checked(read_tensor_file(path), path, kind)
+
+
+def is_ours(content: object) -> bool:
+    """Even if it is damaged, or is a resume file."""
+    return isinstance(content, dict) and str(content.get("format")).startswith("probe-")
+
+
+def _checked(content: Any, path: Path, kind: str) -> dict[str, Any]:
     if not isinstance(content, dict) or content.get("format") != kind:
-        raise ProbeError(
-            f"{path} is not a checkpoint from `probe train`. "
-            "For a model from elsewhere, build it in Python and pass the module to probe.load."
-        )
+        raise ProbeError(f"{path} is not the {kind.replace('-', ' ')} file that `probe train` writes. Name another.")
     if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
         raise ProbeError(f"{path} has format {version}, and this probe reads up to {FORMAT_VERSION}. Upgrade probe.")
     if content.pop("checksum", None) != _checksum(content):

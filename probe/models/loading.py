@@ -2,21 +2,26 @@
 
 import copy
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import torch
 from torch import nn
 
-from probe.errors import ProbeError
+from probe.console import say
+from probe.errors import ProbeError, Unavailable
 from probe.files import StrPath
 from probe.models import backbones, checkpoint
+from probe.models.foreign import sources
+from probe.models.foreign.facts import as_hints
+from probe.models.foreign.importing import imported
 from probe.models.model import Model
-from probe.models.records import Preprocessing
+from probe.models.records import Hints, Preprocessing
 from probe.models.runtime import Runtime
-
-CHECKPOINT_SUFFIXES = {".pt", ".pth", ".ckpt", ".bin", ".safetensors"}
+from probe.models.tensor_files import check_archive, read_tensor_file
 
 
 def load(
@@ -29,36 +34,86 @@ def load(
     head: nn.Module | None = None,
     name: str | None = None,
     seed: int = 0,
+    headless: bool = False,
+    **hints: Any,
 ) -> Model:
-    """Load a checkpoint file, a short name (`clip-vit-b16`), a timm or open_clip name, or a module.
+    """Load a checkpoint file, a saved folder, a name (`clip-vit-b16`, timm's, open_clip's, OWNER/NAME), or a module.
 
     A module maps normalised images to the logits (different, same), or to one logit for "same". With a
     `head`, it maps them to embeddings, and the head gives the logits. It needs its `preprocessing`, unless it is
     from timm. `seed` draws the weights of a `random-` model.
+
+    `hints` say what the tensors of a checkpoint from elsewhere cannot show: `model`, `activation`, `heads`,
+    `pooling`, `normalization`, `size`, `labels` and `part`. `headless` accepts such a file without a head.
     """
     runtime = Runtime.choose(device, precision)
     if isinstance(source, nn.Module):
         model = _wrap(source, head, preprocessing, runtime)
     elif preprocessing or head is not None:
-        raise ProbeError("Checkpoints and named models bring their own preprocessing and head. Leave those out.")
-    elif is_checkpoint(source):
-        model = checkpoint.load(Path(source).expanduser(), runtime)
+        raise ProbeError(
+            "Only a module takes a preprocessing or a head. For a checkpoint from elsewhere, pass normalization=."
+        )
     else:
+        model = open_model(source, runtime, as_hints(hints), headless, seed)
+    model.name, model.cache = name or model.name, cache
+    announce([model], [hints])
+    return model
+
+
+def open_model(source: StrPath, runtime: Runtime, hints: Hints, headless: bool, seed: int = 0) -> Model:
+    """Any source but a module. Only a checkpoint from elsewhere looks at the hints."""
+    if not is_checkpoint(source):
         architecture, preprocessing, weights = backbones.resolve(str(source))
         with backbones.seeded(seed):
             backbone = backbones.build(architecture, weights)
-        model = Model(str(source), backbone.eval().to(runtime.device), None, preprocessing, runtime, architecture)
-    model.name, model.cache = name or model.name, cache
-    return model
+        return Model(str(source), backbone.eval().to(runtime.device), None, preprocessing, runtime, architecture)
+    if sources.is_repository(source):
+        place, name = sources.download(str(source)), str(source)
+    else:
+        source = place = Path(source).expanduser()
+        name = place.resolve().name if place.is_dir() else place.stem
+    path = sources.weights_in(place) if place.is_dir() else place
+    files = {file: read_tensor_file(file) for file in sources.shards(path)}
+    if checkpoint.is_ours(files.get(path)):
+        return checkpoint.restore(files[path], path, runtime)
+    for file in files:
+        check_archive(file)
+    content = files[path] if path in files else {key: part[key] for part in files.values() for key in part}
+    return replace(imported(str(source), path, content, hints, headless, runtime), name=name)
+
+
+def announce(models: Sequence[Model], hints: Sequence[Mapping[str, Any]]) -> None:
+    """Say how each checkpoint from elsewhere was read. A hint that reached no such checkpoint is a mistake."""
+    used = [pair for model, given in zip(models, hints, strict=True) if model.origin for pair in given.items()]
+    for model, given in zip(models, hints, strict=True):
+        if idle := [flag for flag, value in given.items() if value is not None and (flag, value) not in used]:
+            raise ProbeError(f"--{idle[0]} is for checkpoints from elsewhere, and {model.name} is none. Leave it out.")
+    for model in models:
+        if model.origin:
+            say(f"{model.name}: {' '.join(model.origin.notes)}")
+
+
+def identity(model: Model) -> str:
+    """Of a checkpoint. The same tensors from elsewhere can be read as different models."""
+    if not model.origin:
+        return model.fingerprint()
+    return model.fingerprint() + msgspec.json.encode([model.architecture, model.preprocessing]).decode()
 
 
 def before_tuning(model: Model) -> Model:
     """The model that a checkpoint started from."""
-    assert model.training
-    device, precision = model.runtime.device, model.runtime.precision
-    return load(
-        model.training.model, device=device, precision=precision, cache=model.cache, seed=model.training.weights_seed
-    )
+    training = model.training
+    assert training
+    if not training.origin:
+        start = open_model(training.model, model.runtime, Hints(), True, training.weights_seed)
+        return replace(start, cache=model.cache)
+    try:
+        start = open_model(training.origin.source, model.runtime, training.origin.hints, headless=True)
+    except ProbeError as error:
+        raise Unavailable(str(error)) from error
+    if identity(start) != training.origin_weights:
+        raise Unavailable(f"{training.origin.source} has changed since training started from it. Put the old one back.")
+    return replace(start, cache=model.cache)
 
 
 def untrained(model: Model) -> Model | None:
@@ -67,14 +122,15 @@ def untrained(model: Model) -> Model | None:
         return None
     with backbones.seeded(0):
         backbone = backbones.build(model.architecture).eval().to(model.runtime.device)
-    return replace(model, name=f"untrained {model.name}", backbone=backbone, head=None, training=None)
+    return replace(model, name=f"untrained {model.name}", backbone=backbone, head=None, training=None, origin=None)
 
 
-def is_checkpoint(source: StrPath) -> bool:
-    """Whether this is meant as a file, even one that is missing."""
-    path = Path(source)
-    looks_like_file = path.suffix.lower() in CHECKPOINT_SUFFIXES or os.sep in str(source)
-    return not isinstance(source, str) or looks_like_file or path.is_file()
+def is_checkpoint(source: StrPath, beside: Path = Path()) -> bool:
+    """Whether this is meant as a file, a saved folder or a repository, even one that is missing."""
+    path = beside / source
+    if not isinstance(source, str) or path.suffix.lower() in sources.SUFFIXES or {os.sep, "/"} & set(source):
+        return True
+    return bool(sources.weight_files(path)) if path.is_dir() else path.is_file()
 
 
 def _wrap(module: nn.Module, head: nn.Module | None, preprocessing: Preprocessing | None, runtime: Runtime) -> Model:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.models.cache import Floats
-from probe.models.records import Architecture, Preprocessing, Training
+from probe.models.records import Architecture, Origin, Preprocessing, Training
 from probe.models.runner import Images, Indices, Patch, Runner, fingerprint
 from probe.models.runtime import Runtime, evaluating
 from probe.models.sites import EMBEDDING, Site, find_sites
@@ -31,6 +31,7 @@ class Model:
     architecture: Architecture | None = None  # None for the user's own module
     training: Training | None = None
     cache: bool = True
+    origin: Origin | None = None  # for a checkpoint from elsewhere
 
     def __repr__(self) -> str:
         return f"<Model {self.name} on {self.runtime.device} in {self.runtime.precision}>"
@@ -58,11 +59,21 @@ class Model:
         """Keys of the objects and images that this model must not be tested on."""
         return frozenset(self.training.seen if self.training else ())
 
+    @property
+    def judges_pairs(self) -> bool:
+        """Whether it has a same-different head, and not none or a classifier's."""
+        return self.head is not None and getattr(self.head, "out_features", 2) <= 2
+
     def fingerprint(self) -> str:
         return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {})
 
     def margins(self, stimuli: Images, patch: Mapping[str, Patch] | None = None) -> Floats:
         """The "same" logit minus the "different" logit. Close calls are scored again in fp32."""
+        if not self.judges_pairs:
+            raise Unsuitable(
+                f"{self.name} has no same-different head. Fine-tune it first: "
+                f"probe train --model {self.origin.source if self.origin else self.name} --stimuli SQU --out ckpt.pt"
+            )
         margins = self._margins(Runner(self, self.runtime, patch=patch or {}).run(stimuli)[EMBEDDING])
         if self.runtime.precision != "fp32":
             # A margin that overflowed counts as zero, so it is scored again too.
@@ -104,11 +115,7 @@ class Model:
         return recorded
 
     def _margins(self, outputs: Floats) -> Floats:
-        if self.head is None:
-            raise Unsuitable(
-                f"{self.name} has no same-different head. "
-                f"Fine-tune it first: probe train --model {self.name} --stimuli SQU --out ckpt.pt"
-            )
+        assert self.head is not None
         with torch.no_grad(), evaluating(self.head):
             logits: Floats = self.head(torch.from_numpy(outputs).to(self.runtime.device)).cpu().numpy()
         logits = logits.reshape(len(outputs), -1)

@@ -11,13 +11,14 @@ from probe.errors import ProbeError
 from probe.files import StrPath
 from probe.models.model import Model
 from probe.models.runner import Indices
-from probe.stimuli.pictures import find_pictures, fit_square, read_picture
+from probe.stimuli.pictures import check_pictures, find_pictures, fit_square, read_picture
 from probe.stimuli.pixels import Pixels
 
 
 def predict(model: Model, *pictures: StrPath) -> pd.DataFrame:
     """One row for each picture, in files or folders: `file`, `margin`, `p_same` and `decision`."""
-    files = list(_files(map(Path, pictures)))
+    files = list(_files(Path(picture).expanduser() for picture in pictures))
+    check_pictures(files)
     margins = model.margins(_Pictures(files, model.preprocessing.size)).astype(float)
     return pd.DataFrame(
         {

@@ -5,6 +5,53 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 Positive = Annotated[float, Meta(gt=0)]
+Count = Annotated[int, Meta(ge=1)]
+Size = Annotated[int, Meta(ge=16, le=2048)]
+Activation = Literal["gelu", "quick_gelu", "gelu_tanh", "relu", "silu"]
+Pooling = Literal["token", "mean", "token+mean", "pooler"]
+
+
+class ViTShape(Struct, frozen=True, tag="vit", kw_only=True):
+    width: Count
+    depth: Count
+    patch: Count
+    hidden: Count  # the outputs of an MLP's first layer
+    heads: Count = 1
+    activation: Activation = "gelu"
+    pooling: Pooling = "token"
+    gated: bool
+    qkv_bias: bool
+    layer_scale: bool
+    registers: int
+    prefix_positions: bool  # the class and register tokens have position embeddings too
+    pre_norm: bool
+    final_norm: Literal["before_pooling", "after_pooling", "none"]
+    epsilon: Positive
+
+    def __str__(self) -> str:
+        return f"{self.depth} blocks of width {self.width} on {self.patch} px patches"
+
+
+class ResNetShape(Struct, frozen=True, tag="resnet", kw_only=True):
+    stem: Count
+    depths: tuple[Count, ...]
+    widths: tuple[Count, ...]
+    bottleneck: bool
+    groups: Count
+    group_width: Count
+    strides_first: bool  # in a bottleneck's first convolution, rather than its second
+    first_stage_strides: bool
+
+    def __str__(self) -> str:
+        return f"{'+'.join(map(str, self.depths))} blocks ending at width {self.widths[-1]}"
+
+
+class ClipResNetShape(Struct, frozen=True, tag="clip_resnet"):
+    width: Count
+    depths: tuple[Count, ...]
+
+    def __str__(self) -> str:
+        return f"{'+'.join(map(str, self.depths))} blocks ending at width {32 * self.width}"
 
 
 class Architecture(Struct, frozen=True):
@@ -13,6 +60,11 @@ class Architecture(Struct, frozen=True):
     outputs: int = 0  # the width of a CLIP projection, which timm treats as the classifier
     image_size: int | None = None  # only where it differs from the library's
     quick_gelu: bool = False  # for open_clip; timm says so in the name
+    # For a network read from its tensors. Its `name` is then a family, which no release takes for a timm name.
+    shape: ViTShape | ResNetShape | ClipResNetShape | None = None
+
+    def describe(self) -> str:
+        return f"a {self.name} of {self.shape}" if self.shape else self.name
 
 
 class Preprocessing(Struct, frozen=True):
@@ -21,6 +73,27 @@ class Preprocessing(Struct, frozen=True):
     mean: tuple[float, float, float]
     std: tuple[Positive, Positive, Positive]
     size: int = 224
+
+
+class Hints(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What the user says of a checkpoint from elsewhere. Each is a flag of the same name."""
+
+    model: str | None = None
+    activation: Activation | None = None
+    heads: Count | None = None
+    pooling: Pooling | None = None
+    normalization: str | None = None
+    size: Size | None = None
+    labels: str | None = None
+    part: str | None = None
+
+
+class Origin(Struct, frozen=True):
+    """How a checkpoint from elsewhere was read."""
+
+    source: str
+    hints: Hints
+    notes: list[str]  # what was found, given and assumed
 
 
 class Validation(Struct, frozen=True):
@@ -48,3 +121,5 @@ class Training(Struct, frozen=True):
     command: str
     like_the_papers: bool = True  # all weights were tuned, on a built-in set at the paper's sizes
     weights_seed: int = 0  # drew the starting weights, if they were random
+    origin: Origin | None = None  # of the starting weights, if they came from elsewhere
+    origin_weights: str = ""  # their identity, by which a changed file is noticed

@@ -1,5 +1,6 @@
 """Reads a folder of finished stimuli: `same/` and `different/` folders, or a CSV beside the images."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
@@ -45,10 +46,18 @@ class Description(msgspec.Struct, frozen=True):
 
 
 def holds_finished_stimuli(folder: Path) -> bool:
-    if _has_label_folders(folder) or _trial_table(folder) is not None:
+    if _has_label_folders(folder) or any(map(_lists_stimuli, _tables_in(folder))):
         return True
     _refuse_disguised_stimuli(folder)
     return False
+
+
+def _lists_stimuli(path: Path) -> bool:
+    """By its name or its header alone, since the rows are parsed later."""
+    if path.name.lower() == "trials.csv":
+        return True
+    lines = read_text(path).lower().splitlines()[: tables.MOST_TITLE_LINES]
+    return any({"file", "label"} <= {cell.strip('" ') for cell in re.split("[,;\t|]", line)} for line in lines)
 
 
 def _refuse_disguised_stimuli(folder: Path) -> None:
@@ -72,13 +81,13 @@ def read_finished(
     description = _description(folder)
     canvas = options.canvas or description.canvas
     found = _trial_table(folder)
-    trials = _from_table(folder, *found) if found else _from_folders(folder)
+    present = [path.relative_to(folder).as_posix() for path in find_pictures(folder)]
+    trials = _from_table(folder, present, *found) if found else _from_folders(folder, present)
     if "x_a" in trials and not (description.name and canvas == description.canvas):
         trials = _scale_boxes(folder, trials, canvas)
 
     notes = [f"Read from an export of {description.name}."] if description.name else []
-    present = {path.relative_to(folder).as_posix() for path in find_pictures(folder)}
-    if unused := sorted(present - set(trials["file"]) - {CONTACT_SHEET}):
+    if unused := sorted(set(present) - set(trials["file"]) - {CONTACT_SHEET}):
         if not found and (stray := [file for file in unused if "/" in file]):
             raise ProbeError(f"{folder / stray[0]} is in no same/ or different/ folder. Move it, or its folder.")
         notes.append(f"{len(unused):,} pictures in its folder, such as {unused[0]}, have no label and are not used.")
@@ -122,15 +131,19 @@ def _has_label_folders(folder: Path) -> bool:
     return any(_label_folders(parent) for parent in [folder, *_subfolders(folder)])
 
 
-def _from_folders(folder: Path) -> pd.DataFrame:
+def _from_folders(folder: Path, present: list[str]) -> pd.DataFrame:
     rows = []
     for parent in [folder, *_subfolders(folder)]:
         for labelled in _label_folders(parent):
             split = "test" if parent == folder else SPLIT_NAMES.get(parent.name.lower())
             if split is None:
                 raise ProbeError(f"{parent} is not named after a split. Call it train, val or test.")
-            files = [path.relative_to(folder).as_posix() for path in find_pictures(labelled)]
+            start = f"{labelled.relative_to(folder).as_posix()}/"
+            if not (files := [file for file in present if file.startswith(start)]):
+                raise ProbeError(f"{labelled} holds no pictures. Add PNG or JPEG files, or remove it.")
             rows += [(file, split, LABEL_FOLDERS[labelled.name.lower()], file) for file in files]
+    if not rows:
+        raise ProbeError(f"The table in {folder} has no header with the columns 'file' and 'label'. Correct it.")
     return pd.DataFrame(rows, columns=["trial", "split", "label", "file"])
 
 
@@ -151,7 +164,7 @@ def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
     return found[0] if found else None
 
 
-def _from_table(folder: Path, path: Path, table: pd.DataFrame) -> pd.DataFrame:
+def _from_table(folder: Path, present: list[str], path: Path, table: pd.DataFrame) -> pd.DataFrame:
     def check(wrong: "pd.Series[bool]", column: str, remedy: str) -> None:
         if wrong.any():
             line = wrong.index[wrong][0]
@@ -165,7 +178,7 @@ def _from_table(folder: Path, path: Path, table: pd.DataFrame) -> pd.DataFrame:
     if table.empty:
         raise ProbeError(f"{path} lists no stimuli. Add a row for each image.")
     table = table.loc[:, (table != "").any() | table.columns.isin(["file", "label"])]
-    files = table["file"].map(_file_finder(folder))
+    files = table["file"].map(_file_finder(folder, set(present)))
     check(files.isna(), "file", f"is not in {folder}")
     check(files.duplicated(), "file", "is listed twice")
 
@@ -205,19 +218,19 @@ def _named_by_folder(file: str, meanings: Mapping[str, object]) -> object:
     return next((meanings[part] for part in reversed(file.lower().split("/")[:-1]) if part in meanings), None)
 
 
-def _file_finder(folder: Path) -> Callable[[str], str | None]:
+def _file_finder(folder: Path, present: set[str]) -> Callable[[str], str | None]:
     """Finds a listed file however its system spells separators, letter case and accents."""
 
     def spelling(name: str) -> str:
         return unicodedata.normalize("NFC", PureWindowsPath(name).as_posix()).casefold()
 
-    present = {path.relative_to(folder).as_posix() for path in find_pictures(folder)}
     by_spelling = {spelling(name): name for name in sorted(present)}
 
     def find(listed: str) -> str | None:
         if listed in present:
             return listed
-        return by_spelling.get(spelling(listed)) or (listed if (folder / listed).is_file() else None)
+        is_file = os.path.isfile(folder / listed)  # noqa: PTH113 (a long cell is no valid path)
+        return by_spelling.get(spelling(listed)) or (listed if is_file else None)
 
     return find
 

@@ -3,11 +3,12 @@
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from probe.errors import ProbeError, brief
 from probe.stimuli.objects import Object
@@ -20,6 +21,8 @@ SUFFIXES = frozenset(
         ".apng",
         ".avif",
         ".bmp",
+        ".dib",
+        ".exr",
         ".gif",
         ".heic",
         ".heif",
@@ -31,12 +34,15 @@ SUFFIXES = frozenset(
         ".jpeg",
         ".jpg",
         ".jxl",
+        ".mpo",
         ".pbm",
+        ".pcx",
         ".pgm",
         ".png",
         ".pnm",
         ".ppm",
         ".psd",
+        ".qoi",
         ".svg",
         ".tga",
         ".tif",
@@ -47,10 +53,19 @@ SUFFIXES = frozenset(
 MAX_FILES = 1_000_000
 MAX_MEGAPIXELS = 120
 COMPRESSION_NOISE = 12  # grey levels
+ORIENTATIONS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+    return name.startswith(".") or name in {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
 def is_picture(path: PurePath) -> bool:
@@ -61,7 +76,7 @@ def find_pictures(folder: Path) -> list[Path]:
     """Every picture under the folder, in a fixed order, without what operating systems leave behind."""
     found: list[Path] = []
     visited = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
+    for parent, folders, files in os.walk(folder, onerror=_unlistable, followlinks=True):
         visited.add(Path(parent).resolve())
         folders[:] = [f for f in folders if not is_hidden(f) and Path(parent, f).resolve() not in visited]
         found += (Path(parent, name) for name in files if is_picture(PurePath(name)))
@@ -74,17 +89,34 @@ def find_pictures(folder: Path) -> list[Path]:
 
 def read_picture(source: Path | bytes, name: str = "") -> Image.Image:
     """What a viewer shows on white: upright, sRGB, 8 bits a channel."""
+    with _opened(source, name) as image:
+        return _on_white(_upright(image))
+
+
+def check_pictures(paths: Iterable[Path]) -> None:
+    """Reads only the headers, so that a file past the limit, or one that is no picture, is refused before any work."""
+    for path in paths:
+        with _opened(path):
+            pass
+
+
+@contextmanager
+def _opened(source: Path | bytes, name: str = "") -> Iterator[Image.Image]:
     try:
         with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            warnings.catch_warnings(action="ignore"),  # of a size that we check ourselves, or of odd metadata
             Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image,
         ):
             if image.width * image.height > MAX_MEGAPIXELS * 1e6:
-                raise ValueError(f"it has more than {MAX_MEGAPIXELS} megapixels")
-            return _on_white(ImageOps.exif_transpose(image))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, ImageCms.PyCMSError) as error:
-        cause = "its format is not recognised" if isinstance(error, UnidentifiedImageError) else brief(error)
-        raise ProbeError(f"Cannot read the picture {name or source!s}: {cause}. Repair or remove it.") from error
+                raise Image.DecompressionBombError
+            yield image
+    except Exception as error:  # each format's decoder has errors of its own
+        problem = f"{brief(error)}. Repair or remove it"
+        if isinstance(error, Image.DecompressionBombError):
+            problem = f"it has more than {MAX_MEGAPIXELS} megapixels. Scale it down"
+        elif isinstance(error, UnidentifiedImageError):
+            problem = "its format is not recognised. Save it as PNG or JPEG, or remove it"
+        raise ProbeError(f"Cannot read the picture {name or source!s}: {problem}.") from error
 
 
 def fit_square(image: Image.Image, side: int) -> Pixels:
@@ -106,7 +138,8 @@ def place_in_square(size: tuple[int, int], side: int) -> tuple[int, int, int, in
 def folder_objects(folder: Path, options: Options, size: int) -> Iterator[Object]:
     """One object a picture. Their order, and so their splits, follow their content and not their names."""
     objects, by_stem = [], dict[Path, Pixels]()
-    for path in sorted(find_pictures(folder), key=lambda path: path.suffix.lower() != ".png"):
+    check_pictures(paths := find_pictures(folder))
+    for path in sorted(paths, key=lambda path: path.suffix.lower() != ".png"):
         image = read_picture(path)
         tile = fit_square(image, size)
         if not ink(tile).any():
@@ -119,19 +152,28 @@ def folder_objects(folder: Path, options: Options, size: int) -> Iterator[Object
     return iter(sorted(objects, key=lambda member: random_stream(options.seed, member.origin).random()))
 
 
+def _unlistable(error: OSError) -> None:
+    raise ProbeError(f"Cannot list the folder {error.filename}: {error.strerror}. Move it, or allow access.") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """ImageOps.exif_transpose also writes the tags back, which fails on those of many cameras."""
+    image.load()
+    turn = ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
+
+
 def _on_white(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith("I") or image.mode == "F":
         image = _eight_bit(image)
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if profile:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        mode = {"GRAY": "L", "CMYK": "CMYK", "RGB": "RGB"}.get(source.profile.xcolor_space.strip())
-        if mode:
-            converted = ImageCms.profileToProfile(
-                image.convert(mode), source, ImageCms.createProfile("sRGB"), outputMode="RGB"
-            )
-            image = converted or image
+        mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
+        colours = image.convert("RGBA" if alpha else mode).convert(mode)
+        with suppress(ImageCms.PyCMSError):  # viewers ignore a profile that is damaged, or is for other channels
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(colours, io.BytesIO(profile), srgb, outputMode="RGB") or image
     opaque = image.convert("RGBA" if alpha else "RGB").convert("RGB")
     return Image.composite(opaque, Image.new("RGB", image.size, "white"), alpha) if alpha else opaque
 

@@ -61,6 +61,7 @@ class Job:
                 seed=run.seed,
                 device=device,
                 precision=self.precision,
+                hints=run.hints,
                 **changes,
             )
         model = load(run.checkpoint, name=run.name, device=device, precision=self.precision, cache=self.cache)

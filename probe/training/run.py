@@ -1,6 +1,8 @@
 """`probe.train`: one run, from a model and a stimulus set to a checkpoint."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,11 @@ from probe.console import say
 from probe.errors import ProbeError
 from probe.files import StrPath
 from probe.models import backbones, checkpoint
-from probe.models.loading import is_checkpoint, load
+from probe.models.foreign.facts import as_hints
+from probe.models.loading import announce, identity, is_checkpoint, open_model
 from probe.models.model import Model
 from probe.models.records import Training
+from probe.models.runtime import Runtime
 from probe.models.vit import reads_class_token
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.options import Options
@@ -46,12 +50,14 @@ def train(
     micro_batch: int | None = None,
     compile: bool | None = None,
     save_every: float = 120,
+    hints: Mapping[str, Any] | None = None,
     **changes: Any,
 ) -> Model:
     """Fine-tune a named model or a checkpoint, write it to `out`, and return it.
 
     `changes` are fields of the recipe, such as `steps` or `learning_rate`. `seed` draws the batches; the
     objects and their splits belong to the set. An interrupted call resumes, and a finished one is not repeated.
+    `hints` are those of `probe.load`, for a checkpoint from elsewhere.
     """
     out, chosen = Path(out).expanduser(), make_recipe(recipe, **changes)
     Options(seed=seed)  # refuses a seed that is out of range
@@ -63,8 +69,11 @@ def train(
         stimuli = stimulus_sets.load(stimuli, data=data)
     training, validation = splits.training_and_validation(stimuli)
     seen = training.keys() | validation.keys()
+    # A checkpoint is known by its weights. A named model is loaded only if there is work to do.
+    loaded = partial(open_model, model, Runtime.choose("cpu"), as_hints(hints or {}), headless=True, seed=seed)
+    start = loaded() if is_checkpoint(model) else None
     settings = msgspec.to_builtins(chosen) | {
-        "model": load(model, device="cpu").fingerprint() if is_checkpoint(model) else str(model),
+        "model": identity(start) if start else str(model),
         "stimuli": splits.identity(training, validation, seen),
         "seed": seed,
     }
@@ -74,12 +83,16 @@ def train(
         if out.exists() and not overwrite:
             return _finished(out, run_key, team)
         state = safekeeping.load_progress(out, settings, overwrite)
-        tuned = load(model, device=team.runtime.device, precision=precision, cache=False, seed=seed)
+        tuned = start or loaded()
+        announce([tuned], [hints or {}])
+        tuned.runtime, tuned.cache = team.runtime, False
+        tuned.backbone.to(team.runtime.device)
         with backbones.seeded(seed), torch.enable_grad():
             if tuned.training:
                 training, validation = splits.without_overlap(training, validation, set(tuned.training.objects))
             chosen = _suit(chosen, tuned, training)
-            tuned.head = tuned.head or _new_head(tuned, training, chosen)
+            head = tuned.head if tuned.judges_pairs else None
+            tuned.head = (head or _new_head(tuned, training, chosen)).to(team.runtime.device)
             feed = Feed(training, tuned, chosen, seed)
             learner = _learner(feed, team, micro_batch or (state["micro_batch"] if state else None), compile)
             if chosen.validation_trials:
@@ -90,8 +103,8 @@ def train(
                 state.clear()  # a gigabyte that has now been copied
             loop.run()
 
-        tuned.training = _record(loop, seen, run_key)
-        tuned.name, tuned.cache = out.stem, True
+        tuned.training = _record(loop, seen, run_key, settings["model"])
+        tuned.name, tuned.cache, tuned.origin = out.stem, True, None
         learner.classifier.eval().requires_grad_()
         if team.leads:
             checkpoint.save(tuned, out)
@@ -114,6 +127,8 @@ def _finished(out: Path, run_key: str, team: Team) -> Model:
 def _suit(recipe: Recipe, model: Model, training: StimulusSet) -> Recipe:
     """Fill in the learning rate, and turn off what is not valid for this model or set."""
     origin = model.training.model if model.training else model.name
+    if model.architecture and (model.origin or (model.training and model.training.origin)):
+        origin = model.architecture.name  # a file's name says nothing of its pretraining
     return msgspec.structs.replace(
         recipe,
         learning_rate=recipe.learning_rate or suited_learning_rate(origin, has_batch_norm(model.backbone)),
@@ -129,7 +144,7 @@ def _new_head(model: Model, training: StimulusSet, recipe: Recipe) -> nn.Linear:
     if recipe.head_learning_rate:  # so that its first, random gradients do not disturb the backbone
         nn.init.zeros_(head.weight)
         nn.init.zeros_(head.bias)
-    return head.to(model.runtime.device)
+    return head
 
 
 def _learner(feed: Feed, team: Team, micro_batch: int | None, compiled: bool | None) -> Learner:
@@ -142,14 +157,17 @@ def _learner(feed: Feed, team: Team, micro_batch: int | None, compiled: bool | N
     return Learner(model, recipe, team, micro_batch, compiled)
 
 
-def _record(loop: Loop, seen: frozenset[str], run_key: str) -> Training:
+def _record(loop: Loop, seen: frozenset[str], run_key: str, start: str) -> Training:
     model, learner, training, earlier = loop.feed.model, loop.learner, loop.feed.stimuli, loop.feed.model.training
     notes = list(training.notes)
     if earlier:
         notes.append(f"Training went on from {model.name}, which had been tuned on {earlier.stimuli}.")
+    if model.origin:
+        notes += [f"It started from {model.name}, whose own training is not recorded.", *model.origin.notes]
     share = min(learner.micro_batch, -(-learner.recipe.batch_size // learner.team.size))
     if has_batch_norm(model.backbone) and share < learner.recipe.batch_size and not learner.recipe.frozen:
         notes.append(f"Batch normalisation saw at most {share} images at a time.")
+    starts_like_the_papers = earlier.like_the_papers if earlier else not model.origin
     return Training(
         model=earlier.model if earlier else model.name,
         stimuli=f"{earlier.stimuli}+{training.name}" if earlier and earlier.stimuli != training.name else training.name,
@@ -166,6 +184,8 @@ def _record(loop: Loop, seen: frozenset[str], run_key: str) -> Training:
         processes=learner.team.size,
         seconds=loop.seconds,
         command=provenance.command(),
-        like_the_papers=training.comparable and not learner.recipe.frozen and (not earlier or earlier.like_the_papers),
+        like_the_papers=training.comparable and not learner.recipe.frozen and starts_like_the_papers,
         weights_seed=earlier.weights_seed if earlier else loop.feed.seed,
+        origin=earlier.origin if earlier else model.origin,
+        origin_weights=earlier.origin_weights if earlier else start if model.origin else "",
     )

@@ -58,6 +58,7 @@ class StudyFile(Table, frozen=True, kw_only=True):
         default_factory=lambda: [0]
     )
     recipe: dict[str, Any] = field(default_factory=dict)  # a list of values is searched
+    hints: dict[str, dict[str, Any]] = field(default_factory=dict)  # by entry of `models`
     stimuli: SetOptions = field(default_factory=SetOptions)
     analysis: AnalysisOptions = field(default_factory=AnalysisOptions)
     slurm: Slurm | None = None

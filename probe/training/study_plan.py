@@ -16,7 +16,9 @@ from probe.analyses.registry import in_suites
 from probe.errors import ProbeError
 from probe.files import StrPath, distinct_names, slug
 from probe.models import backbones
-from probe.models.loading import is_checkpoint, load
+from probe.models.foreign.facts import as_hints
+from probe.models.foreign.sources import is_repository
+from probe.models.loading import identity, is_checkpoint, load
 from probe.stimuli.catalog import locate
 from probe.stimuli.options import Options
 from probe.training import splits
@@ -38,6 +40,7 @@ class Run:
     recipe: dict[str, Any]
     content: str  # identifies the starting weights and the stimuli
     folder: Path
+    hints: dict[str, Any]
 
     @property
     def name(self) -> str:
@@ -85,11 +88,17 @@ class Plan:
                     Options(**{name: value})
 
         seen: set[str] = set()
+        for name, hints in file.hints.items():
+            with _key(path, f"hints.{name}"):
+                as_hints(hints)
+                if name not in file.models or not is_checkpoint(name, path.parent):
+                    raise ProbeError("No checkpoint in `models` has this name. Spell it as it is there.")
         with _key(path, "models"):
-            sources = [str((path.parent / name).absolute()) if is_checkpoint(name) else name for name in file.models]
+            sources = {_source(name, path.parent): file.hints.get(name, {}) for name in file.models}
+            _once_each([_source(name, path.parent) for name in file.models])
             models = {
-                name: (source, _weights(source, seen))
-                for name, source in zip(distinct_names(sources), sources, strict=True)
+                name: (source, _weights(source, hints, seen))
+                for name, (source, hints) in zip(distinct_names(list(sources)), sources.items(), strict=True)
             }
         set_options: dict[str, Any] = file.stimuli.given() | {"data": data}
         sets: dict[str, tuple[str, str]] = {}
@@ -122,6 +131,7 @@ class Plan:
                     recipe,
                     weights + shown,
                     folder,
+                    sources[source],
                 )
                 for searched, recipe in recipes
             ]
@@ -154,14 +164,19 @@ def _once_each(values: Sequence[object]) -> None:
         raise ProbeError(f"{repeated[0]} occurs twice. Name it once.")
 
 
-def _weights(source: str, seen: set[str]) -> str:
+def _source(name: str, beside: Path) -> str:
+    is_local = is_checkpoint(name, beside) and not is_repository(name, beside)
+    return str((beside / Path(name).expanduser()).absolute()) if is_local else name
+
+
+def _weights(source: str, hints: dict[str, Any], seen: set[str]) -> str:
     """What identifies the starting weights. A checkpoint also adds to what has been seen."""
     if not is_checkpoint(source):
         backbones.resolve(source)
         return source
-    model = load(source, device="cpu")
+    model = load(source, device="cpu", headless=True, **hints)
     seen |= model.seen
-    return model.fingerprint()
+    return identity(model)
 
 
 def _recipes(path: Path, table: dict[str, Any]) -> list[tuple[dict[str, Any], dict[str, Any]]]:

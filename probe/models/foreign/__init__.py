@@ -1,0 +1,1 @@
+"""Checkpoints that probe did not write. They become ordinary timm backbones. See docs/own-model.md."""

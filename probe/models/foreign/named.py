@@ -1,0 +1,101 @@
+"""What an architecture's name says of a file: `--model NAME`, or the name in timm's saved settings."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from msgspec.structs import replace
+from timm.models import VisionTransformer
+from timm.models.vision_transformer import Block
+from torch import nn
+
+from probe.errors import ProbeError
+from probe.models import backbones
+from probe.models.foreign import settings, sources
+from probe.models.foreign.facts import Facts
+from probe.models.foreign.layouts import Layout
+from probe.models.names import MODELS, RANDOM
+from probe.models.records import Architecture
+
+ACTIVATIONS = {"GELU": "gelu", "QuickGELU": "quick_gelu", "GELUTanh": "gelu_tanh", "ReLU": "relu", "SiLU": "silu"}
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str
+    architecture: Architecture
+    network: Any  # without weights, and with a classifier
+
+    @property
+    def layout(self) -> Layout:
+        classifier = self.network.get_classifier()
+        top = next((path for path, module in self.network.named_modules() if module is classifier), "head")
+        return Layout("timm", "ViT" if isinstance(self.network, VisionTransformer) else "other", top=top)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has nothing that a network read from tensors would lack."""
+        if not isinstance(self.network, VisionTransformer):
+            return re.fullmatch(r"(wide_)?resne(t|xt)\d+(_\d+|_\d+x\d+d)?", self.architecture.name) is not None
+        block = self.network.blocks[0]
+        return type(block) is Block and type(block.mlp.act).__name__ in ACTIVATIONS
+
+    @property
+    def marks(self) -> list[str]:
+        keys = [key for key, _ in self.network.named_parameters() if not key.startswith(f"{self.layout.top}.")]
+        return keys[:: max(1, len(keys) // 16)]
+
+
+def skeleton(architecture: Architecture) -> nn.Module:
+    """The network's keys and shapes, at no cost in memory."""
+    with torch.device("meta"):
+        return backbones.build(architecture)
+
+
+def learn_from_name(facts: Facts, name: str) -> Named | None:
+    """A short name, a name of timm or open_clip, or a saved folder or repository. The first two give a network."""
+    folder, source = Path(name).expanduser(), f"From {name}"
+    is_timms = name.lower() in MODELS or timm.is_model(name.removeprefix(RANDOM).partition(".")[0])
+    if not is_timms and (folder.is_dir() or sources.is_repository(name)):
+        folder = folder if folder.is_dir() else sources.download(name, weights=False)
+        if not settings.learn_from_folder(facts, folder, (folder / "open_clip_config.json").exists()):
+            raise ProbeError(f"{name} holds no config.json. Give --model an architecture's name.")
+        return None
+    if not is_timms and (found := _open_clip_settings(name)):
+        facts.learn(settings.checked(settings.from_open_clip, found, name), source)
+        return None
+    architecture, images, _ = backbones.resolve(RANDOM + name.removeprefix(RANDOM))
+    facts.learn({"normalization": (images.mean, images.std), "usual_size": images.size}, source)
+    return learn_from_network(facts, name, architecture)
+
+
+def learn_from_network(facts: Facts, name: str, architecture: Architecture) -> Named:
+    network: Any = skeleton(replace(architecture, outputs=2))
+    if isinstance(network, VisionTransformer):
+        modules = list(network.blocks[0].modules())
+        facts.learn(
+            {
+                "heads": next((module.num_heads for module in modules if hasattr(module, "num_heads")), None),
+                "activation": next(filter(None, (ACTIVATIONS.get(type(module).__name__) for module in modules)), None),
+                "named_epsilon": next((module.eps for module in modules if hasattr(module, "eps")), None),
+            },
+            f"From {name}",
+        )
+    return Named(name, replace(architecture, outputs=0), network)
+
+
+def _open_clip_settings(name: str) -> dict[str, Any] | None:
+    import open_clip
+
+    base, _, tag = name.partition(":")
+    if base not in open_clip.list_models():
+        return None
+    model = open_clip.get_model_config(base)
+    if not tag:
+        return {"model_cfg": model}
+    architecture, images, _ = backbones.resolve(name)
+    model["quick_gelu"] = model.get("quick_gelu") or architecture.quick_gelu
+    return {"model_cfg": model, "preprocess_cfg": {"mean": images.mean, "std": images.std}}
