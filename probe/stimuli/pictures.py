@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from probe.errors import ProbeError, brief
 from probe.stimuli.objects import Object
@@ -53,19 +53,16 @@ SUFFIXES = frozenset(
 MAX_FILES = 1_000_000
 MAX_MEGAPIXELS = 120
 COMPRESSION_NOISE = 12  # grey levels
-ORIENTATIONS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+    return name.startswith(".") or name in {
+        "__MACOSX",
+        "@eaDir",
+        "$RECYCLE.BIN",
+        "System Volume Information",
+        "lost+found",
+    }
 
 
 def is_picture(path: PurePath) -> bool:
@@ -90,7 +87,7 @@ def find_pictures(folder: Path) -> list[Path]:
 def read_picture(source: Path | bytes, name: str = "") -> Image.Image:
     """What a viewer shows on white: upright, sRGB, 8 bits a channel."""
     with _opened(source, name) as image:
-        return _on_white(_upright(image))
+        return _on_white(ImageOps.exif_transpose(image))
 
 
 def check_pictures(paths: Iterable[Path]) -> None:
@@ -154,13 +151,6 @@ def folder_objects(folder: Path, options: Options, size: int) -> Iterator[Object
 
 def _unlistable(error: OSError) -> None:
     raise ProbeError(f"Cannot list the folder {error.filename}: {error.strerror}. Move it, or allow access.") from error
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    """ImageOps.exif_transpose also writes the tags back, which fails on those of many cameras."""
-    image.load()
-    turn = ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return image if turn is None else image.transpose(turn)
 
 
 def _on_white(image: Image.Image) -> Image.Image:

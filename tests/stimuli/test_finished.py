@@ -1,14 +1,16 @@
 """Exports, and the finished stimuli that users bring."""
 
+import os
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
-from probe import ProbeError, stimuli
+from probe import ProbeError, stimuli, tables
 from probe.errors import Unsuitable
 from tests.support import small_set
 
@@ -108,6 +110,14 @@ def test_a_mistake_in_the_table_is_named(exported, change, cause):
 def test_names_survive_their_encoding(exported, name, encoding):
     edit_table(lambda text: text.replace("train-00000", name).encode(encoding))
     assert stimuli.load("out").trials["trial"][0] == name
+
+
+def test_a_flat_table_is_parsed_once_and_its_folder_walked_once(exported, monkeypatch):
+    Path("out/test/same").rename("flat")
+    Path("flat/list.csv").write_text("file,label\n" + "".join(f"{p.name},1\n" for p in Path("flat").glob("*.png")))
+    monkeypatch.setattr("os.walk", walk := Mock(wraps=os.walk))
+    monkeypatch.setattr(tables, "read_spreadsheet", parse := Mock(wraps=tables.read_spreadsheet))
+    assert (len(stimuli.load("flat")), walk.call_count, parse.call_count) == (4, 1, 1)
 
 
 def test_a_column_of_split_names_is_the_split(exported):

@@ -1,15 +1,16 @@
 """The picture reader, folders of objects, and symmetry."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageDraw
 
-from probe import ProbeError, stimuli
+from probe import ProbeError, predict, stimuli
 from probe.stimuli.pictures import fit_square, read_picture
 from probe.stimuli.pixels import is_symmetric
-from tests.support import draw_objects
+from tests.support import draw_objects, planted
 
 GREY = np.full((24, 40), 255, np.uint8)
 GREY[:16, :8], GREY[8:16, 8:24] = 0, 128
@@ -34,6 +35,22 @@ ON_NOTHING = Image.merge("RGBA", [Image.new("L", PLAIN.size)] * 3 + [Image.froma
         ("print.jpg", PLAIN.convert("CMYK"), {"quality": 100}),
         ("phone.JPEG", PLAIN.rotate(90, expand=True), {"exif": TURNED, "quality": 100}),
         ("profiled.png", PLAIN.convert("RGB"), {"icc_profile": PROFILE}),
+        ("profiled-grey.png", PLAIN, {"icc_profile": PROFILE}),
+        ("profiled-transparent.png", ON_NOTHING, {"icc_profile": PROFILE}),
+        ("profiled-print.tif", PLAIN.convert("CMYK"), {"icc_profile": PROFILE}),
+        ("damaged-profile.png", PLAIN.convert("RGB"), {"icc_profile": b"rubbish"}),
+        ("palette-transparent.png", ON_NOTHING.quantize(), {}),
+        ("transparent.tiff", ON_NOTHING, {}),
+        ("deep.tiff", Image.fromarray(GREY.astype(">u2") * np.array(257, ">u2")), {}),
+        ("deep.pgm", Image.fromarray(GREY.astype(np.uint16) * 257), {}),
+        ("lab.tiff", PLAIN.convert("RGB").convert("LAB"), {}),
+        ("turned.tiff", PLAIN.rotate(90, expand=True), {"exif": TURNED}),
+        ("turned.webp", PLAIN.rotate(90, expand=True), {"exif": TURNED, "lossless": True}),
+        ("animated.gif", PLAIN, {"save_all": True, "append_images": [PLAIN.rotate(180)]}),
+        ("misnamed.jpg", PLAIN, {"format": "PNG"}),
+        ("plain.Bmp", PLAIN, {}),
+        ("plain.avif", PLAIN, {"quality": 100}),
+        ("plain.jp2", PLAIN, {}),
     ],
 )
 def test_every_way_of_saving_gives_what_a_viewer_shows(tmp_path, file, image, options):
@@ -63,6 +80,32 @@ def test_a_corrupt_picture_is_named(tmp_path):
     (folder / "03.png").write_bytes((folder / "03.png").read_bytes()[:60])
     with pytest.raises(ProbeError, match=r"Cannot read the picture .*03\.png"):
         stimuli.load(folder)
+
+
+def test_predict_names_a_corrupt_picture_and_shifts_no_row(tmp_path):
+    folder, model = draw_objects(tmp_path / "objects", 7), planted(lambda image: image[..., 0].min())
+    (folder / "03.png").write_bytes((folder / "03.png").read_bytes()[:90])
+    with pytest.raises(ProbeError, match=r"Cannot read the picture .*03\.png"):
+        predict(model, folder)
+    (folder / "03.png").unlink()
+    alone = [predict(model, file)["margin"].item() for file in sorted(folder.iterdir())]
+    assert predict(model, folder)["margin"].tolist() == alone
+    assert len(set(alone)) == 6
+
+
+@pytest.mark.parametrize("size", [(11_000, 11_000), (20_000, 20_000)])
+def test_a_picture_past_the_limit_is_refused_before_any_is_run(tmp_path, size):
+    folder = draw_objects(tmp_path / "objects", 70)
+    (folder / "vast.pgm").write_bytes(b"P5 %d %d 255 " % size)
+    for read in (stimuli.load, partial(predict, planted(lambda image: 1 / 0))):
+        with pytest.raises(ProbeError, match=r"vast\.pgm: it has more than 120 megapixels"):
+            read(folder)
+
+
+def test_too_many_pictures_are_refused(objects_folder, monkeypatch):
+    monkeypatch.setattr("probe.stimuli.pictures.MAX_FILES", 23)
+    with pytest.raises(ProbeError, match="more than 23 pictures"):
+        stimuli.load(objects_folder)
 
 
 def test_a_blank_picture_is_named(tmp_path):
