@@ -70,10 +70,14 @@ def slug(text: str) -> str:
 
 def distinct_names(models: Sequence[str]) -> list[str]:
     """A checkpoint goes by its file's stem, with as much of its path as tells it from the others."""
-    paths = [path.resolve() if path.exists() else path for path in map(Path, models)]
-    paths = [path.with_suffix("") if path.is_file() else path for path in paths]
-    for depth in range(1, max((len(path.parts) for path in paths), default=0) + 1):
-        names = ["/".join(path.parts[-depth:]) for path in paths]
+
+    def parts(model: str) -> tuple[str, ...]:
+        path = Path(model).resolve()
+        return (path.with_suffix("") if path.is_file() else path).parts if path.exists() else (model,)
+
+    paths = [parts(model) for model in models]
+    for depth in range(1, max(map(len, paths), default=0) + 1):
+        names = ["/".join(path[-depth:]) for path in paths]
         if len(set(names)) == len(names):
             return names
     if len({Path(model).resolve() for model in models}) < len(models):

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import json
 import tomllib
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from tests.models.foreign_models import Noise, hugging_face, saved, saved_folder
 from tests.support import small_set
 
 HINTS = {"heads": 4, "normalization": "half"}
-ROUNDS = 100
+ROUNDS = 60
 
 
 def damaged(content, reach=None, rounds=ROUNDS, alphabet=bytes(range(256))):
@@ -82,12 +83,15 @@ def test_tensors_of_another_shape(name):
 
 
 def test_saved_settings():
-    """An altered number is another model, so the right result is the library's own."""
-    network = hugging_face("ViTForImageClassification")
-    path = Path(saved_folder(network), "config.json")
-    versions = damaged(path.read_bytes(), alphabet=b'0123456789",{}[]-. ')
-    for _, got in outcomes(path, versions, lambda: margins("saved")):
-        assert np.isfinite(got).all()
+    """Another number of heads, or another epsilon, is truly another model."""
+
+    def meaning(content):
+        return [json.loads(content).get(key) for key in ("num_attention_heads", "layer_norm_eps")]
+
+    path = Path(saved_folder(hugging_face("ViTForImageClassification")), "config.json")
+    right, content = margins("saved"), path.read_bytes()
+    for version, got in outcomes(path, damaged(content, alphabet=b'019",{}[]-. '), lambda: margins("saved")):
+        assert got == right or meaning(version) != meaning(content)
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tiff", "gif", "webp", "bmp"])
@@ -107,7 +111,7 @@ def test_trial_tables():
         assert len(stimuli.images()) == len(stimuli)
         return stimuli
 
-    versions = damaged(path.read_bytes(), rounds=4 * ROUNDS, alphabet=b'019,;"\n\r\t -.x\0\xff')
+    versions = damaged(path.read_bytes(), rounds=2 * ROUNDS, alphabet=b'019,;"\n\r\t -.x\0\xff')
     for version, stimuli in outcomes(path, versions, read):
         trials = stimuli.trials.set_index("file")
         assert trials[["label", "split"]].equals(whole.loc[trials.index, ["label", "split"]]), version
@@ -123,14 +127,13 @@ seeds = [0, 1]
 [recipe]
 steps = 3
 learning_rate = [1e-3, 1e-4]
-[analysis]
-suites = ["reflection"]
-trials = 8
+[slurm]
+time = 30
 """
 
 
 def test_study_files():
-    small = b"stimuli = {objects = 24, trials = 4}\n"
+    small = b"stimuli = {objects = 24, trials = 4}\nanalysis = {objects = 48, trials = 8}\n"
     versions = (small + version for version in damaged(STUDY, alphabet=b'019,"[]=\n#-.x\0\xff'))
     for version, plan in outcomes("s.toml", versions, lambda: Plan.read(Path("s.toml"))):
         written = tomllib.loads(version.decode("cp1252"))

@@ -102,7 +102,9 @@ def _opened(source: Path | bytes, name: str = "") -> Iterator[Image.Image]:
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # of a size that we check ourselves, or of odd metadata
-            Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image,
+            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is tagged as turned.
+            io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
+            Image.open(file) as image,
         ):
             if image.width * image.height > MAX_MEGAPIXELS * 1e6:
                 raise Image.DecompressionBombError

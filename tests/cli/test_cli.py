@@ -19,7 +19,7 @@ def test_torch_is_not_imported_where_no_model_runs(command):
     )
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert done.returncode == 0
-    assert "torch" not in imported
+    assert not {"torch", "umap"} & imported
     assert ("numpy" in imported) != ("help" in command)
 
 

@@ -119,10 +119,11 @@ def test_of_two_models_the_user_chooses(vit):
 
 
 def test_a_state_dict_that_fits_two_architectures_names_both():
-    tower = open_clip_model(outputs=512, width=768, layers=12, patch_size=32, mlp_ratio=0.01)[0].visual
+    state = with_head(open_clip_model(width=768, layers=1, patch_size=32, mlp_ratio=0.01)[0].visual, 24).state_dict()
+    saved({key.replace("resblocks.0", f"resblocks.{block}"): state[key] for key in state for block in range(12)})
     both = "vit_base_patch32_clip_quickgelu_224 .* or vit_base_patch32_clip_224 .*--model clip-vit-b32 or --model"
     with pytest.raises(probe.ProbeError, match=both):
-        load(saved(with_head(tower, 512).half()))
+        load("theirs.pt")
 
 
 def test_all_that_tensors_cannot_show_is_asked_at_once(vit):
@@ -209,7 +210,7 @@ def test_a_missing_tensor_is_named(kind):
         (lambda state: state.update({"norm.bias": torch.ones(3)}), {}, r"norm.bias has the shape \[3\]"),
         (lambda state: state.update({"norm.bias": torch.ones(32).char()}), {}, "no plain weights"),
         (lambda state: state.update({"head.weight": torch.ones(2, 9)}), {}, "reads 9 features"),
-        (dict.clear, {}, "holds no state dict"),
+        (lambda state: state.clear(), {}, "holds no state dict"),
         (len, {"model": "deit-s"}, "which is not deit-s"),
         (len, {"model": "imagenet-rn50"}, "imagenet-rn50"),
         (len, {"heads": 5}, "5 heads cannot share"),

@@ -11,6 +11,7 @@ import probe
 from probe.models import backbones
 from probe.models.inputs import prepare
 from probe.models.names import MODELS
+from tests.models.foreign_models import HALF, hugging_face
 from tests.support import RAW, TINY_CNN, TINY_VIT, small_set
 
 
@@ -132,6 +133,17 @@ def test_a_module_in_training_mode_is_handed_back_unchanged():
     np.testing.assert_allclose(model.margins(stimuli), alone, atol=1e-5)
     assert all(part.training for part in module.modules())
     assert all(torch.equal(tensor, before[name]) for name, tensor in module.state_dict().items())
+
+
+@pytest.mark.parametrize("wrap", [lambda module: module, torch.nn.Module.half])
+def test_any_module_runs_the_behaviour_suites_and_is_handed_back_unchanged(wrap):
+    module = wrap(hugging_face("ViTForImageClassification").train())
+    before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    model = probe.load(module, preprocessing=probe.Preprocessing(*HALF, 32), device="cpu")
+    results = probe.analyses.run(model, "generalization,reflection,bias", "SHA", objects=24, trials=4)
+    assert all(len(result.summary) for result in results)
+    assert all(part.training and not part._forward_hooks for part in module.modules())
+    torch.testing.assert_close(dict(module.state_dict()), before, atol=0, rtol=0)
 
 
 def test_a_module_needs_its_preprocessing_and_a_same_different_head(few):

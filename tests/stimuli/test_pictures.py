@@ -83,7 +83,7 @@ def test_a_corrupt_picture_is_named(tmp_path):
 
 
 def test_predict_names_a_corrupt_picture_and_shifts_no_row(tmp_path):
-    folder, model = draw_objects(tmp_path / "objects", 7), planted(lambda image: image[..., 0].min())
+    folder, model = draw_objects(tmp_path / "objects", 7), planted(lambda image: image[..., 0].mean())
     (folder / "03.png").write_bytes((folder / "03.png").read_bytes()[:90])
     with pytest.raises(ProbeError, match=r"Cannot read the picture .*03\.png"):
         predict(model, folder)

@@ -81,8 +81,9 @@ def _state(weights: Weights, network: Any, architecture: Architecture, top: head
         unread += ["norm.weight", "norm.bias"]
     extra = [key for key in weights.others([*expected, *unread]) if key not in top.keys]
     missing = [own for key in needed for own in weights.keys(key) if own not in weights.tensors]
-    if not missing and not top.head and len(extra) == 1 and extra[0].endswith("bias"):
-        missing, extra = [extra[0].removesuffix("bias") + "weight"], []
+    if not missing and len(extra) == 1 and extra[0].endswith(".bias"):
+        weight = extra[0].removesuffix("bias") + "weight"
+        missing, extra = ([], extra) if weight in weights.tensors else ([weight], [])
     if extra:
         lacks = f"lacks {some(missing)}, and " if missing else ""
         raise ProbeError(

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from timm.models import VisionTransformer
 from torch import nn
 
@@ -60,11 +60,17 @@ def _outline(weights: Weights, facts: Facts, named: Named | None) -> Architectur
         architecture = vit.outline(weights, facts)
     else:
         architecture = resnet.clip_resnet(weights) if layout.family == "CLIP ResNet" else resnet.resnet(weights, facts)
-    assert architecture.shape
-    depth = architecture.shape.depth if isinstance(architecture.shape, ViTShape) else architecture.shape.depths
-    if facts.get("depth", depth) != depth or (named and not facts.get("resized") and not _alike(architecture, named)):
-        other = named.name if named else facts.known["depth"][1].replace("From ", "the model of ")
-        raise ProbeError(f"{weights.name} holds {architecture.describe()}, which is not {other}. Correct or omit that.")
+    shown = asdict(architecture.shape)  # type: ignore[arg-type]
+    shown.setdefault("depth", shown.get("depths"))
+    others = [
+        facts.known[topic][1].replace("From ", "the model of ")
+        for topic in ("depth", "width")
+        if topic in shown and facts.get(topic, shown[topic]) != shown[topic]
+    ]
+    if named and not facts.get("resized") and not _alike(architecture, named):
+        others.append(named.name)
+    if others:
+        raise ProbeError(f"{weights.name} holds {architecture.describe()}, which is not {others[0]}. Correct that.")
     return architecture
 
 

@@ -13,8 +13,16 @@ MARKS: dict[Family, tuple[str, ...]] = {
         "pos_embed",
         *(f"blocks.0.{part}.weight" for part in ("norm1", "norm2", "attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")),
     ),
-    "CLIP ResNet": ("stem.conv1.conv.weight", "stem.conv3.conv.weight", "head.pos_embed", "head.q.weight"),
-    "ResNet": ("conv1.weight", "bn1.running_var", "layer1.0.conv1.weight", "layer1.0.conv2.weight"),
+    "CLIP ResNet": (
+        "head.pos_embed",
+        *(f"{part}.weight" for part in ("head.q", "head.k", "head.v", "stem.conv2.bn")),
+        *(f"stem.conv{number}.conv.weight" for number in (1, 2, 3)),
+    ),
+    # With fc, so that a CLIP ResNet, which has all the others, never fits as well.
+    "ResNet": (
+        *("conv1.weight", "bn1.weight", "bn1.running_var", "fc.weight"),
+        *(f"layer1.0.{part}.weight" for part in ("conv1", "conv2", "bn1")),
+    ),
 }
 
 
@@ -165,7 +173,7 @@ LAYOUTS = (
     _HF_DINOV2.but(*_OLD_ATTENTION, ("fc1", "weights_in"), ("fc2", "weights_out")),
     _HF_CLIP,
     replace(_OPENAI_RESNET, library="timm", spellings=()),
-    _OPENAI_RESNET,  # before the plain ResNet, whose marks it has too
+    _OPENAI_RESNET,
     _RESNET,
     # nn.Sequential(*resnet.children())
     _RESNET.but(("^conv1", "0"), ("^bn1", "1"), *((f"^layer{stage}", str(stage + 3)) for stage in range(1, 5))),

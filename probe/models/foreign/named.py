@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from timm.models import VisionTransformer
 from timm.models.vision_transformer import Block
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
-from probe.errors import ProbeError
+from probe.errors import ProbeError, unknown
 from probe.models import backbones
 from probe.models.foreign import settings, sources
 from probe.models.foreign.facts import Facts
@@ -49,16 +50,28 @@ class Named:
         return keys[:: max(1, len(keys) // 16)]
 
 
+class _Undrawn(TorchFunctionMode):
+    """Tensors without values need no initialising, and torch is slow to go through the motions."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_filling = func.__name__ in ("normal_", "uniform_", "erfinv_", "mul_", "add_", "clamp_")
+        return args[0] if is_filling and args and args[0].is_meta else func(*args, **kwargs or {})
+
+
 def skeleton(architecture: Architecture) -> nn.Module:
     """The network's keys and shapes, at no cost in memory."""
-    with torch.device("meta"):
+    with torch.device("meta"), _Undrawn():
         return backbones.build(architecture)
 
 
 def learn_from_name(facts: Facts, name: str) -> Named | None:
     """A short name, a name of timm or open_clip, or a saved folder or repository. The first two give a network."""
     folder, source = Path(name).expanduser(), f"From {name}"
-    is_timms = name.lower() in MODELS or timm.is_model(name.removeprefix(RANDOM).partition(".")[0])
+    is_timms = (
+        name.lower().removeprefix(RANDOM) in MODELS
+        or name.lower() in MODELS
+        or timm.is_model(name.removeprefix(RANDOM).partition(".")[0])
+    )
     if not is_timms and (folder.is_dir() or sources.is_repository(name)):
         folder = folder if folder.is_dir() else sources.download(name, weights=False)
         if not settings.learn_from_folder(facts, folder, (folder / "open_clip_config.json").exists()):
@@ -67,6 +80,8 @@ def learn_from_name(facts: Facts, name: str) -> Named | None:
     if not is_timms and (found := _open_clip_settings(name)):
         facts.learn(settings.checked(settings.from_open_clip, found, name), source)
         return None
+    if not is_timms:
+        raise unknown("architecture", name, MODELS, "Give --model a name from `probe list`, timm or open_clip.")
     architecture, images, _ = backbones.resolve(RANDOM + name.removeprefix(RANDOM))
     facts.learn({"normalization": (images.mean, images.std), "usual_size": images.size}, source)
     return learn_from_network(facts, name, architecture)

@@ -2,7 +2,6 @@
 
 from probe.errors import ProbeError
 from probe.models.foreign.facts import Facts
-from probe.models.foreign.layouts import HUGGING_FACE
 from probe.models.foreign.weights import Weights
 from probe.models.records import Architecture, ClipResNetShape, ResNetShape
 
@@ -15,8 +14,7 @@ def resnet(weights: Weights, facts: Facts) -> Architecture:
     if bottleneck and (inner % group or any(width % 4 for width in widths)):
         raise ProbeError(f"The blocks of {weights.name} are not a ResNet's. Pass the module itself to probe.load.")
     if facts.get("strides_first") is None:
-        flag = "saved settings" if weights.layout.library == HUGGING_FACE else "--model"
-        facts.state(f"torchvision's strides and ReLU ({flag})")
+        facts.state("torchvision's strides and ReLU")
     shape = ResNetShape(
         stem=weights.shape("conv1.weight", 4)[0],
         depths=tuple(weights.count(f"layer{n}.{{}}.conv1.weight", f"layer{n}.{{}}.conv2.weight") for n in stages),

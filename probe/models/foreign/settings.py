@@ -38,6 +38,7 @@ class _Checked(msgspec.Struct):
     pooling: Pooling | None = None
     epsilon: Positive | None = None
     depth: Count | tuple[Count, ...] | None = None
+    width: Count | None = None  # of a ViT
     registers: int | None = None
     strides_first: bool | None = None
     first_stage_strides: bool | None = None
@@ -92,6 +93,7 @@ def from_open_clip(settings: Settings) -> Settings:
         "activation": "quick_gelu" if model.get("quick_gelu") else "gelu",
         "pooling": "token",
         "depth": tower.get("layers"),
+        "width": tower.get("width"),
         "normalization": normalization(images.get("mean") or mean, images.get("std") or std),
     }
 
@@ -121,6 +123,7 @@ def _from_config(settings: Settings) -> Settings:
         "pooling": classifier_reads if classifies else None,
         "epsilon": tower.get("layer_norm_eps"),
         "depth": tower.get("num_hidden_layers"),
+        "width": tower.get("hidden_size"),
         "registers": tower.get("num_register_tokens"),
     }
 

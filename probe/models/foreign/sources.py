@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from probe.errors import ProbeError, Unavailable, brief
+from probe.errors import ProbeError, Unavailable
 from probe.files import read_text
 
 SUFFIXES = {".pt", ".pth", ".ckpt", ".bin", ".safetensors"}
@@ -34,20 +34,20 @@ def is_repository(source: object, beside: Path = Path()) -> bool:
 
 
 def download(repository: str, weights: bool = True) -> Path:
-    """The folder in Hugging Face's cache, with the settings and one copy of the weights."""
+    """The folder in Hugging Face's cache, with the settings and the weights."""
     from huggingface_hub import snapshot_download
 
     try:
-        for name in WEIGHTS:
-            shards = [name.removesuffix(INDEX).replace(".", "-*-of-*.")] if name.endswith(INDEX) else []
-            wanted = ["*config.json", name, *shards] if weights else ["*config.json"]
-            folder = Path(snapshot_download(repository, allow_patterns=wanted))
-            if not weights or (folder / name).exists():
+        for wanted in (WEIGHTS[:3], WEIGHTS[3:]):  # safetensors, or else torch files
+            parts = wanted[1].replace(".", "-*-of-*.")
+            patterns = ["*config.json", *([*wanted, parts] if weights else [])]
+            folder = Path(snapshot_download(repository, allow_patterns=patterns))
+            if not weights or weight_files(folder):
                 break
     except Exception as error:  # the hub's client and its HTTP library each have errors of their own
         raise Unavailable(
-            f"There is no checkpoint at {repository}, and huggingface.co gave no model of that name: {brief(error)}. "
-            "Check the name and the connection."
+            f"There is no checkpoint at {repository}, and huggingface.co gave no model of that name "
+            f"({type(error).__name__}). Check the name and the connection."
         ) from error
     return folder
 
