@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import probe
 from probe.cli.options import (
@@ -27,7 +27,6 @@ from probe.cli.options import (
     Size,
     StimulusSeed,
     Stroke,
-    Values,
     hints_for,
 )
 
@@ -37,6 +36,7 @@ if TYPE_CHECKING:
 
 
 def analyze(
+    context: Context,
     models: Annotated[list[str], Argument(metavar="MODEL...", help=MODEL_HELP)],
     suite: Annotated[str, Option(metavar="NAME[,NAME]", help="Suites from `probe list`.")],
     stimuli: Annotated[
@@ -74,11 +74,7 @@ def analyze(
     out = out or Path("reports", slug("-".join([*names, suite])) + ".html")
     check_destination(out)
     headless = "all" in suite.lower().split(",") or not any("head" in each.needs for each in chosen)
-    loaded = _load(
-        dict(zip(models, names, strict=True)), device, precision, not no_cache, headless,
-        model=architecture, activation=activation, heads=heads, pooling=pooling, normalization=normalization,
-        size=size, labels=labels, part=part,
-    )  # fmt: skip
+    loaded = _load(dict(zip(models, names, strict=True)), device, precision, not no_cache, headless, context.params)
     results = probe.analyses.run(
         loaded, suite, stimuli or None, trials=trials, layer=layer, seed=seed, objects=objects, object_size=object_size,
         canvas=canvas, stroke=stroke, data=data,
@@ -87,6 +83,7 @@ def analyze(
 
 
 def predict(
+    context: Context,
     model: Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)],
     pictures: Annotated[list[Path], Argument(metavar="IMAGE_OR_DIR...", help="Pictures of two objects.")],
     device: Device = "auto",
@@ -104,23 +101,19 @@ def predict(
     """Print the model's answer to each picture, as CSV."""
     from probe.tables import to_csv
 
-    [loaded] = _load(
-        {model: model}, device, precision, not no_cache, False,
-        model=architecture, activation=activation, heads=heads, pooling=pooling, normalization=normalization,
-        size=size, labels=labels, part=part,
-    )  # fmt: skip
+    [loaded] = _load({model: model}, device, precision, not no_cache, headless=False, flags=context.params)
     print(to_csv(probe.predict(loaded, *pictures)), end="")
 
 
 def _load(
-    names: Mapping[str, str], device: str, precision: str, cache: bool, headless: bool, **flags: Values
+    names: Mapping[str, str], device: str, precision: str, cache: bool, headless: bool, flags: Mapping[str, Any]
 ) -> list["Model"]:
     """By source, the name of each model."""
     from probe.models.foreign.facts import as_hints
     from probe.models.loading import announce, open_model
     from probe.models.runtime import Runtime
 
-    runtime, hints = Runtime.choose(device, precision), [hints_for(source, list(names), **flags) for source in names]
+    runtime, hints = Runtime.choose(device, precision), [hints_for(source, list(names), flags) for source in names]
     models = [
         replace(open_model(source, runtime, as_hints(given), headless), name=name, cache=cache)
         for (source, name), given in zip(names.items(), hints, strict=True)

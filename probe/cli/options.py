@@ -1,8 +1,8 @@
 """Options that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -28,24 +28,31 @@ MODEL_HELP = "A checkpoint or saved folder, a short name from `probe list`, or a
 
 # For a checkpoint from elsewhere. They are lists, since with several checkpoints each may be FILE=VALUE.
 Values = list[str] | None
+HINTS = ("model", "activation", "heads", "pooling", "normalization", "size", "labels", "part")
 ARCHITECTURE_HELP = "The architecture that a checkpoint from elsewhere holds, or the model that it was tuned from."
 Architecture = Annotated[Values, Option("--model", "--architecture", metavar="NAME", help=ARCHITECTURE_HELP)]
-Activation = Annotated[Values, Option(metavar="NAME", help="gelu, quick_gelu, gelu_tanh, relu or silu.")]
+Activation = Annotated[Values, Option(metavar="NAME", help="Its activation: gelu, quick_gelu, gelu_tanh, relu, silu.")]
 Heads = Annotated[Values, Option(metavar="N", help="Its attention heads in each block.")]
 Pooling = Annotated[Values, Option(metavar="NAME", help="What its head reads: token, mean, token+mean or pooler.")]
 Normalization = Annotated[
     Values,
-    Option("--normalization", "--normalisation", metavar="NAME", help="imagenet, clip, half, none or MEAN/STD."),
+    Option(
+        "--normalization",
+        "--normalisation",
+        metavar="NAME",
+        help="Its input: imagenet, clip, half, none or MEAN/STD.",
+    ),
 ]
 Size = Annotated[Values, Option(metavar="PIXELS", help="The side of its input.")]
 Labels = Annotated[Values, Option(metavar="A,B", help="Its labels 0 and 1: different,same or same,different.")]
 Part = Annotated[Values, Option(metavar="KEY", help="Which of the models in the file to read, such as model_ema.")]
 
 
-def hints_for(source: str, sources: Sequence[str], **flags: Values) -> dict[str, str]:
+def hints_for(source: str, sources: Sequence[str], arguments: Mapping[str, Any]) -> dict[str, str]:
     """The value of each flag for one of the models. FILE=VALUE holds for that file, and a bare value for the rest."""
     hints = {}
-    for flag, values in flags.items():
+    for flag in HINTS:
+        values = arguments["architecture" if flag == "model" else flag]
         by_file = dict(value.rpartition("=")[::2] for value in values or ())
         if strays := [file for file in by_file if file and file not in sources]:
             raise ProbeError(f"--{flag} names {strays[0]}, which is not among the models. Spell it as it is there.")

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import probe
 from probe.cli.analysis import show
@@ -42,6 +42,7 @@ def demo(data: Data = None, device: Device = "auto", precision: Precision = "aut
 
 
 def train(
+    context: Context,
     model: Annotated[str, Option(help=MODEL_HELP)] = "clip-vit-b16",
     stimuli: Annotated[str, Option(metavar="SET", help=SET_HELP)] = "SQU",
     out: Annotated[
@@ -94,11 +95,7 @@ def train(
         data=data,
     )
     out = out or Path("checkpoints", slug(f"{distinct_names([model])[0]}-{made.name}-seed{seed}") + ".pt")
-    hints = hints_for(
-        model, [model],
-        model=architecture, activation=activation, heads=heads, pooling=pooling, normalization=normalization,
-        size=size, labels=labels, part=part,
-    )  # fmt: skip
+    hints = hints_for(model, [model], context.params)
     try:
         tuned = probe.train(
             model, made, out=out, recipe=recipe, seed=seed, device=device, precision=precision, overwrite=overwrite,

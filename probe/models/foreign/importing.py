@@ -33,7 +33,9 @@ def imported(source: str, path: Path, content: object, hints: Hints, headless: b
     backbone = skeleton(architecture)
     state = _state(weights, backbone, architecture, top)
     head = heads.read_head(weights, top.head, facts) if top.head else None
-    if not (head or headless or facts.get("has_head") is False or weights.text_tower()):
+    # timm's settings count CLIP's projection as a head.
+    is_backbone = facts.get("has_head") is False or (facts.get("has_head") and top.projection) or weights.text_tower()
+    if not (head or headless or is_backbone):
         remedy = "Without a head it suits `probe train`, probes and similarity (in Python, pass headless=True)"
         raise weights.lacking(heads.usual_keys(weights, is_clip(architecture)), remedy)
     notes = [_summary(weights, architecture, top), *facts.close(source)]

@@ -87,7 +87,9 @@ class Weights:
             if not (key in known or _UNUSED_BY_IMAGES.search(key) or (tensor.dim() < 2 and _BOOKKEEPING.search(key)))
         ]
 
-    def lacking(self, keys: Sequence[str], remedy: str = "Save the whole state_dict() again") -> ProbeError:
+    def lacking(
+        self, keys: Sequence[str], remedy: str = "Save all of it again, or name its architecture with --model"
+    ) -> ProbeError:
         return ProbeError(f"{self.name} lacks {some(keys)}. {remedy}.")
 
     def misshapen(self, key: str, tensor: Tensor, expected: object) -> ProbeError:
