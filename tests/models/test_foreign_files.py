@@ -210,6 +210,7 @@ def test_a_missing_tensor_is_named(kind):
         (lambda state: state.update({"norm.bias": torch.ones(3)}), {}, r"norm.bias has the shape \[3\]"),
         (lambda state: state.update({"norm.bias": torch.ones(32).char()}), {}, "no plain weights"),
         (lambda state: state.update({"head.weight": torch.ones(2, 9)}), {}, "reads 9 features"),
+        (lambda state: state.update(timm_vit(img_size=(32, 48)).state_dict()), {}, "a square grid"),
         (lambda state: state.clear(), {}, "holds no state dict"),
         (len, {"model": "deit-s"}, "which is not deit-s"),
         (len, {"model": "imagenet-rn50"}, "imagenet-rn50"),

@@ -53,6 +53,8 @@ def outline(weights: Weights, facts: Facts) -> Architecture:
         final_norm="after_pooling" if weights.has("fc_norm.weight", "fc_norm.bias") else "before_pooling",
         epsilon=facts.get("epsilon", epsilon or (1e-5 if pre_norm else 1e-6)),
     )
+    if not (shape.prefix_positions or shape.layer_scale or registers):  # more likely 12 × 14 patches and a token
+        raise weights.misshapen("pos_embed", weights["pos_embed"], "a square grid of patches")
     is_dinov2 = shape.layer_scale and (patch == 14 or weights.layout.library == HUGGING_FACE)
     return Architecture("timm", "CLIP ViT" if pre_norm else "DINOv2" if is_dinov2 else "ViT", 0, patch, shape=shape)
 
@@ -102,9 +104,8 @@ def input_size(weights: Weights, facts: Facts, network: Any, has_head: bool) -> 
     size = patch * _grid(weights, network.num_prefix_tokens)[0]
     # Hugging Face's DINOv2 takes any size, and its processor gives it 224 px.
     if size == DINOV2_SIZE and (weights.layout.library == HUGGING_FACE or not has_head):
-        size = facts.settle("size", STIMULUS_SIZE)
-    elif facts.get("size") is not None:
-        size = facts.settle("size")
+        size = STIMULUS_SIZE
+    size = facts.settle("size", size)
     if size % patch:
         raise ProbeError(f"{weights.name} has patches of {patch} px, which do not tile {size} px. Pass another --size.")
     return size
