@@ -53,7 +53,7 @@ def beside(
     the model's training set.
     """
     name, tuned_on = (model.training.model, model.training.stimuli) if model.training else (model.name, "none")
-    unlike_the_paper = model.training and not model.training.like_the_papers
+    unlike_the_paper = not model.training.like_the_papers if model.training else model.origin is not None
     rows = [
         (stimuli.name, condition, ours, *figures()[cell])
         for stimuli in sets

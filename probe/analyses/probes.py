@@ -15,6 +15,7 @@ from probe.analyses.logistic import Floats, fit_probe, predict
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS, listing
+from probe.analyses.selection import some
 from probe.analyses.statistics import Estimate
 from probe.console import say
 from probe.errors import Unsuitable, unknown
@@ -26,15 +27,15 @@ if TYPE_CHECKING:
     from probe.models.model import Model
 
 FOLDS = 3
-PIXEL_SIDE = 28
+PIXEL_SIDE, MOST_PIXEL_TRIALS = 28, 6400
 BASELINES = {"permuted_labels": "Permuted labels", "raw_pixels": "Raw pixels", "random_backbone": "Random backbone"}
 
 METHOD = [
     "Each probe is a logistic regression on frozen features. It is fitted on a set’s training objects and tested on "
     "other objects, on a quarter as many trials. Features are standardised, and the penalty is chosen, inside "
     "three folds of the training objects. A ViT block is read at its class token, and a CNN stage as its mean.",
-    f"The baselines are the same probe with all labels permuted, on the raw pixels at {PIXEL_SIDE} px, and "
-    "on the same architecture with random weights.",
+    f"The baselines are the same probe with all labels permuted, on the raw pixels at {PIXEL_SIDE} px of at most "
+    f"{MOST_PIXEL_TRIALS:,} trials, and on the same architecture with random weights.",
     scoring.INTERVAL_METHOD + " They leave out the variation between training samples.",
 ]
 
@@ -71,7 +72,7 @@ def probes(
         if baselines:
             permuted = _fit(model, _permuted(fitting), features[layer])
             margins[name, "permuted_labels"] = predict(permuted, tested[name][layer])
-            margins[name, "raw_pixels"] = predict(_fit(model, fitting, _pixels(fitting)), _pixels(tests[name]))
+            margins[name, "raw_pixels"] = _from_pixels(model, fitting, tests[name])
     if baselines:
         with held_out.skipping("The random-backbone baseline"):
             margins |= _from_random_backbone(model, training, tests, layer)
@@ -148,8 +149,14 @@ def _permuted(stimuli: StimulusSet) -> StimulusSet:
     return replace(stimuli, trials=stimuli.trials.assign(label=labels))
 
 
-def _pixels(stimuli: StimulusSet) -> Floats:
-    return stimuli.thumbnails(PIXEL_SIDE).reshape(len(stimuli), -1).astype(np.float32)
+def _from_pixels(model: "Model", fitting: StimulusSet, testing: StimulusSet) -> Floats:
+    def pixels(stimuli: StimulusSet, start: int = 0) -> Floats:
+        thumbnails = stimuli.thumbnails(PIXEL_SIDE, slice(start, start + MOST_PIXEL_TRIALS))
+        return thumbnails.reshape(len(thumbnails), -1).astype(np.float32)
+
+    fitting = fitting if len(fitting) <= MOST_PIXEL_TRIALS else some(fitting, MOST_PIXEL_TRIALS, seed=0)
+    weights = _fit(model, fitting, pixels(fitting))
+    return np.concatenate([predict(weights, pixels(testing, at)) for at in range(0, len(testing), MOST_PIXEL_TRIALS)])
 
 
 def _from_random_backbone(

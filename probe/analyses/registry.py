@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 import msgspec
 
 from probe import provenance
+from probe.analyses.disclosure import disclose
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.stimuli import StimulusSet
@@ -24,7 +25,7 @@ P = ParamSpec("P")
 # What an analysis can ask of a model: a test for it, and what to say when the test fails.
 NEEDS: dict[str, tuple[Callable[["Model"], bool], str]] = {
     "head": (
-        lambda model: model.head is not None,
+        lambda model: model.judges_pairs,
         "has no same-different head. Fine-tune it first: probe train --model {name} --out ckpt.pt",
     ),
     "embeddings": (
@@ -91,6 +92,7 @@ def analysis(
             result.summary = result.summary.assign(model=observers, analysis=name)[SUMMARY_COLUMNS]
             result.details += [HOOKED] * model.is_hooked
             result.provenance = _provenance(name, model, args, options)
+            disclose(model, result, needs)
             return result
 
         ANALYSES[name] = Analysis(name, (function.__doc__ or "").partition("\n")[0], needs, run)

@@ -14,9 +14,10 @@ from torch import nn
 from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.models import backbones, zero_shot
 from probe.models.cache import Floats
+from probe.models.close_calls import settle
 from probe.models.hooks import Indices
 from probe.models.loading import before_tuning
-from probe.models.model import CHECKED, SAFETY, Model
+from probe.models.model import Model
 from probe.models.runner import Images, Runner
 from probe.models.runtime import Runtime, evaluating
 from probe.models.sites import EMBEDDING
@@ -70,13 +71,16 @@ class Readout:
         scores = score(model.runtime)
         if model.runtime.precision != "fp32":
             leaders = np.argsort(scores, axis=1)[:, -2:]
-            lead = np.nan_to_num(np.diff(np.take_along_axis(scores, leaders, 1)).ravel(), posinf=0)
-            doubtful, error = np.argsort(lead)[:CHECKED], 0.0
-            while len(doubtful):
-                scores[doubtful] = score(model.runtime.exact, doubtful)
-                exact = np.diff(np.take_along_axis(scores, leaders, 1)).ravel()
-                error, lead[doubtful] = max(error, abs(exact - lead)[doubtful].max()), np.inf
-                doubtful = np.flatnonzero(lead <= SAFETY[0] * error)
+
+            def lead(rows: Indices) -> Floats:
+                return np.diff(np.take_along_axis(scores[rows], leaders[rows], 1)).ravel()
+
+            def exact_lead(rows: Indices) -> Floats:
+                scores[rows] = score(model.runtime.exact, rows)
+                return lead(rows)
+
+            # Of 16 categories, many are close without being in doubt, so only the errors that are met set the band.
+            settle(lead(np.arange(len(scores))), exact_lead, band=0)
         if not np.isfinite(scores.max(axis=1)).all():
             raise ProbeError(f"{model.name} gives outputs that are not finite. Check its weights for NaN.")
         return scores.argmax(axis=1)

@@ -12,16 +12,12 @@ from torch import Tensor, nn
 
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.models.cache import Floats
+from probe.models.close_calls import settle
 from probe.models.hooks import Patch, Recorder, apply
-from probe.models.records import Architecture, Preprocessing, Training
+from probe.models.records import Architecture, Origin, Preprocessing, Training
 from probe.models.runner import Images, Runner, fingerprint
 from probe.models.runtime import Runtime, evaluating
 from probe.models.sites import EMBEDDING, Site, find_sites, has_hooks, hooked
-
-# Rounding errors are heavy-tailed, and largest where the model is least sure. So the CHECKED margins nearest
-# to zero are scored again in fp32, and then all within BAND (a share of the margins' own scale), held between
-# two multiples of the largest error that has been met.
-CHECKED, BAND, SAFETY = 16, 0.3, (4, 16)
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +30,7 @@ class Model:
     architecture: Architecture | None = None  # None for the user's own module
     training: Training | None = None
     cache: bool = True
+    origin: Origin | None = None  # for a checkpoint from elsewhere
 
     def __repr__(self) -> str:
         return f"<Model {self.name} on {self.runtime.device} in {self.runtime.precision}>"
@@ -65,25 +62,28 @@ class Model:
     def is_hooked(self) -> bool:
         return has_hooks(self.backbone) or (self.head is not None and has_hooks(self.head))
 
+    @property
+    def judges_pairs(self) -> bool:
+        """Whether it has a same-different head, and not none or a classifier's."""
+        return self.head is not None and getattr(self.head, "out_features", 2) <= 2
+
     def fingerprint(self) -> str:
         return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {})
 
     def margins(self, stimuli: Images, patch: Mapping[str, Patch] | None = None) -> Floats:
         """The "same" logit minus the "different" logit. Close calls are scored again in fp32."""
+        if not self.judges_pairs:
+            raise Unsuitable(
+                f"{self.name} has no same-different head. Fine-tune it first: "
+                f"probe train --model {self.origin.source if self.origin else self.name} --stimuli SQU --out ckpt.pt"
+            )
         if patch:
             with self.patching(patch):
                 return self.margins(stimuli)
         margins = self._margins(Runner(self, self.runtime).run(stimuli)[EMBEDDING])
         if self.runtime.precision != "fp32":
-            # A margin that overflowed counts as zero, so it is scored again too.
-            distance = np.nan_to_num(abs(margins), posinf=0)
-            band, doubtful, error = BAND * np.quantile(distance, 0.95), np.argsort(distance)[:CHECKED], 0.0
-            runner = Runner(self, self.runtime.exact)
-            while len(doubtful):
-                exact = self._margins(runner.run(stimuli, doubtful)[EMBEDDING])
-                error = max(error, np.nan_to_num(abs(exact - margins[doubtful]), posinf=0).max())
-                margins[doubtful], distance[doubtful] = exact, np.inf
-                doubtful = np.flatnonzero(distance <= np.clip(band, *np.multiply(SAFETY, error)))
+            exact = Runner(self, self.runtime.exact)
+            settle(margins, lambda rows: self._margins(exact.run(stimuli, rows)[EMBEDDING]))
         return self._finite(margins)
 
     def features(self, stimuli: Images, layers: Sequence[str]) -> dict[str, Floats]:
@@ -128,11 +128,7 @@ class Model:
 
     def margins_from(self, outputs: Tensor) -> Tensor:
         """From the backbone's outputs, through the head."""
-        if self.head is None:
-            raise Unsuitable(
-                f"{self.name} has no same-different head. "
-                f"Fine-tune it first: probe train --model {self.name} --stimuli SQU --out ckpt.pt"
-            )
+        assert self.head is not None
         with evaluating(self.head):
             logits: Tensor = self.head(outputs).reshape(len(outputs), -1)
         if logits.shape[1] > 2:

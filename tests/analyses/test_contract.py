@@ -116,7 +116,7 @@ def test_paired_differences_between_planted_observers(objects_folder):
 
 def test_the_papers_values_stand_only_beside_their_own_model_and_set():
     def beside(model, stimuli, **options):
-        tuned = SimpleNamespace(training=SimpleNamespace(model=model, stimuli="SQU", like_the_papers=True))
+        tuned = SimpleNamespace(training=SimpleNamespace(model=model, stimuli="SQU", like_the_papers=True), origin=None)
         return paper.beside(tuned, [stimuli], "all", **options)["value"].tolist()
 
     assert beside("clip-vit-b16", small_set()) == [0.996, 1]

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import timm
 import torch
 
 import probe
@@ -77,7 +76,7 @@ def test_the_lens_gives_the_activations_of_transformerlens_own_bridge():
     sizes = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 3, "intermediate_size": 192}
     source = ViTForImageClassification(ViTConfig(image_size=64, num_labels=2, initializer_range=0.2, **sizes))
     source.save_pretrained("vit")
-    model = load_source(source)
+    model = probe.load("vit", normalization="half", device="cpu")
     images = torch.randn(2, 3, 64, 64)
     bridge, lens = TransformerBridge.boot_transformers("vit", device="cpu"), model.lens()
     assert isinstance(lens, HookedRootModule)
@@ -96,35 +95,3 @@ def test_the_lens_gives_the_activations_of_transformerlens_own_bridge():
     torch.testing.assert_close(changed, bridge.run_with_hooks(images, fwd_hooks=hooks), atol=1e-4, rtol=0)
     assert not torch.allclose(changed, logits, atol=1e-2)
     assert not model.is_hooked
-
-
-def load_source(source):
-    s = source.state_dict()
-    v = timm.models.VisionTransformer(
-        64,
-        16,
-        num_classes=2,
-        embed_dim=48,
-        depth=2,
-        num_heads=3,
-        norm_layer=lambda d, **k: torch.nn.LayerNorm(d, eps=1e-12),
-    )
-    t = {"cls_token": s["vit.embeddings.cls_token"], "pos_embed": s["vit.embeddings.position_embeddings"]}
-    for w in ("weight", "bias"):
-        t |= {
-            f"patch_embed.proj.{w}": s[f"vit.embeddings.patch_embeddings.projection.{w}"],
-            f"norm.{w}": s[f"vit.layernorm.{w}"],
-            f"head.{w}": s[f"classifier.{w}"],
-        }
-        for i in range(2):
-            for a, b in {
-                "norm1": "layernorm_before",
-                "norm2": "layernorm_after",
-                "attn.proj": "attention.o_proj",
-                "mlp.fc1": "mlp.fc1",
-                "mlp.fc2": "mlp.fc2",
-            }.items():
-                t[f"blocks.{i}.{a}.{w}"] = s[f"vit.layers.{i}.{b}.{w}"]
-            t[f"blocks.{i}.attn.qkv.{w}"] = torch.cat([s[f"vit.layers.{i}.attention.{x}_proj.{w}"] for x in "qkv"])
-    v.load_state_dict(t)
-    return probe.load(v, preprocessing=probe.Preprocessing((0.5,) * 3, (0.5,) * 3, 64), device="cpu")
