@@ -53,7 +53,7 @@ def subspaces(
     stimuli: Stimuli = None,
     *,
     trials: int = 192,
-    steps: int = 150,
+    steps: int = 200,
     **options: Unpack[SetOptions],
 ) -> Result:
     """Subspaces for shape and colour, and probes for a pair's relation, each tested by intervening.

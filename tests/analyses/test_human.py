@@ -11,7 +11,6 @@ from sklearn.metrics import cohen_kappa_score
 
 import probe
 from probe import analyses
-from probe.analyses.registry import ANALYSES
 from probe.errors import Unavailable, Unsuitable
 from probe.models import categories
 from probe.stimuli.cue_conflict import IMAGE_FOLDER
@@ -88,7 +87,7 @@ def test_all_skips_it_with_the_reason_and_a_named_suite_refuses(checkpoint, pain
         analyses.run(reader(0), "human")
     with pytest.raises(Unsuitable, match="people's trials are not in"):
         analyses.human(reader(0), lenient=True)
-    results = analyses.run(probe.load(TINY_VIT), list(ANALYSES), "SHA", trials=4, objects=12)
+    results = analyses.run(probe.load(TINY_VIT), "all", "SHA", trials=4, objects=12)
     assert "random weights" in next(result for result in results if result.analysis == "human").skipped[0]
 
 

@@ -11,7 +11,7 @@ from probe.stimuli import ComposedSet
 from probe.stimuli.feature_pairs import FEATURES
 
 BATCH, MOST_AXES = 12, 128
-TURNING_RATE, MASK_RATE, SPARSITY = 0.06, 0.05, 0.1
+TURNING_RATE, MASK_RATE, SPARSITY = 0.06, 0.03, 0.1
 
 
 def swap(base: Tensor, source: Tensor, axes: Tensor, mask: Tensor | float = 1) -> Tensor:

@@ -13,7 +13,7 @@ from probe.stimuli import ComposedSet
 from probe.stimuli.feature_pairs import features_shown
 
 # The background's tokens of largest norm are the model's registers. A few random ones stand in for the rest.
-REGISTERS, STAND_INS = 4, 6
+REGISTERS, STAND_INS = 2, 3
 
 
 def object_tokens(stimuli: ComposedSet, site: Site) -> Tensor:
