@@ -23,7 +23,7 @@ TrialsPerSplit = Annotated[int | None, Option(help="Images in each split (6,400)
 StimulusSeed = Annotated[int, Option(help="Draws the objects, their splits, the pairs and the positions.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished checkpoint.")]
 
-SET_HELP = "A built-in set, a folder of object pictures, or a folder of finished stimuli."
+SET_HELP = "A built-in set, or a folder of object pictures, meshes or finished stimuli."
 MODEL_HELP = "A checkpoint or saved folder, a short name from `probe list`, or a timm, open_clip or Hugging Face name."
 
 # For a checkpoint from elsewhere. They are lists, since with several checkpoints each may be FILE=VALUE.
