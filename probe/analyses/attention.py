@@ -29,7 +29,12 @@ TARGETS = {
 }
 ROLLOUT = ("rollout_objects", "rollout_background", "rollout_prefix")
 LEAD = 0.05  # by which the partner must outdraw the object itself, for a head to count as comparing
-EXAMPLES, EXAMPLE_WEIGHTS = 4, 25e6
+EXAMPLES, EXAMPLE_WEIGHTS = 4, 25e6  # the most pictures to show, and attention weights to keep for them
+GRIDS = {"within": "its own object", "partner": "its partner", "corresponding_same": "the corresponding patch"}
+GRID_CAPTION = (
+    "Each head’s share of an object’s attention. That of the corresponding patch is a share of what goes to the "
+    "partner, on “same” trials."
+)
 
 METHOD = [
     "A patch belongs to the object that has the most pixels in it. Each share is the attention that an object’s "
@@ -68,7 +73,7 @@ def attention(model: "Model", stimuli: Stimuli = None, *, trials: int = 512, **o
     )
     site = next(site for site in model.sites.values() if "key" in site.axes)
     assert site.grid
-    weights = tests[0].layers * tests[0].heads * (site.prefix_tokens + site.grid[0] * site.grid[1]) ** 2
+    weights = len(tests[0].by_head) * (site.prefix_tokens + site.grid[0] * site.grid[1]) ** 2
     count = max(1, min(EXAMPLES, int(EXAMPLE_WEIGHTS / weights)) // len(tests))
     for number, test in enumerate(tests):
         shown = selection.some(test.stimuli, count, held_out.seed)
@@ -86,22 +91,22 @@ class _Test:
         self.every, self.shares = np.ones(len(self.stimuli), bool), self.found["shares"].clip(0, 1)
         _, self.layers, self.heads, _ = self.shares.shape
         self.targets = {name: at for at, name in enumerate(TARGETS) if at < 2 or self.found["even"][:, at].any()}
-        self.by_head = pd.concat(
-            summary_rows(
-                self.name, head_name(*head), self._measure(self.shares[:, *head], self.found["matched"][:, *head])
-            )
+        self.by_head = {
+            head: self._measure(self.shares[:, *head], self.found["matched"][:, *head])
             for head in np.ndindex(self.layers, self.heads)
-        )
-        leads = [
-            [(each.high, each.value, each.low) for each in map(self._lead, np.moveaxis(layer, 1, 0))]
-            for layer in np.moveaxis(self.shares, 1, 0)
-        ]
-        self.leads = np.array(leads)[..., 1]
-        # The earliest layer that the intervals allow, the estimate, and the first that is sure; else one past the last.
-        self.onset = np.vstack([np.max(leads, axis=1) >= LEAD, [True] * 3]).argmax(axis=0).tolist()
+        }
+        leads = [self._lead(self.shares[:, *head]) for head in self.by_head]
+        high, self.leads, low = np.transpose(leads).reshape(3, self.layers, self.heads)
+        # The earliest layer that the intervals allow, the estimate, and the first that is sure.
+        self.onset = [self._first_layer(each >= LEAD) for each in (high, self.leads, low)]
 
-    def _lead(self, shares: NDArray[Any]) -> Estimate:
-        return difference(self.units, shares[:, 1], shares[:, 0], self.every)
+    def _lead(self, shares: NDArray[Any]) -> tuple[float, float, float]:
+        lead = difference(self.units, shares[:, 1], shares[:, 0], self.every)
+        return lead.high, lead.value, lead.low
+
+    def _first_layer(self, comparing: NDArray[np.bool_]) -> int:
+        """One past the last, if there is none."""
+        return next((layer for layer, heads in enumerate(comparing) if heads.any()), self.layers)
 
     def _measure(self, shares: NDArray[Any], matched: NDArray[Any]) -> dict[str, Estimate]:
         estimates = {name: share(self.units, shares[:, at], self.every) for name, at in self.targets.items()}
@@ -111,9 +116,8 @@ class _Test:
         return estimates
 
     def _grid(self, metric: str) -> NDArray[np.float64]:
-        values = self.by_head[self.by_head["metric"] == metric].set_index("condition")["value"]
-        heads = [head_name(*head) for head in np.ndindex(self.layers, self.heads)]
-        return values.reindex(heads, fill_value=0).to_numpy().reshape(self.layers, self.heads)
+        values = [found[metric].value if metric in found else np.nan for found in self.by_head.values()]
+        return np.reshape(values, (self.layers, self.heads))
 
     def summary(self) -> Iterator[pd.DataFrame]:
         ends = {
@@ -128,7 +132,7 @@ class _Test:
         for number in range(self.layers):
             of_layer = self.shares[:, number].mean(axis=1), self.found["matched"][:, number].mean(axis=1)
             yield summary_rows(self.name, layer_name(number), self._measure(*of_layer))
-        yield self.by_head
+        yield from (summary_rows(self.name, head_name(*head), found) for head, found in self.by_head.items())
 
     def trials(self) -> pd.DataFrame:
         by_layer = self.shares.mean(axis=2, dtype=float)
@@ -146,14 +150,13 @@ class _Test:
 
     def in_words(self) -> Iterator[str]:
         layer, head = self._best(self.leads)
-        within, partner = (share(self.units, self.shares[:, layer, head, at], self.every) for at in (0, 1))
+        within, partner = (self.by_head[layer, head][target] for target in ("within", "partner"))
         yield (
             f"{self.name}: head {layer}.{head} favours the partner most, with {percent(partner)} of its attention "
             f"against {percent(within)} to the object itself."
         )
         layer, head = self._best(self._grid("corresponding_same") * self._grid("partner"))
-        best = self._measure(self.shares[:, layer, head], self.found["matched"][:, layer, head])
-        if "corresponding_same" in best:
+        if "corresponding_same" in (best := self.by_head[layer, head]):
             even = self._measure(self.found["even"], self.found["matched_even"])["corresponding_same"]
             yield (
                 f"{self.name}: head {layer}.{head} attends most to the corresponding patch, which on “same” trials "
@@ -162,7 +165,7 @@ class _Test:
             )
 
     def _best(self, scores: NDArray[np.float64]) -> tuple[int, int]:
-        return divmod(int(scores.argmax()), self.heads)
+        return divmod(int(np.nan_to_num(scores).argmax()), self.heads)
 
     def charts(self) -> Iterator[Chart]:
         points = tuple((layer_name(layer), layer) for layer in range(self.layers))
@@ -170,16 +173,9 @@ class _Test:
         yield Curves(
             self.name, "Layer", curves, "Where an object’s attention goes, over all of a layer’s heads.", floor=0
         )
-        for metric, title in (
-            ("within", "its own object"),
-            ("partner", "its partner"),
-            ("corresponding_same", "the corresponding patch"),
-        ):
-            caption = (
-                "Each head’s share of an object’s attention. That of the corresponding patch is a share of what goes "
-                "to the partner, on “same” trials."
-            )
-            yield HeadGrid.of(f"{self.name}: to {title}", self._grid(metric), caption)
+        for metric, target in GRIDS.items():
+            if np.isfinite(values := self._grid(metric)).any():
+                yield HeadGrid.of(f"{self.name}: to {target}", values, GRID_CAPTION)
 
     def illustrate(
         self, result: Result, number: int, shown: StimulusSet, found: dict[str, NDArray[Any]], grid: tuple[int, int]

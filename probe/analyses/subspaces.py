@@ -159,7 +159,7 @@ class _Test:
                 table.assign(condition=_condition(layer, part), margin=margins, control_margin=controls)[rows]
             )
 
-    def _best(self, part: str, metric: str = "over_control") -> tuple[int, dict[str, Estimate]]:
+    def _best(self, part: str, metric: str = "turned") -> tuple[int, dict[str, Estimate]]:
         layer = max(range(self.depth), key=lambda layer: self.estimates[_condition(layer, part)][metric].value)
         return layer, self.estimates[_condition(layer, part)]
 

@@ -38,7 +38,9 @@ if TYPE_CHECKING:
 def analyze(
     context: Context,
     models: Annotated[list[str], Argument(metavar="MODEL...", help=MODEL_HELP)],
-    suite: Annotated[str, Option(metavar="NAME[,NAME]", help="Suites from `probe list`, or Python files that register analyses.")],
+    suite: Annotated[
+        str, Option(metavar="NAME[,NAME]", help="Suites from `probe list`, or Python files that register analyses.")
+    ],
     stimuli: Annotated[
         list[str] | None,
         Option(metavar="SET[,SET]", help="Sets or folders to test on. Each suite has its defaults."),
