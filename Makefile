@@ -24,7 +24,6 @@ lint: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.consistency
-	test ! -f checkpoints/demo.pt || $(BIN)/python -m benchmarks.mechanisms checkpoints/demo.pt
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -42,7 +42,7 @@ METHOD = [
     "to a half; insertion keeps only those. Each is the mean probability of the model’s answer, and faithfulness is "
     "insertion minus deletion. The ink order takes cells by how much of them an object covers, and knows nothing of "
     "the model.",
-    "A map is trusted if it passes three checks. It is reliably more faithful than the ink order. Its rank "
+    "A map is trusted if it passes three checks. It is reliably more faithful than both orders. Its rank "
     "correlation, over the objects’ cells, with the map of a model with shuffled weights is reliably below "
     f"{MOST_ALIKE} (Adebayo et al., 2018). And integrated gradients add up: their total error is under "
     f"{MOST_INCOMPLETE:.0%} of the total change of the margin.",
@@ -121,8 +121,9 @@ class _Test:
         estimates |= {metric: share(units, values, every) for metric, values in columns.items()}
         if name in METHODS:
             maps, on_object = self.found[f"map_{name}"].astype(float), self.found["map_ink"] > 0
-            ink_deletion, ink_insertion = self.found["curves_ink"].mean(axis=2).T
-            estimates["over_ink"] = mean(units, insertion - deletion - (ink_insertion - ink_deletion), every)
+            for control in ("ink", "random"):
+                its_deletion, its_insertion = self.found[f"curves_{control}"].mean(axis=2).T
+                estimates[f"over_{control}"] = mean(units, insertion - deletion - (its_insertion - its_deletion), every)
             mass = abs(maps).sum(axis=(1, 2))
             columns["on_objects"] = (abs(maps) * on_object).sum(axis=(1, 2)) / np.where(mass > 0, mass, np.nan)
             columns["like_shuffled"] = np.full(len(maps), np.nan)
@@ -147,7 +148,9 @@ class _Test:
         if "on_objects" not in found:
             yield "its maps are empty"
             return
-        if found["over_ink"].low <= 0:
+        if found["over_random"].low <= 0:
+            yield "it is not reliably more faithful than a random order"
+        elif found["over_ink"].low <= 0:
             yield "it is not reliably more faithful than the ink order"
         if not (likeness := found.get("like_shuffled")) or likeness.high >= MOST_ALIKE:
             yield "it is not reliably unlike the map of shuffled weights"
@@ -155,11 +158,13 @@ class _Test:
             yield "it does not add up to the change of the margin"
 
     def verdict(self) -> str:
-        trusted = [_in_a_sentence(name) for name in self.methods if not any(self.doubts(name))]
-        if not trusted:
-            return f"no method passes all its checks on {self.name}, so trust none of the maps"
-        others = ", and not the other maps" * (len(trusted) < len(self.methods))
-        return f"trust {listing(trusted)} on {self.name}{others}"
+        trusted = [name for name in self.methods if not any(self.doubts(name))]
+        if trusted:
+            others = ", and not the other maps" * (len(trusted) < len(self.methods))
+            return f"trust {listing([*map(_in_a_sentence, trusted)])} on {self.name}{others}"
+        words = f"no method passes all its checks on {self.name}, so trust none of the maps to say which parts matter"
+        finding_objects = [_in_a_sentence(name) for name in self.methods if self.estimates[name]["over_random"].low > 0]
+        return words + (f", though a random order is beaten by {listing(finding_objects)}" if finding_objects else "")
 
     def in_words(self) -> Iterator[str]:
         for name in self.methods:

@@ -78,6 +78,7 @@ NOT_SHOWN = {
     "refit_gain",
     "margin_same",
     "margin_different",
+    "over_random",
     "after_deletion",
     "after_insertion",
     "class_shape_bias",

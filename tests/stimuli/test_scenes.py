@@ -143,18 +143,19 @@ def test_only_what_is_asked_for_is_rendered_and_an_interruption_resumes(scenes, 
     assert len(exposed) == 7
 
 
-def test_a_damaged_picture_is_rendered_again_with_the_same_pixels_on_any_number_of_threads(scenes):
-    import drjit
-
+def test_a_damaged_picture_is_rendered_again(scenes):
     first = scenes.images([3])
     [file] = (cache_folder() / "renders").iterdir()
     file.write_bytes(file.read_bytes()[:500])
-    threads = drjit.thread_count()
-    drjit.set_thread_count(3)
-    try:
-        assert np.array_equal(scenes.images([3]), first)
-    finally:
-        drjit.set_thread_count(threads)
+    assert np.array_equal(scenes.images([3]), first)
+
+
+def test_several_processes_render_the_pixels_that_one_does(scenes, monkeypatch, exposed):
+    alone = scenes.images(slice(8))
+    monkeypatch.setenv("PROBE_CACHE", "another")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    assert np.array_equal(scenes.images(slice(8)), alone)
+    assert len(exposed) == 8  # none more in this process
 
 
 def test_the_cache_tells_apart_whatever_changes_a_picture(scenes):

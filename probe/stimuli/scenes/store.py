@@ -1,10 +1,11 @@
 """Keeps rendered pictures on disk, a file each, under a hash of all that decides their pixels."""
 
 import inspect
+import os
 import threading
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -20,11 +21,13 @@ from probe.stimuli.options import random_stream
 from probe.stimuli.scenes import darkroom, meshes, paint, staging, surfaces, tracer
 from probe.stimuli.scenes.staging import Shot
 
-_one_at_a_time = threading.Lock()  # Mitsuba uses every core by itself
+LEAST_SHOTS_A_WORKER = 4  # fewer do not repay its start
+
+_one_at_a_time = threading.Lock()  # one call uses every core by itself
 
 
 def render_missing(shots: Sequence[Shot], name: str, announce: bool = False) -> None:
-    """Each picture is saved as soon as it is done, so an interruption loses one at most."""
+    """Each picture is saved as soon as it is done, so an interruption loses only those under way."""
     with _one_at_a_time:
         wanted = {_path(shot): shot for shot in shots}
         if not (missing := [path for path in wanted if not path.exists()]):
@@ -34,11 +37,25 @@ def render_missing(shots: Sequence[Shot], name: str, announce: bool = False) -> 
         if announce:
             say(f"Rendering {len(missing):,} images of {name}" + (f"; {done:,} more are cached." if done else "."))
         with progress(f"Rendering {name}", len(wanted), done) as advance:
-            for path in missing:
-                exposure = tracer.expose(wanted[path])
+            for path, layers in zip(missing, _rendered([wanted[path] for path in missing]), strict=True):
                 with atomic_write(path) as file:
-                    np.savez_compressed(file, image=darkroom.develop(exposure), masks=exposure.masks)
+                    np.savez_compressed(file, allow_pickle=False, **layers)
                 advance(1)
+
+
+def _rendered(shots: Sequence[Shot]) -> Iterator[dict[str, NDArray[Any]]]:
+    """A process for each core. Unlike the standard library's, joblib's do not run the user's script again."""
+    import joblib
+
+    threads = os.environ.get("OMP_NUM_THREADS", "")  # as NumPy and torch do
+    cores = int(threads) if threads.isdecimal() else joblib.cpu_count()
+    workers = 1 if tracer.mitsuba().variant() == tracer.GPU_VARIANT else min(cores, len(shots) // LEAST_SHOTS_A_WORKER)
+    return joblib.Parallel(max(1, workers), return_as="generator", max_nbytes=None)(map(joblib.delayed(_render), shots))
+
+
+def _render(shot: Shot) -> dict[str, NDArray[Any]]:
+    exposure = tracer.expose(shot)
+    return {"image": darkroom.develop(exposure), "masks": exposure.masks}
 
 
 def read(shot: Shot, layer: str) -> NDArray[Any]:

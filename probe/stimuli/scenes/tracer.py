@@ -1,6 +1,5 @@
 """Path-traces a shot. This is the only module that builds Mitsuba's scenes."""
 
-import os
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -42,8 +41,7 @@ def _import() -> tuple[Any, str]:
         import mitsuba
     except ImportError as error:
         raise Unavailable(f"Rendered scenes need Mitsuba. {INSTALL}") from error
-    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():  # as NumPy and torch do
-        drjit.set_thread_count(int(threads))
+    drjit.set_thread_count(1)  # its threads queue for Python's lock at every ray, so two are slower than one
     try:
         mitsuba.set_variant(GPU_VARIANT, CPU_VARIANT)
         mitsuba.load_dict({"type": "scene", "shape": {"type": "cube"}})  # a driver may have CUDA but no OptiX
