@@ -144,7 +144,7 @@ class _Test:
     def verdict(self) -> str:
         gap, swapping = self.estimates["unpatched"]["gap"], f"swapping an object of {self.name}"
         if gap.high < 0:
-            return f"{swapping} moves the margin the wrong way, so check the order of its logits"
+            return f"{swapping} moves the margin the wrong way, as it would if its logits were in the other order"
         if not self.effects.has_gap:
             how = "moves the margin too unevenly to give shares" if gap.low > 0 else "does not reliably move the margin"
             return f"{swapping} {how}, so there is little to trace"
@@ -156,11 +156,10 @@ class _Test:
 
     def in_words(self) -> Iterator[str]:
         gap = self.estimates["unpatched"]["gap"]
-        yield (
-            f"{self.name}: the swap moves the margin by {gap.value:.1f} ({gap.low:.1f} to {gap.high:.1f}). It has "
-            f"reached a region once patching that region{' at a layer’s input' * (self.unit == 'layer')} reliably "
-            f"recovers {MATTERS:.0%} of this."
-        )
+        yield f"{self.name}: the swap moves the margin by {gap.value:z.1f} ({gap.low:z.1f} to {gap.high:z.1f})."
+        if self.effects.has_gap:
+            where = " at a layer’s input" * (self.unit == "layer")
+            yield f"The swap has reached a region once patching it{where} reliably recovers {MATTERS:.0%} of that."
         if "readout" in self.parts and (layer := self._first("readout", "auc", 0.75)) is not None:
             yield f"{self.name}: the readout’s AUC is reliably above 0.75 after layer {layer}."
         if self.heads:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from probe.analyses.folds import object_folds
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
+from probe.analyses.statistics import unit_ids
 from probe.errors import Unsuitable
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.options import TRIALS, Options
@@ -41,8 +42,10 @@ def halves(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
 
 
 def some(stimuli: StimulusSet, count: int, seed: int) -> StimulusSet:
-    """At random, with the labels in turn."""
-    labels = stimuli.trials["label"].sample(frac=1, random_state=seed)
+    """At random, with the labels in turn, and every pair of objects before any pair again."""
+    shuffled = stimuli.trials.sample(frac=1, random_state=seed)
+    repeats = shuffled.groupby(list(unit_ids(shuffled))).cumcount()
+    labels = shuffled["label"].iloc[np.argsort(repeats.to_numpy(), kind="stable")]
     in_turn = labels.index[np.argsort(labels.groupby(labels).cumcount().to_numpy(), kind="stable")]
     return stimuli.where(stimuli.trials.index.isin(in_turn[:count]))
 

@@ -44,6 +44,10 @@ class Units:
     def count(self, rows: Mask) -> int:
         return len(np.unique(self._unit[rows[self._trial]]))
 
+    def combinations(self, rows: Mask) -> int:
+        """Of units, such as distinct pairs of objects."""
+        return len(np.unique(self._cast[rows]))
+
     def degrees_of_freedom(self, influence: Floats, rows: Mask) -> float:
         """Satterthwaite's: fewer than the units, when a handful of them carry all the variance."""
         by_unit = np.bincount(self._unit, influence[self._trial]) ** 2
@@ -118,7 +122,9 @@ def mean(units: Units, values: ArrayLike, rows: Mask) -> Estimate:
     values = np.asarray(values, float)
     centre = float(values[rows].mean())
     influence = np.where(rows, values - centre, 0) / rows.sum()
-    reach = special.stdtrit(max(units.count(rows) - 1, 1), 1 - TAIL) * np.sqrt(units.variance(influence, rows))
+    # Trials of one pair of objects say nothing of how pairs differ.
+    freedom = min(units.count(rows), units.combinations(rows)) - 1
+    reach = special.stdtrit(freedom, 1 - TAIL) * np.sqrt(units.variance(influence, rows)) if freedom else np.inf
     return Estimate(centre, centre - reach, centre + reach, units, rows, influence)
 
 

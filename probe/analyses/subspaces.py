@@ -87,6 +87,7 @@ def subspaces(
         notes=[f"Each search took {steps} steps on {SEARCH_TRIALS:,} trials."],
         skipped=held_out.skipped,
         labels={"unpatched": "Unpatched"}
+        | {f"unpatched_{feature}": f"Unpatched, the {feature} trials" for feature in FEATURES}
         | {_condition(n, part): f"{words}, layer {n}" for part, words in PARTS.items() for n in range(tests[0].depth)},
         charts=[chart for test in tests for chart in test.charts()],
         tables={"stimuli": held_out.table()},

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 import probe
 from probe import analyses
+from probe.analyses import selection
 from probe.analyses.mechanisms import attention, patching, regions
 from probe.analyses.statistics import Units, ratio
 from probe.errors import Unsuitable
@@ -220,7 +221,7 @@ def test_objects_on_a_dark_ground_have_the_masks_that_they_have_on_white():
 def test_swapped_logits_are_named_as_such(colours):
     model = comparing_vit()
     model.backbone.head.weight.neg_()
-    assert "order of its logits" in analyses.patching(model, colours, trials=32).finding
+    assert "logits were in the other order" in analyses.patching(model, colours, trials=32).finding
 
 
 def test_a_hook_on_the_head_is_never_served_from_the_cache(checkpoint):
@@ -245,3 +246,11 @@ def test_grids_that_do_not_divide_the_picture(name, size, options):
     found = patching.by_region(model, different, different.with_copy())
     moved = abs(found["patched"][0, 0, 0] - found["margins"][0, 0])
     assert moved[0] > moved[1]
+
+
+def test_few_trials_are_spread_over_pairs_and_one_pair_bounds_nothing(colours):
+    three = colours.where(colours.trials["label"] == 0)
+    three = three.where((three.trials.groupby(["object_a", "object_b"]).ngroup() < 3).to_numpy())
+    assert len(selection.some(three, 3, seed=0).trials.value_counts(["object_a", "object_b"])) == 3
+    one_pair = three.trials.iloc[[0, 0]]
+    assert ratio(Units(one_pair), [1, 2], [2, 2], np.ones(2, bool)).low == -np.inf
