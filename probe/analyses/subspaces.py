@@ -58,7 +58,7 @@ def subspaces(
 ) -> Result:
     """Subspaces for shape and colour, and probes for a pair's relation, each tested by intervening.
 
-    It runs on LEPORI, or on RMTS if that is named or the model was trained on it. `steps` is the length of each search.
+    It runs on LEPORI, or on RMTS if that is named or the model was last trained on it. `steps` is the length of each search.
     """
     from probe.analyses.mechanisms.subspaces import search_and_test
 
@@ -104,7 +104,8 @@ def _tasks(model: "Model", stimuli: Stimuli, held_out: HeldOut) -> Iterator[Comp
     """At the model's own input size, with objects of whole patches."""
     given = [each.name if isinstance(each, StimulusSet) else str(each) for each in as_list(stimuli)]
     named = [name.upper() for name in given if name.upper() in TASKS]
-    tasks = list(dict.fromkeys(named)) or [TASKS[bool(model.training and model.training.stimuli.startswith("RMTS"))]]
+    last_tuned_on = model.training.stimuli.rpartition("+")[2] if model.training else ""
+    tasks = list(dict.fromkeys(named)) or ["RMTS" if last_tuned_on.startswith("RMTS") else "LEPORI"]
     as_asked = len(named) == len(given) and not any(isinstance(each, StimulusSet) for each in as_list(stimuli))
     if not as_asked or any(held_out.options.get(option) for option in ("objects", "object_size", "canvas")):
         held_out.skipped.append(

@@ -254,3 +254,8 @@ def test_few_trials_are_spread_over_pairs_and_one_pair_bounds_nothing(colours):
     assert len(selection.some(three, 3, seed=0).trials.value_counts(["object_a", "object_b"])) == 3
     one_pair = three.trials.iloc[[0, 0]]
     assert ratio(Units(one_pair), [1, 2], [2, 2], np.ones(2, bool)).low == -np.inf
+
+
+def test_subspaces_use_the_task_that_the_model_was_last_trained_on(checkpoint):
+    tuned = probe.train(checkpoint, small_set("RMTS"), out="rmts.pt", steps=1, batch_size=2, validation_trials=2)
+    assert set(analyses.subspaces(tuned, trials=8).summary["stimuli"]) == {"RMTS"}
