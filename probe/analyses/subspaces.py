@@ -58,7 +58,7 @@ def subspaces(
 ) -> Result:
     """Subspaces for shape and colour, and probes for a pair's relation, each tested by intervening.
 
-    It runs on LEPORI, or on RMTS if that is named or the model was last trained on it. `steps` is the length of each search.
+    It runs on LEPORI, or on RMTS if that is named or the model was last trained on it. Each search takes `steps`.
     """
     from probe.analyses.mechanisms.subspaces import search_and_test
 
