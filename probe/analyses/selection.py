@@ -12,6 +12,7 @@ from probe.analyses.statistics import unit_ids
 from probe.errors import Unsuitable
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.options import TRIALS, Options
+from probe.stimuli.stimulus_set import labels_in_turn
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -45,9 +46,8 @@ def some(stimuli: StimulusSet, count: int, seed: int) -> StimulusSet:
     """At random, with the labels in turn, and every pair of objects before any pair again."""
     shuffled = stimuli.trials.sample(frac=1, random_state=seed)
     repeats = shuffled.groupby(list(unit_ids(shuffled))).cumcount()
-    labels = shuffled["label"].iloc[np.argsort(repeats.to_numpy(), kind="stable")]
-    in_turn = labels.index[np.argsort(labels.groupby(labels).cumcount().to_numpy(), kind="stable")]
-    return stimuli.where(stimuli.trials.index.isin(in_turn[:count]))
+    in_turn = labels_in_turn(shuffled.iloc[np.argsort(repeats.to_numpy(), kind="stable")])
+    return stimuli.where(stimuli.trials.index.isin(in_turn.index[:count]))
 
 
 def narrowed(whole: StimulusSet, *parts: StimulusSet) -> StimulusSet:

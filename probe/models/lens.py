@@ -1,13 +1,12 @@
 """A model as a TransformerLens `HookedRootModule`."""
 
-import torch
+import numpy as np
 from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
-from probe.models.inputs import prepare
 from probe.models.model import Model
-from probe.models.runner import Images
+from probe.models.runner import Images, inputs_for
 from probe.models.runtime import evaluating
 from probe.models.sites import hooked
 
@@ -33,8 +32,7 @@ class HookedModel(HookedRootModule):  # type: ignore[misc]
         """A stimulus set, as one batch, or normalised images. Gives the logits, or without a head the embeddings."""
         model = self.source
         if not isinstance(images, Tensor):
-            pixels = torch.from_numpy(images.images(torch.arange(len(images)).numpy()))
-            images = prepare(pixels.to(model.runtime.device), model.preprocessing)
+            images = inputs_for(model, images.images(np.arange(len(images))))
         in_use = {site: point for site, point in self.hook_dict.items() if point.has_hooks()}
         with evaluating(self.network), model.runtime.exact.arithmetic(), hooked(model.backbone, model.sites, in_use):
             return self.network(images)

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from probe.models import vit
 from probe.models.hooks import Indices
-from probe.models.inputs import prepare
-from probe.models.runner import as_vectors, cpu_batch_size
+from probe.models.runner import as_vectors, cpu_batch_size, inputs_for
 from probe.models.runtime import Runtime, evaluating
 from probe.models.sites import Hook, has_hooks, hooked
 
@@ -39,8 +38,7 @@ class Passes:
         return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
     def inputs(self, images: NDArray[np.uint8]) -> Tensor:
-        inputs = prepare(torch.from_numpy(images).to(self.runtime.device), self.model.preprocessing)
-        return inputs if self.model.architecture else inputs.contiguous()
+        return inputs_for(self.model, images)
 
     def margins(self, inputs: Tensor, hooks: Mapping[str, Hook] | None = None) -> Tensor:
         return self._run(self.model.backbone, inputs, hooks or {})

@@ -88,9 +88,9 @@ class Runner:
             part = slice(done, done + self._batch_size)
             self._found = {}
             try:
-                inputs = prepare(torch.from_numpy(images[part]).to(self.runtime.device), self.model.preprocessing)
-                with batch_of(self._stimuli, rows[part]):  # the user's own code may not expect channels last
-                    output = self.model.backbone(inputs if self.model.architecture else inputs.contiguous())
+                inputs = inputs_for(self.model, images[part])
+                with batch_of(self._stimuli, rows[part]):
+                    output = self.model.backbone(inputs)
             except torch.OutOfMemoryError:
                 if self._batch_size == 1:
                     raise
@@ -114,6 +114,11 @@ class Runner:
             disk.put(computed)
             known |= computed
         return {layer: np.stack([known[key] for key in keys[layer]]) for layer in self.layers}
+
+
+def inputs_for(model: "Model", images: NDArray[np.uint8]) -> Tensor:
+    inputs = prepare(torch.from_numpy(images).to(model.runtime.device), model.preprocessing)
+    return inputs if model.architecture else inputs.contiguous()  # the user's own code may not expect channels last
 
 
 def is_known(model: "Model") -> bool:

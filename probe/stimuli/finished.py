@@ -15,7 +15,7 @@ from probe.stimuli.objects import SPLITS
 from probe.stimuli.options import random_stream
 from probe.stimuli.pictures import COMPRESSION_NOISE, fit_square, read_picture
 from probe.stimuli.pixels import TRANSFORMS, WHITE, Pixels, family_key, ink
-from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, objects_shown
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, labels_in_turn, objects_shown
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,9 +69,8 @@ class FinishedSet(StimulusSet):
             return self
         rng = seed if isinstance(seed, np.random.Generator) else random_stream(seed, "sample")
         shuffled = self.trials.iloc[rng.permutation(len(self))]
-        in_turn = np.argsort(shuffled.groupby("label").cumcount().to_numpy(), kind="stable")
         note = f"A subset: {trials:,} of {len(self):,} images."
-        return replace(self, trials=shuffled.iloc[in_turn[:trials]].sort_index(), notes=(*self.notes, note))
+        return replace(self, trials=labels_in_turn(shuffled).iloc[:trials].sort_index(), notes=(*self.notes, note))
 
     def with_copy(self, transform: str = "identity") -> Self:
         sizes = self.boxes[..., 2:]

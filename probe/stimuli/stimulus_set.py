@@ -31,6 +31,11 @@ def objects_shown(trials: pd.DataFrame) -> pd.DataFrame:
     return trials.filter(regex=r"^object_[a-d]$")
 
 
+def labels_in_turn(trials: pd.DataFrame) -> pd.DataFrame:
+    """Reordered so that the first rows are as balanced as they can be. Each label's trials keep their order."""
+    return trials.iloc[np.argsort(trials.groupby("label").cumcount().to_numpy(), kind="stable")]
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class StimulusSet(ABC):
     """`trials` has one row per image: `trial`, `split` and `label` (1 is "same"), and where they are known,

@@ -13,7 +13,7 @@ from probe.stimuli.pixels import TRANSFORMS, Pixels, greyscale
 from probe.stimuli.scenes import rounded, sided, store, tracer
 from probe.stimuli.scenes.meshes import Solid, joined
 from probe.stimuli.scenes.staging import CAMERAS, Shot, Stand, draw_trials
-from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, box_columns
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, box_columns, labels_in_turn
 
 # Objects that would fill their whole place are made smaller, to look at home beside the others.
 SIZES = {"apple": 0.8, "doughnut": 0.88, "mug": 0.92, "pumpkin": 0.95}
@@ -79,8 +79,7 @@ class SceneSet(StimulusSet):
         rng = seed if isinstance(seed, np.random.Generator) else random_stream(seed, "sample")
         rounds = self.trials["round"].to_numpy()
         order = np.argsort(rng.permutation(rounds.max() + 1)[rounds], kind="stable")
-        shuffled = self.trials.iloc[order]
-        kept = shuffled.groupby("label").cumcount().sort_values(kind="stable").index[:trials]
+        kept = labels_in_turn(self.trials.iloc[order]).index[:trials]
         note = f"A subset: {trials:,} of {len(self):,} images."
         return replace(self.where(self.trials.index.isin(kept)), notes=(*self.notes, note))
 
