@@ -1,69 +1,69 @@
-"""python -m benchmarks [GROUP...] [--device cuda] [--checkpoint FILE.pt]"""
+"""python -m benchmarks [GROUP...]: times each feature beside its peers, and prints a Markdown table."""
 
 import argparse
 import multiprocessing
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
 
 import torch
 
-from benchmarks import cosines, forward, training
-from benchmarks.timing import measure
+from benchmarks import consistency, embeddings, forward, mechanisms, recording, scale, tasks, training
+from benchmarks.bench import RESNET, VIT, Bench
+from benchmarks.timing import Comparison, with_peak_memory
 from probe.models.runtime import Runtime
 
-Cases = dict[str, Callable[[], float]]
+GROUPS = {
+    group.__name__: group
+    for group in (
+        *(training.training, training.train, training.learning, tasks.demo),
+        *(forward.forward, forward.predict, recording.recording, embeddings.probes, embeddings.cosines),
+        *(tasks.analyze, tasks.suites, tasks.stimuli, mechanisms.mechanisms, consistency.consistency, scale.scale),
+    )
+}
+HEADER = "| Work | Way | Seconds | A second | Ratio | Peak GB | |\n|---|---|--:|--:|--:|--:|---|"
 
 
-def comparisons(device: str, checkpoint: Path) -> dict[str, Cases]:
-    """The first case of each comparison is the one that the others are measured against."""
-    chosen: dict[str, Cases] = {}
-    for batch in (32,) if device == "cpu" else (32, 128, 256):
-        cases = chosen[f"training, batches of {batch}"] = {
-            "tuned loop": partial(training.tuned_loop, device, batch),
-            "probe": partial(training.ours, device, batch),
-        }
-        if batch == 256:
-            cases["tuned loop, compiled"] = partial(training.tuned_loop, device, batch, compiled=True)
-        if device == "cuda":
-            cases["probe, compiled"] = partial(training.ours, device, batch, compiled=True)
-    chosen["forward"] = {
-        "open_clip as documented": partial(forward.open_clip_documented, device),
-        "open_clip tuned": partial(forward.open_clip_tuned, device),
-        "probe": partial(forward.ours, device),
-        "probe in fp32": partial(forward.ours, device, "fp32"),
-    }
-    if checkpoint.exists():
-        chosen["forward"]["probe, with decisions"] = partial(forward.ours_with_decisions, device, str(checkpoint))
-    if device == "cpu":
-        sets = ("SQU", "SHA-G", "irregular", "random-colour", "LEPORI", "RMTS")
-        chosen["composing"] = {name: partial(forward.composing, name) for name in sets}
-        chosen["cosines"] = {
-            "SciPy, 6,400 embeddings": partial(cosines.scipy_pdist, 6400),
-            "probe, 6,400": partial(cosines.ours, 6400),
-            "probe, 64,000": partial(cosines.ours, 64_000),
-        }
-    return chosen
+def rows(comparison: Comparison, pool: Executor) -> Iterator[str]:
+    first = None
+    for way, case in comparison.cases.items():
+        reading, peak = pool.submit(with_peak_memory, case).result()
+        agreement = comparison.agreement(first.answer, reading.answer) if first and comparison.agreement else ""
+        title, first = "" if first else comparison.title, first or reading
+        rate = f"{reading.rate:,.1f}" if reading.items > 1 else ""
+        cells = title, way, f"{reading.seconds:,.2f}", rate, f"{reading.rate / first.rate:.2f}", f"{peak:.1f}"
+        yield f"| {' | '.join([*cells, agreement or reading.remark])} |"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("groups", nargs="*", help="training, forward, composing or cosines; by default, all")
+def laid_out(group: str, bench: Bench) -> list[Comparison]:
+    return list(GROUPS[group](bench))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=f"Groups: {', '.join(GROUPS)}.")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help="by default, all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--checkpoint", type=Path, default=Path("checkpoints/demo.pt"))
-    options = parser.parse_args()
-    print(f"{Runtime.choose(options.device)}; torch {torch.__version__}")
-    # A process for each case, so that none inherits another's allocator settings or memory.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for title, cases in comparisons(options.device, options.checkpoint).items():
-            if any(group in title for group in options.groups or [""]):
-                print(f"\n{title:<28}{'images/s':>10}{'ratio':>8}{'GB':>7}")
-                baseline = None
-                for name, case in cases.items():
-                    speed, memory = pool.submit(measure, case).result()
-                    baseline = baseline or speed
-                    print(f"  {name:<26}{speed:>10.1f}{speed / baseline:>8.2f}{memory:>7.1f}", flush=True)
+    parser.add_argument("--vit", type=Path, help="a tuned CLIP ViT-B/16; by default, the demo's is trained")
+    parser.add_argument("--resnet", type=Path, help="a tuned ResNet-50; by default, one is trained briefly")
+    parser.add_argument("--folder", type=Path, help="where to keep what is made; by default, nothing is kept")
+    options = parser.parse_args(arguments)
+    given = {name: path.absolute() for name, path in ((VIT, options.vit), (RESNET, options.resnet)) if path}
+    for mistake in [*(set(options.groups) - set(GROUPS)), *(path for path in given.values() if not path.is_file())]:
+        parser.error(f"there is no {mistake}")
+
+    print(f"{Runtime.choose(options.device)}; torch {torch.__version__}\n\n{HEADER}", flush=True)
+    # A process for each case, so that none inherits another's allocator settings or peak memory.
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool,
+    ):
+        bench = Bench(options.device, (options.folder or Path(scratch)).absolute(), given)
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        for group in options.groups or GROUPS:
+            for comparison in pool.submit(laid_out, group, bench).result():
+                for row in rows(comparison, pool):
+                    print(row, flush=True)
 
 
 if __name__ == "__main__":

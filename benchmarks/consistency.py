@@ -1,10 +1,7 @@
-"""python -m benchmarks.consistency: ten models and ten people, on 1,280 trials with 2,000 resamples."""
+"""Ten models and ten people, on 1,280 trials with 2,000 resamples."""
 
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 from itertools import combinations, product
 from pathlib import Path
 
@@ -12,6 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import jensenshannon
 
+from benchmarks.bench import Bench
+from benchmarks.timing import Comparison, Reading, command, steady
 from probe import analyses
 from probe.analyses.people.resampling import RESAMPLES
 from probe.stimuli.cue_conflict import CATEGORIES
@@ -52,39 +51,19 @@ def plain_loop(answers: np.ndarray) -> None:
             jensenshannon(errors[a].ravel(), errors[b].ravel())
 
 
-def seconds(work: Callable[[], object]) -> float:
-    """The median of three."""
-    times = []
-    for _ in range(3):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return sorted(times)[1]
+def consistency(bench: Bench) -> Iterator[Comparison]:
+    (folder := bench.folder / "trials").mkdir(exist_ok=True)
+    answers, models = write_trials(folder), sorted(folder.glob("model-*"))
+    yield Comparison(
+        f"Consistency of {OBSERVERS} observers",
+        {
+            "a SciPy loop": partial(_scaled_loop, answers),
+            "Python": partial(steady, partial(analyses.consistency, *models, humans=folder), 1),
+            "command, with its report": partial(command, bench.folder, "consistency", *models, "--humans", folder),
+        },
+    )
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        answers, models = write_trials(folder := Path(name)), sorted(Path(name).glob("model-*"))
-        command = [
-            sys.executable,
-            "-m",
-            "probe",
-            "consistency",
-            *models,
-            "--humans",
-            folder,
-            "--out",
-            folder / "r.html",
-        ]
-        cases = {
-            f"a plain loop, scaled from {LOOPED} resamples": seconds(lambda: plain_loop(answers)) * RESAMPLES / LOOPED,
-            "analyses.consistency, from the files": seconds(lambda: analyses.consistency(*models, humans=folder)),
-            "probe consistency, with start-up and report": seconds(
-                lambda: subprocess.run(command, check=True, capture_output=True)
-            ),
-        }
-    print(*(f"{case:<46}{taken:>7.2f} s" for case, taken in cases.items()), sep="\n")
-
-
-if __name__ == "__main__":
-    main()
+def _scaled_loop(answers: np.ndarray) -> Reading:
+    seconds = steady(partial(plain_loop, answers), 1).seconds
+    return Reading(seconds * RESAMPLES / LOOPED, remark=f"scaled from {LOOPED} resamples")

@@ -1,8 +1,6 @@
-"""python -m benchmarks.mechanisms FILE.pt: patching and integrated gradients on a tuned ViT, beside the plain ways."""
+"""Patching and integrated gradients on a tuned ViT, beside the plain ways."""
 
-import argparse
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -10,15 +8,23 @@ import torch
 from captum.attr import IntegratedGradients
 
 import probe
+from benchmarks.bench import VIT, Bench
+from benchmarks.timing import Comparison, Reading, once
 from probe.analyses.important_heads import TOP, rank_heads
 from probe.analyses.mechanisms import patching, regions
 from probe.analyses.mechanisms.saliency_maps import Explainer, Subject
 from probe.models.passes import Passes
 
 
-def timed(work: Callable):
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
+def mechanisms(bench: Bench) -> Iterator[Comparison]:
+    load = partial(probe.load, bench.checkpoint(VIT), device=bench.device, cache=False)
+    sweep, heads = partial(_on_pairs, load, 4), partial(_on_pairs, load, 12)
+    cases = {"plain hooks": partial(sweep, _plain_sweep), "probe": partial(sweep, _our_sweep)}
+    yield Comparison("Patching 12 layers × 4 regions, 4 pairs", cases, _shifts_differ)
+    cases = {"plain hooks": partial(heads, _plain_heads), "probe": partial(heads, _our_heads)}
+    yield Comparison(f"The top {TOP} of 144 heads, 12 pairs", cases, _heads_shared)
+    cases = {f"Captum in fp32, {steps} steps": partial(_integrated, load, steps) for steps in (50, 200)}
+    yield Comparison("Integrated gradients, 4 images", cases | {"probe": partial(_integrated, load, None)})
 
 
 class Plain:
@@ -57,81 +63,62 @@ class Plain:
             return self.model.margins_from(embeddings)
 
 
-def layer_sweep(model, different, same) -> None:
+def _trials(model, count: int):
+    return probe.stimuli.load("SQU").unseen_by(model.seen).sample(count)
+
+
+def _on_pairs(load: Callable, pairs: int, work: Callable) -> Reading:
+    stimuli = _trials(model := load(), 2 * pairs)
+    different = stimuli.where(stimuli.trials["label"] == 0)
+    return once(partial(work, model, different, different.with_copy()))
+
+
+def _plain_sweep(model, different, same) -> np.ndarray:
     site = model.sites["blocks.0.hook_resid_pre"]
 
     def masks(rows):
         pixels = regions.coverage(regions.at_input_size(model, different.masks(rows) | same.masks(rows)), site)
         return [each.repeat(2, 1)[..., None] for each in patching.swap_regions(pixels, site.prefix_tokens)]
 
-    theirs, plain = timed(lambda: Plain(model, different, same).shifts(model.backbone.blocks, masks))
-    found, ours = timed(lambda: patching.by_region(model, different, same))
-    changes = (found["patched"] - found["margins"][..., None, None]).mean(0)
-    gap = abs((changes[0] - changes[1]) / 2 - theirs).max()
-    print(
-        f"Layer sweep, {len(same)} pairs: {plain:.1f} s against {ours:.1f} s, {plain / ours:.2f}×; shifts differ by "
-        f"{gap:.2f} at most"
-    )
+    return Plain(model, different, same).shifts(model.backbone.blocks, masks)
 
 
-def top_heads(model, different, same) -> None:
+def _our_sweep(model, different, same) -> np.ndarray:
+    found = patching.by_region(model, different, same)
+    to_same, to_different = (found["patched"] - found["margins"][..., None, None]).mean(0)
+    return (to_same - to_different) / 2
+
+
+def _shifts_differ(theirs: np.ndarray, ours: np.ndarray) -> str:
+    return f"mean shifts differ by {abs(ours - theirs).max():.2f} at most"
+
+
+def _plain_heads(model, different, same) -> list[tuple[int, int]]:
     attentions = [block.attn for block in model.backbone.blocks]
     masks = torch.eye(attentions[0].num_heads, device=model.runtime.device).repeat_interleave(attentions[0].head_dim, 1)
-    theirs, plain = timed(
-        lambda: Plain(model, different, same).shifts([a.proj for a in attentions], lambda _: masks > 0)
-    )
-    (ranked, *_), ours = timed(lambda: rank_heads(model, different, same))
-    truth = {divmod(number, theirs.shape[1]) for number in np.argsort(-theirs, axis=None)[:TOP].tolist()}
-    right = len(truth.intersection(ranked[:TOP]))
-    print(
-        f"Top {TOP} of {theirs.size} heads, {len(same)} pairs: {plain:.1f} s against {ours:.1f} s, "
-        f"{plain / ours:.1f}×; {right} right"
-    )
+    shifts = Plain(model, different, same).shifts([each.proj for each in attentions], lambda _: masks > 0)
+    return [divmod(number, shifts.shape[1]) for number in np.argsort(-shifts, axis=None)[:TOP].tolist()]
 
 
-def integrated_gradients(model, stimuli) -> None:
-    explainer = Explainer(model, 64, 128)
-    subjects = [Subject(explainer, image, 1.0) for image in stimuli.images()]
-    sums, ours = timed(lambda: [float(each.integrated_gradients().sum()) for each in subjects])
-    gaps = np.array([float(each.margin - explainer.baseline_margin) for each in subjects])
-    print(
-        f"Integrated gradients, {len(gaps)} images: probe {ours:.1f} s, error "
-        f"{abs(sums - gaps).sum() / abs(gaps).sum():.1%}"
-    )
+def _our_heads(model, different, same) -> list[tuple[int, int]]:
+    return rank_heads(model, different, same)[0][:TOP]
 
+
+def _heads_shared(theirs: list, ours: list) -> str:
+    return f"{len(set(theirs) & set(ours))} of the {TOP}"
+
+
+def _integrated(load: Callable, captum_steps: int | None) -> Reading:
+    explainer = Explainer(model := load(), 64, 128)
+    subjects = [Subject(explainer, image, 1.0) for image in _trials(model, 4).images()]
     captum = IntegratedGradients(lambda images: model.margins_from(model.backbone(images)))
-    for steps in (50, 100, 200):
-        explain = partial(
-            captum.attribute, baselines=explainer.baseline.contiguous(), n_steps=steps, internal_batch_size=8
-        )
-        theirs, plain = timed(lambda f=explain: [float(f(each.inputs.contiguous()).sum()) for each in subjects])
-        error = abs(theirs - gaps).sum()
-        print(
-            f"  Captum in fp32, {steps} steps: {plain:.1f} s, {plain / ours:.1f}×, error {error / abs(gaps).sum():.1%}"
-        )
-        if error <= abs(sums - gaps).sum():
-            break
 
+    def total(subject: Subject) -> float:
+        if captum_steps is None:
+            return float(subject.integrated_gradients().sum())
+        inputs, baseline = subject.inputs.contiguous(), explainer.baseline.contiguous()
+        return float(captum.attribute(inputs, baseline, n_steps=captum_steps, internal_batch_size=8).sum())
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.mechanisms")
-    parser.add_argument("checkpoint")
-    parser.add_argument("--pairs", type=int, default=12, help="for the heads; the others take a third as many")
-    options = parser.parse_args()
-    model = probe.load(options.checkpoint, cache=False)
-    print(f"{model.runtime}; torch {torch.__version__}")
-
-    def trials(pairs: int):
-        return probe.stimuli.load("SQU").unseen_by(model.seen).sample(2 * pairs)
-
-    def matched(pairs: int):
-        different = (stimuli := trials(pairs)).where(stimuli.trials["label"] == 0)
-        return different, different.with_copy()
-
-    layer_sweep(model, *matched(options.pairs // 3))
-    top_heads(model, *matched(options.pairs))
-    integrated_gradients(model, trials(options.pairs // 6))
-
-
-if __name__ == "__main__":
-    main()
+    reading = once(lambda: [total(subject) for subject in subjects])
+    gaps = np.array([float(subject.margin - explainer.baseline_margin) for subject in subjects])
+    return reading._replace(remark=f"completeness error {abs(reading.answer - gaps).sum() / abs(gaps).sum():.1%}")

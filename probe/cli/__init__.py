@@ -1,5 +1,7 @@
 """The command line. It parses arguments and calls the Python API, and imports that only when it must."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any, NoReturn
@@ -37,6 +39,8 @@ def about(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if arguments is None:  # the process is ours
+        _collect_less_garbage()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         with provenance.running(arguments):
@@ -52,6 +56,12 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(f"{error.filename}: {error.strerror}. Check the path." if error.filename else str(error), 1)
     except typer.Abort:
         _fail("Interrupted.", 130)
+
+
+def _collect_less_garbage() -> None:
+    """Importing torch makes a million objects that never die, and the collector would walk them again and again."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -1,13 +1,14 @@
 """Builds backbones, unmodified, from timm and open_clip."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import timm
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from probe.errors import ProbeError, Unavailable, brief, unknown
 from probe.models import shapes
@@ -133,6 +134,19 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+class Unfilled(TorchFunctionMode):
+    """Networks built in this block get no initial weights, which take a second to draw. Every one must be loaded."""
+
+    FILLS = frozenset({"uniform_", "kaiming_uniform_", "normal_", "trunc_normal_", "erfinv_", "mul_", "add_", "clamp_"})
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        return target if func.__name__ in self.FILLS and type(target) is nn.Parameter else func(*args, **kwargs)
 
 
 def _three(values: Any) -> tuple[float, float, float]:

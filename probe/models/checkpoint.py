@@ -59,12 +59,12 @@ def load(path: Path, runtime: Runtime) -> Model:
 def restore(content: Any, path: Path, runtime: Runtime) -> Model:
     content = _checked(content, path, FORMAT)
     description = _describe(content, path)
-    with backbones.seeded(0):
+    with backbones.seeded(0), backbones.Unfilled():
         backbone = backbones.build(description.architecture)
         head = nn.Linear(content["head"]["weight"].shape[1], len(description.labels))
     for part, module in (("backbone", backbone), ("head", head)):
         try:
-            module.load_state_dict(content[part])
+            module.load_state_dict(content[part], assign=True)
         except RuntimeError as error:
             detail = " ".join(str(error).split())[:300]
             raise ProbeError(f"{path} does not fit {description.architecture.name} as installed: {detail}") from error

@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probe.models.cache import Floats
-
 Indices = NDArray[np.intp]
 Patch = Callable[[Tensor, Indices], Tensor | None]
 """Gets an activation and the rows that its batch holds, and returns the replacement."""
@@ -27,25 +25,10 @@ def batch_of(stimuli: Sized, rows: Indices) -> Iterator[None]:
 
 
 def apply(patch: Patch, activation: Tensor) -> Tensor | None:
-    return patch(activation, _running(activation)[1])
+    return patch(activation, running(activation)[1])
 
 
-class Recorder:
-    """Gathers the batches of the latest stimulus set in `recorded`."""
-
-    def __init__(self) -> None:
-        self.recorded: dict[str, Floats] = {}
-        self._sources: dict[str, Sized] = {}
-
-    def keep(self, site: str, activation: Tensor) -> None:
-        stimuli, rows = _running(activation)
-        if self._sources.get(site) is not stimuli:
-            self._sources[site] = stimuli
-            self.recorded[site] = np.empty((len(stimuli), *activation.shape[1:]), np.float32)
-        self.recorded[site][rows] = activation.detach().float().cpu().numpy()
-
-
-def _running(activation: Tensor) -> tuple[Sized, Indices]:
+def running(activation: Tensor) -> tuple[Sized, Indices]:
     """A tensor that is given straight to the backbone is a set of its own."""
     rows = np.arange(len(activation))
     return _batch.get((rows, rows))

@@ -1,7 +1,7 @@
 """The model: a backbone, a head and their preprocessing. Every analysis runs images through here."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.models.cache import Floats
-from probe.models.close_calls import settle
-from probe.models.hooks import Patch, Recorder, apply
+from probe.models.close_calls import CHECKED, settle
+from probe.models.hooks import Patch, apply
+from probe.models.recorder import Recorder
 from probe.models.records import Architecture, Origin, Preprocessing, Training
 from probe.models.runner import Images, Runner, fingerprint
 from probe.models.runtime import Runtime, evaluating
@@ -80,8 +81,9 @@ class Model:
         if patch:
             with self.patching(patch):
                 return self.margins(stimuli)
-        margins = self._margins(Runner(self, self.runtime).run(stimuli)[EMBEDDING])
-        if self.runtime.precision != "fp32":
+        runtime = self.runtime if len(stimuli) > CHECKED else self.runtime.exact  # so few would all be scored again
+        margins = self._margins(Runner(self, runtime).run(stimuli)[EMBEDDING])
+        if runtime.precision != "fp32":
             exact = Runner(self, self.runtime.exact)
             settle(margins, lambda rows: self._margins(exact.run(stimuli, rows)[EMBEDDING]))
         return self._finite(margins)
@@ -114,8 +116,11 @@ class Model:
     @contextmanager
     def recording(self, sites: Sequence[str]) -> Iterator[dict[str, Floats]]:
         """Yields a dict that fills with the activations of the set that runs in the block, or of the last one."""
-        recorder, sites = Recorder(), [sites] if isinstance(sites, str) else sites
-        with hooked(self.backbone, self.sites, {site: partial(recorder.keep, site) for site in sites}):
+        sites = [sites] if isinstance(sites, str) else sites
+        with (
+            closing(Recorder(len(sites))) as recorder,
+            hooked(self.backbone, self.sites, {site: partial(recorder.keep, site) for site in sites}),
+        ):
             yield recorder.recorded
 
     def lens(self) -> nn.Module:

@@ -24,7 +24,7 @@ class Products(TorchFunctionMode):
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype = dtype
-        self.packed: dict[tuple[int, bool], tuple[Tensor, Tensor]] = {}
+        self.matrices: dict[tuple[int, bool], tuple[Tensor, Tensor]] = {}  # holding a weight keeps its id
 
     def __torch_function__(
         self,
@@ -39,17 +39,19 @@ class Products(TorchFunctionMode):
             return _Linear.apply(self, *args) if wants_gradient else self.multiply(*args)
         plain = len(args) == 3 and all(not isinstance(value, Tensor) and not value for value in kwargs.values())
         if func is F.scaled_dot_product_attention and plain and self.dtype == torch.bfloat16:
-            query, key, value = args  # the fused kernel multiplies bf16 at half of oneDNN's rate
+            query, key, value = map(Tensor.contiguous, args)  # the fused kernel multiplies bf16 at half this rate
             return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(dim=-1) @ value
         return func(*args, **kwargs)
 
     def multiply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool = False) -> Any:
-        if (key := (id(weight), transposed)) not in self.packed:
+        key = id(weight), transposed
+        if key not in self.matrices:
             matrix = (weight.T if transposed else weight).detach().to(self.dtype).contiguous()
-            rows = inputs.numel() // inputs.shape[-1]
-            self.packed[key] = weight, torch.ops.mkldnn._reorder_linear_weight(matrix, rows)  # holding it keeps its id
+        elif not (matrix := self.matrices[key][1]).is_mkldnn:  # packing it pays only if it is used again
+            matrix = torch.ops.mkldnn._reorder_linear_weight(matrix, inputs.numel() // inputs.shape[-1])
+        self.matrices[key] = weight, matrix
         bias = None if bias is None else bias.detach().to(self.dtype)
-        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), self.packed[key][1], bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), matrix, bias, "none", [], "")
 
 
 class _Linear(torch.autograd.Function):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from probe.models import vit
 from probe.models.hooks import Indices
 from probe.models.runner import as_vectors, cpu_batch_size, inputs_for
-from probe.models.runtime import Runtime, evaluating
+from probe.models.runtime import Runtime, evaluating, smaller_batch
 from probe.models.sites import Hook, has_hooks, hooked
 
 if TYPE_CHECKING:
@@ -21,13 +22,30 @@ if TYPE_CHECKING:
 
 GPU_BATCH_SIZE = 32  # small enough for gradients
 
+T = TypeVar("T")
+_largest_batch = ContextVar("largest batch", default=GPU_BATCH_SIZE)
+
+
+def within_memory(work: Callable[[], T], model: str) -> T:
+    """Runs `work`, and again with smaller `Passes` for as long as it runs out of memory."""
+    size = _largest_batch.get()
+    while True:
+        token = _largest_batch.set(size)
+        try:
+            return work()
+        except torch.OutOfMemoryError:
+            size = smaller_batch(size, model)
+        finally:
+            _largest_batch.reset(token)
+
 
 class Passes:
     """Tensors in, margins out. A margin has a gradient if its input asks for one; the weights never get one."""
 
     def __init__(self, model: "Model", runtime: Runtime | None = None) -> None:
         self.model, self.runtime, self.sites = model, runtime or model.runtime, model.sites
-        self.batch_size = cpu_batch_size(model.backbone) if self.runtime.device.type == "cpu" else GPU_BATCH_SIZE
+        suited = cpu_batch_size(model.backbone) if self.runtime.device.type == "cpu" else GPU_BATCH_SIZE
+        self.batch_size = min(suited, _largest_batch.get())
         self._products = self.runtime.products()  # keeps its packed weights from pass to pass
         # The user's hooks must meet every layer and every token.
         self._unhooked = not has_hooks(model.backbone)
@@ -81,6 +99,7 @@ class Passes:
                 self._products,
                 hooked(backbone, self.sites, hooks),
                 vit.skipping_unread_tokens(backbone) if spare else nullcontext(),
+                vit.lean_activations(backbone) if self._unhooked else nullcontext(),
             ):
                 output = forward(given)
             return self.model.margins_from(as_vectors(output, len(given), self.model.name))

@@ -1,6 +1,7 @@
 """Runs images through a backbone: batching, precision, hooks and the cache."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -18,9 +19,9 @@ from probe.models import cache as disk
 from probe.models.cache import Floats
 from probe.models.hooks import Indices, batch_of
 from probe.models.inputs import prepare
-from probe.models.runtime import Runtime
+from probe.models.runtime import Runtime, smaller_batch
 from probe.models.sites import EMBEDDING, has_hooks, hooked, pooled
-from probe.models.vit import skipping_unread_tokens
+from probe.models.vit import lean_activations, skipping_unread_tokens
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -56,9 +57,11 @@ class Runner:
         context = cache_context(self.model, self.runtime) if self._plain and self.model.cache else None
         outputs: dict[str, Floats] = {}
         with progress(f"Running {self.model.name} in {self.runtime.precision}", len(rows)) as advance, self._ready():
-            for start in range(0, len(rows), self._chunk_size):
-                some = rows[start : start + self._chunk_size]
-                images = np.ascontiguousarray(stimuli.images(some))
+            starts = range(0, len(rows), self._chunk_size)
+            parts = [rows[start : start + self._chunk_size] for start in starts]
+            draw = one_ahead if self.runtime.device.type == "cuda" else map  # a CPU has no core to spare
+            for start, some, drawn in zip(starts, parts, draw(stimuli.images, parts), strict=True):
+                images = np.ascontiguousarray(drawn)
                 chunk = self._through_cache(context, images, some) if context else self._forward(images, some)
                 for layer, values in chunk.items():
                     if layer not in outputs:
@@ -78,6 +81,7 @@ class Runner:
             stack.enter_context(self.runtime.inference(backbone))
             if self._plain:
                 stack.enter_context(skipping_unread_tokens(backbone))
+                stack.enter_context(lean_activations(backbone))
             taps = {layer: partial(tap, layer) for layer in self.layers if layer != EMBEDDING}
             stack.enter_context(hooked(backbone, sites, taps))
             yield
@@ -92,9 +96,7 @@ class Runner:
                 with batch_of(self._stimuli, rows[part]):
                     output = self.model.backbone(inputs)
             except torch.OutOfMemoryError:
-                if self._batch_size == 1:
-                    raise
-                self._batch_size //= 2
+                self._batch_size = smaller_batch(min(self._batch_size, len(rows) - done), self.model.name)
                 continue
             batches.append(self._found | {EMBEDDING: as_vectors(output, len(inputs), self.model.name)})
             done += len(inputs)
@@ -116,6 +118,16 @@ class Runner:
         return {layer: np.stack([known[key] for key in keys[layer]]) for layer in self.layers}
 
 
+def one_ahead(draw: Callable[[Indices], NDArray[np.uint8]], parts: Sequence[Indices]) -> Iterator[NDArray[np.uint8]]:
+    """Each part's images are made while the device works on those before."""
+    with ThreadPoolExecutor(1) as background:
+        coming = background.submit(draw, parts[0])
+        for part in parts[1:]:
+            images, coming = coming.result(), background.submit(draw, part)
+            yield images
+        yield coming.result()
+
+
 def inputs_for(model: "Model", images: NDArray[np.uint8]) -> Tensor:
     inputs = prepare(torch.from_numpy(images).to(model.runtime.device), model.preprocessing)
     return inputs if model.architecture else inputs.contiguous()  # the user's own code may not expect channels last
@@ -128,7 +140,8 @@ def is_known(model: "Model") -> bool:
 
 def cpu_batch_size(backbone: nn.Module) -> int:
     """A CPU is fastest when a batch's activations stay in its cache."""
-    return 4 if sum(parameter.numel() for parameter in backbone.parameters()) > 15e6 else 32
+    weights = sum(parameter.numel() for parameter in backbone.parameters())
+    return 4 if weights > 50e6 else 16 if weights > 15e6 else 32
 
 
 def as_vectors(output: object, count: int, model: str) -> Tensor:

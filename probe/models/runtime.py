@@ -79,6 +79,15 @@ def evaluating(network: nn.Module) -> Iterator[None]:
             module.training = mode
 
 
+def smaller_batch(size: int, model: str, least: int = 1) -> int:
+    """What to try once a batch of this size has run out of memory."""
+    if size <= least:
+        raise ProbeError(
+            f"{model} runs out of memory even on the smallest batch. Free the device, or use --device cpu."
+        )
+    return max(least, size // 2)
+
+
 def _device(name: str) -> torch.device:
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     if name == "auto":

@@ -1,13 +1,18 @@
-"""Work that a class-token ViT can be spared."""
+"""Work that a ViT can be spared, with its output unchanged."""
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
-from timm.layers import Attention, PatchEmbed
+import torch.nn.functional as F
+from timm.layers import Attention, Mlp, PatchEmbed
+from timm.layers.activations import QuickGELU
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
+
+QUICK_GELU_SLOPE = 1.702
 
 
 def is_plain(backbone: nn.Module) -> bool:
@@ -66,3 +71,28 @@ def skipping_unread_tokens(backbone: nn.Module) -> Iterator[None]:
         last.norm2.register_forward_pre_hook(class_token),
     ):
         yield
+
+
+@contextmanager
+def lean_activations(backbone: nn.Module) -> Iterator[None]:
+    """QuickGELU is silu(1.702 x) / 1.702. Scaling outside the MLP turns three passes over its wide layer into one.
+
+    This bypasses the MLP's parts, so it is for evaluation mode, and not for a network that has hooks on them.
+    """
+
+    def forward(mlp: Any, tokens: Tensor) -> Tensor:
+        hidden = F.linear(tokens * QUICK_GELU_SLOPE, mlp.fc1.weight, mlp.fc1.bias * QUICK_GELU_SLOPE)
+        return F.linear(F.silu(hidden), mlp.fc2.weight, mlp.fc2.bias * QUICK_GELU_SLOPE).float() / QUICK_GELU_SLOPE
+
+    with ExitStack() as stack:
+        for mlp in filter(_is_quick_gelu_mlp, backbone.modules()):
+            vars(mlp)["forward"] = partial(forward, mlp)
+            stack.callback(vars(mlp).pop, "forward")
+        yield
+
+
+def _is_quick_gelu_mlp(module: Any) -> bool:
+    parts = [Mlp, nn.Linear, QuickGELU, nn.Dropout, nn.Identity, nn.Linear, nn.Dropout]
+    if type(module) is not Mlp or [*map(type, module.modules())] != parts:
+        return False
+    return module.fc1.bias is not None and module.fc2.bias is not None

@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
+from probe.console import say
+from probe.errors import ProbeError
 from probe.models.inputs import prepare
 from probe.models.model import Model
-from probe.models.runtime import evaluating
+from probe.models.runtime import evaluating, smaller_batch
 from probe.training import ink
 from probe.training.feed import Batch
 from probe.training.recipe import Recipe
@@ -24,6 +26,7 @@ OPTIMIZERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch
 MEMORY_SHARE = 0.5
 CPU_ACTIVATION_BYTES = 1.5e9  # a CPU gains nothing from larger passes
 EAGER_STEPS_BEFORE_CAPTURE = 2
+LEAST_MICRO_BATCH = 2  # batch normalisation needs two
 
 
 class Classifier(nn.Module):
@@ -95,7 +98,7 @@ class Learner:
         shape = batch.inputs[0].shape
         if not self.replays or self.eager_steps[shape] < EAGER_STEPS_BEFORE_CAPTURE:
             self.eager_steps[shape] += 1
-            return self._learn(batch)
+            return self._learn_within_memory(batch)
         if shape not in self.graphs:
             self.graphs[shape] = self._capture(batch)
         graph, static, loss = self.graphs[shape]
@@ -121,7 +124,24 @@ class Learner:
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
-    def _learn(self, batch: Batch) -> Tensor:
+    def _learn_within_memory(self, batch: Batch) -> Tensor:
+        """Only the passes are tried again: an optimiser that fails half-way has changed some of the weights."""
+        while True:
+            try:
+                loss = self._accumulate(batch)
+                break
+            except torch.OutOfMemoryError as error:
+                if self.team.size > 1:  # the other processes are in the middle of the exchange
+                    raise ProbeError(
+                        f"Passes of {self.micro_batch} images run out of memory. Run again with a lower --micro-batch."
+                    ) from error
+                self.optimizer.zero_grad()
+                self.micro_batch = smaller_batch(self.micro_batch, "Training", LEAST_MICRO_BATCH)
+                say(f"Out of memory. Going on with {self.micro_batch} images in a pass.")
+        self._update()
+        return loss
+
+    def _accumulate(self, batch: Batch) -> Tensor:
         count, rank, size = len(batch.labels), self.team.rank, self.team.size
         # A process with no trial left for it must still join the exchange, so it repeats one at no weight.
         mine, weight = (slice(rank, None, size), 1 / count) if rank < count else (slice(1), 0.0)
@@ -134,13 +154,15 @@ class Learner:
                 loss = F.cross_entropy(self.network(*inputs), labels, reduction="sum") * weight
                 self.scaler.scale(loss * size).backward()  # DDP averages where we need the sum
             losses.append(loss.detach())
+        return torch.stack(losses).sum()
+
+    def _update(self) -> None:
         if self.recipe.clip_norm:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.classifier.parameters(), self.recipe.clip_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        return torch.stack(losses).sum()
 
     def _capture(self, batch: Batch) -> tuple[torch.cuda.CUDAGraph, Batch, Tensor]:
         static = Batch(batch.labels.clone(), tuple(tensor.clone() for tensor in batch.inputs))
@@ -151,7 +173,8 @@ class Learner:
             torch.cuda.device(static.labels.device),
             torch.cuda.graph(graph, pool, capture_error_mode="thread_local"),
         ):
-            loss = self._learn(static)
+            loss = self._accumulate(static)
+            self._update()
         return graph, static, loss
 
 
@@ -176,7 +199,7 @@ def fitting_micro_batch(model: Model, recipe: Recipe, batch: Batch) -> int:
         budget = MEMORY_SHARE * psutil.virtual_memory().total
     else:
         budget = CPU_ACTIVATION_BYTES
-    return max(2, min(recipe.batch_size, int(budget / max(kept_bytes(2) - kept_bytes(1), 1))))
+    return max(LEAST_MICRO_BATCH, min(recipe.batch_size, int(budget / max(kept_bytes(2) - kept_bytes(1), 1))))
 
 
 def has_batch_norm(network: nn.Module) -> bool:

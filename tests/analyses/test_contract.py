@@ -1,17 +1,21 @@
 """What holds for every analysis, and for suites of them."""
 
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import probe
 from probe import analyses
 from probe.analyses import paper
 from probe.analyses.registry import ANALYSES
 from probe.errors import Unsuitable
+from probe.models.passes import Passes
+from probe.models.runner import Runner
 from probe.stimuli.sources import SOURCES
 from tests.support import TINY_CNN, TINY_VIT, observer, small_set, value
 
@@ -101,6 +105,39 @@ def test_a_second_run_computes_nothing(checkpoint, monkeypatch):
     monkeypatch.setattr("probe.models.runner.Runner._forward", None)
     monkeypatch.setattr("probe.analyses.logistic.fit_path", None)
     assert all(a.summary.equals(b.summary) for a, b in zip(first, run(), strict=True))
+
+
+def test_under_all_no_image_is_run_twice_for_the_same_output(checkpoint, monkeypatch):
+    runs, forward = Counter(), Runner._forward
+
+    def counted(runner, images, rows):
+        if not runner._plain:  # a recording or a patch is an output of its own
+            return forward(runner, images, rows)
+        where = runner.model.fingerprint(), runner.runtime.precision
+        runs.update((*where, layer, image.tobytes()) for image in images for layer in {*runner.layers, "embedding"})
+        return forward(runner, images, rows)
+
+    monkeypatch.setattr(Runner, "_forward", counted)
+    analyses.run(probe.load(checkpoint), "all", "SQU,SHA", trials=20, objects=60)
+    assert len(runs) > 1000
+    assert max(runs.values()) == 1
+
+
+@pytest.mark.parametrize("name", ["patching", "attribution", "subspaces"])
+def test_a_mechanism_that_runs_out_of_memory_takes_smaller_batches(checkpoint, monkeypatch, name):
+    def run():
+        return ANALYSES[name].run(probe.load(checkpoint, cache=False, precision="fp32"), "SHA", trials=8, objects=30)
+
+    def limited(passes, forward, given, hooks):
+        sizes.append(len(given))
+        if len(given) > 2 and given.shape[1] in (3, 101):  # the search's few tokens are small
+            raise torch.OutOfMemoryError
+        return unlimited(passes, forward, given, hooks)
+
+    expected, sizes, unlimited = run().summary, [], Passes._run
+    monkeypatch.setattr(Passes, "_run", limited)
+    pd.testing.assert_frame_equal(run().summary, expected, atol=0.02)
+    assert max(sizes) > 2
 
 
 def test_paired_differences_between_planted_observers(objects_folder):

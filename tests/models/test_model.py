@@ -3,16 +3,20 @@
 import os
 import sqlite3
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import timm
 import torch
+from timm.layers.activations import QuickGELU
 
 import probe
-from probe.models import cache
+from probe.models import cache, recorder
 from probe.models.inputs import prepare
 from probe.models.model import Model
+from probe.models.passes import Passes
+from probe.models.runner import inputs_for, one_ahead
 from tests.support import TINY_CNN, TINY_VIT, small_set
 
 
@@ -75,6 +79,54 @@ def test_a_batch_that_does_not_fit_is_halved(model, stimuli):
     expected = model.margins(stimuli)
     model.backbone.register_forward_pre_hook(refuse_large)
     np.testing.assert_allclose(model.margins(stimuli), expected, atol=1e-5)
+
+
+def test_running_out_of_memory_on_one_image_is_one_line(model, stimuli):
+    def refuse(*_):
+        raise torch.OutOfMemoryError
+
+    model.backbone.register_forward_pre_hook(refuse)
+    with pytest.raises(probe.ProbeError, match="even on the smallest batch"):
+        model.margins(stimuli)
+
+
+def test_images_made_ahead_come_in_order(stimuli):
+    parts = np.array_split(np.arange(len(stimuli)), 5)
+    assert np.array_equal(np.concatenate(list(one_ahead(stimuli.images, parts))), stimuli.images())
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 2e-2)])
+def test_lean_quick_gelu_gives_the_plain_networks_outputs_and_gradients(stimuli, precision, tolerance):
+    model = probe.load(TINY_VIT, precision=precision, cache=False)
+    model.head = torch.nn.Linear(64, 1).to(model.runtime.device)
+    for block in model.backbone.blocks:
+        block.mlp.act = QuickGELU()
+        for weights in block.mlp.parameters():
+            torch.nn.init.normal_(weights, std=0.2)
+    inputs = inputs_for(model, stimuli.images()).requires_grad_()
+    with model.runtime.exact.arithmetic():
+        plain = model.backbone(inputs)
+        [gradient] = torch.autograd.grad(model.head(plain).sum(), inputs)
+    [ours] = torch.autograd.grad(Passes(model).margins(inputs).sum(), inputs)
+    assert (torch.from_numpy(model.embeddings(stimuli)) - plain.cpu()).norm() < tolerance * plain.norm()
+    assert (ours - gradient).norm() < 3 * tolerance * gradient.norm()
+    assert not model.is_hooked
+
+
+def test_a_large_recording_goes_to_disk_and_is_the_same(model, stimuli, monkeypatch):
+    sites = ["blocks.0.attn.hook_pattern", "blocks.1.attn.hook_z"]
+    expected = model.record(stimuli, sites)
+    monkeypatch.setattr(recorder, "MOST_BYTES_IN_MEMORY", 1000)
+    with model.recording(sites) as recorded:
+        model.margins(stimuli.with_copy("mirrored"))
+        earlier = recorded[sites[1]]
+        model.margins(stimuli)
+    assert all(isinstance(recorded[s], np.memmap) and np.array_equal(recorded[s], expected[s]) for s in sites)
+    assert np.array_equal(earlier, model.record(stimuli.with_copy("mirrored"), sites)[sites[1]])
+    assert not list(Path(os.environ["PROBE_CACHE"]).iterdir())
+    monkeypatch.setattr(recorder.shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(probe.ProbeError, match="larger disk"):
+        model.record(stimuli, sites)
 
 
 def test_an_image_is_run_once(model, stimuli, images_run):

@@ -17,6 +17,7 @@ import probe
 from probe.models.inputs import prepare
 from probe.training import ink
 from probe.training.feed import Feed, pasting_painter
+from probe.training.learner import Classifier
 from probe.training.recipe import make_recipe, rate_factor
 from tests.support import RAW, TINY_CNN, TINY_VIT, small_set, weights
 
@@ -170,3 +171,20 @@ def test_mistakes_are_refused(options, cause):
     with pytest.raises(probe.ProbeError, match=cause):
         probe.train(**{"model": TINY_VIT, "stimuli": small_set(), "out": "m.pt"} | options)
     assert not Path("m.pt").exists()
+
+
+def test_a_pass_that_runs_out_of_memory_is_halved_and_learns_the_same(monkeypatch):
+    def train(out):
+        options = {"steps": 3, "batch_size": 16, "validation_trials": 4, "optimizer": "sgd", "precision": "fp32"}
+        return weights(probe.train(TINY_VIT, small_set(), out=out, learning_rate=0.1, **options))
+
+    def limited(classifier, *inputs):
+        sizes.append(len(inputs[0]))
+        if len(inputs[0]) > 4:
+            raise torch.OutOfMemoryError
+        return unlimited(classifier, *inputs)
+
+    expected, sizes, unlimited = train("whole.pt"), [], Classifier.forward
+    monkeypatch.setattr(Classifier, "forward", limited)
+    torch.testing.assert_close(train("halved.pt"), expected, atol=1e-5, rtol=0)
+    assert [size for size in sizes if size > 4] == [16, 8]

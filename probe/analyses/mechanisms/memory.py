@@ -12,7 +12,8 @@ from probe.errors import ProbeError
 from probe.models import cache
 from probe.models.cache import Arrays
 from probe.models.model import Model
-from probe.models.runner import cache_context, is_known
+from probe.models.passes import within_memory
+from probe.models.runner import cache_context, fingerprint, is_known
 from probe.stimuli import StimulusSet
 
 P = ParamSpec("P")
@@ -30,12 +31,16 @@ def measurement(measure: Measurement[P]) -> Measurement[P]:
 
         def compute() -> Arrays:
             with torch.inference_mode(False), torch.enable_grad():
-                return measure(model, *args, **options)
+                return within_memory(lambda: measure(model, *args, **options), model.name)
 
         if model.is_hooked or not (model.cache and is_known(model)):
             return compute()
         given = (part for value in (*args, *options, *options.values()) for part in _content(value))
-        context = cache_context(model, model.runtime), model.fingerprint(), _source()
+        context = (
+            cache_context(model, model.runtime),
+            fingerprint(model.head.state_dict() if model.head else {}),
+            _source(),
+        )
         return cache.remembered_arrays(cache.key(*context, measure.__module__, measure.__name__, *given), compute)
 
     return run

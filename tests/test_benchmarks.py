@@ -1,0 +1,32 @@
+"""The benchmarks' harness. No time is asserted."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from benchmarks.__main__ import GROUPS, laid_out, rows
+from benchmarks.bench import MODELS, VIT, Bench
+from benchmarks.timing import Comparison, Reading
+
+
+def test_rows_are_measured_against_the_first():
+    cases = {"peer": lambda: Reading(4, 8, answer=1), "probe": lambda: Reading(2, 16, answer=3)}
+    with ThreadPoolExecutor(1) as pool:
+        first, second = rows(Comparison("Work", cases, lambda a, b: f"off by {b - a}"), pool)
+    assert first.startswith("| Work | peer | 4.00 | 2.0 | 1.00 |")
+    assert second.startswith("|  | probe | 2.00 | 8.0 | 4.00 |")
+    assert second.endswith("| off by 2 |")
+
+
+@pytest.mark.parametrize("group", [group for group in GROUPS if group not in ("probes", "scale")])
+def test_every_group_lays_out_its_cases(group, checkpoint):
+    comparisons = laid_out(group, Bench("cpu", Path.cwd(), dict.fromkeys(MODELS, checkpoint)))
+    assert comparisons
+    assert all(callable(case) for comparison in comparisons for case in comparison.cases.values())
+
+
+def test_probe_agrees_with_the_plain_hooks_that_it_is_timed_against(checkpoint):
+    sweep, *_ = laid_out("mechanisms", Bench("cpu", Path.cwd(), {VIT: checkpoint}))
+    theirs, ours = (case().answer for case in sweep.cases.values())
+    assert abs(ours - theirs).max() < 0.02
