@@ -4,11 +4,13 @@ import shutil
 from pathlib import Path
 
 import hypothesis
+import numpy as np
 import pytest
 import torch
 
 import probe
 from probe import cli
+from probe.models import categories
 from tests.support import TINY_VIT, draw_objects, small_set
 
 hypothesis.settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
@@ -95,6 +97,16 @@ def run(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def any_model_names_categories(monkeypatch):
+    """Tiny models have no published classifier, so their first outputs stand in for one."""
+
+    def logits(outputs):
+        return np.resize(outputs, (len(outputs), len(categories.CLASSES)))
+
+    monkeypatch.setattr(categories, "readout_of", lambda model: categories.Readout(model, None, logits, ""))
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Turns the `stimuli` argument of an analysis into sets that the model has never seen."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
@@ -26,6 +26,7 @@ class SetOptions(TypedDict, total=False):
     """The options of `probe.stimuli.load`, each used for the sets that it applies to.
 
     `exclude` holds keys to keep out beside the model's own. `lenient` skips the sets that do not suit an analysis.
+    `trials_of` gives some sets, by name, another number of trials.
     """
 
     objects: int | None
@@ -36,6 +37,7 @@ class SetOptions(TypedDict, total=False):
     data: StrPath | None
     exclude: Set[str]
     lenient: bool
+    trials_of: Mapping[str, int]
 
 
 @dataclass
@@ -48,6 +50,7 @@ class HeldOut:
     remarks: tuple[str, ...] = ()  # on every set
     sets: list[StimulusSet] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    trials_of: Mapping[str, int] = field(default_factory=dict)  # by name in lower case
 
     @classmethod
     def of(cls, model: "Model", options: SetOptions) -> "HeldOut":
@@ -55,7 +58,8 @@ class HeldOut:
         seen, lenient = model.seen | loading.pop("exclude", frozenset()), loading.pop("lenient", False)
         is_recorded = model.architecture and not (model.origin and model.judges_pairs)
         unknown = () if is_recorded else ("What the model was trained on is unknown, and could be among these.",)
-        return cls(seen, loading, lenient, unknown)
+        counts = {name.lower(): count for name, count in loading.pop("trials_of", {}).items()}
+        return cls(seen, loading, lenient, unknown, trials_of=counts)
 
     @classmethod
     def gather(
@@ -82,11 +86,12 @@ class HeldOut:
 
     def add(self, stimuli: Stimuli, trials: int, optional: bool = False, **changes: Any) -> list[StimulusSet]:
         """Draw this many unseen trials of each set. Returns the sets that it added."""
-        Options(trials=trials, seed=self.seed)  # refuses what is out of range
+        for count in (trials, *self.trials_of.values()):
+            Options(trials=count, seed=self.seed)  # refuses what is out of range
         before = len(self.sets)
         for whole in self.load(stimuli, optional, **changes):
             with self.skipping(whole.name, optional):
-                self._keep(whole.unseen_by(self.seen).sample(trials, self.seed))
+                self._keep(whole.unseen_by(self.seen).sample(self.trials_of.get(whole.name.lower(), trials), self.seed))
         return self.sets[before:]
 
     def checked(self) -> "HeldOut":
@@ -101,8 +106,9 @@ class HeldOut:
         except (Unavailable, Unsuitable) as error:
             if not (optional or (self.lenient and isinstance(error, Unsuitable))):
                 raise
-            self.skipped.append(f"{what} is skipped. {error}")
-            say(self.skipped[-1])
+            if (line := f"{what} is skipped. {error}") not in self.skipped:
+                self.skipped.append(line)
+                say(line)
 
     def map(self, function: Callable[[StimulusSet], T]) -> dict[str, T]:
         """By the name of each set. A set that the function finds unsuitable is skipped, if that is allowed."""

@@ -27,7 +27,7 @@ def list_all(data: Data = None) -> None:
 
     sets = {}
     for name, source in SOURCES.items():
-        download = source.download and ("downloaded" if source.download.is_at_hand(data) else "needs a download")
+        download = source.download and ("downloaded" if source.download(data) else "needs a download")
         remark = download or ("" if source.pool else "testing only")
         sets[name] = source.description + (f" [{remark}]" if remark else "")
     _section("Stimulus sets (or any folder of pictures)", sets)

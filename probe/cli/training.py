@@ -112,6 +112,7 @@ def train(
 
 def study(
     file: Annotated[Path, Argument(metavar="FILE.toml", help="The study.")],
+    scale: Annotated[str | None, Option(metavar="NAME", help="One of the file's scales, such as laptop.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE.html", help="The report (reports/NAME.html).")] = None,
     checkpoints: Annotated[Path | None, Option(metavar="DIR", help="Where the runs go (checkpoints/NAME).")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the runs, and start none.")] = False,
@@ -127,11 +128,11 @@ def study(
     from probe.training.study_plan import Plan
 
     if dry_run:
-        print(*Plan.read(file, checkpoints, data).describe(), sep="\n")
+        print(*Plan.read(file, checkpoints, data, scale).describe(), sep="\n")
         return
     outcome = probe.study(
-        file, out=out, checkpoints=checkpoints, slurm=slurm, data=data, device=device, precision=precision,
-        cache=not no_cache,
+        file, scale=scale, out=out, checkpoints=checkpoints, slurm=slurm, data=data, device=device,
+        precision=precision, cache=not no_cache,
     )  # fmt: skip
     show(outcome.results[:1], outcome.report)
     if outcome.failures:

@@ -21,11 +21,12 @@ from probe.report import figures, viewer
 from probe.report.summary_table import SummaryTable, difference_tables, summary_tables
 from probe.stimuli.pixels import Pixels
 
-# Beyond this many models, a section shows only their findings and their common table.
-MOST_MODELS_IN_FULL = 8
+# Beyond this many models, or models × sets, a section shows only their findings and their common table.
+MOST_MODELS_IN_FULL, MOST_CELLS_IN_FULL = 8, 64
+MOST_ROWS_UNFOLDED = 40
 PICTURE_SIDE = 224
 TABLE_TITLES = {"stimuli": "Stimuli", "left_out": "Objects left out", "matrix": "Each seed", "runs": "Runs"}
-DRAWN_ELSEWHERE = {"paper", "confusion", "differences", "pairs", "missing"}
+DRAWN_ELSEWHERE = {"paper", "confusion", "differences", "pairs", "missing", "claims"}
 SHARE_COLUMNS = {"accuracy", "median", "paper", "validation_accuracy"}
 
 
@@ -51,6 +52,11 @@ class Section:
     differences: list[SummaryTable]
     plates: list[Plate] = field(default_factory=list)  # those that compare the models
     own_plates: list[list[Plate]] = field(default_factory=list)  # by result
+
+    @property
+    def in_full(self) -> bool:
+        cells = sum(result.summary["stimuli"].nunique() for result in self.results)
+        return len(self.results) == 1 or (len(self.results) <= MOST_MODELS_IN_FULL and cells <= MOST_CELLS_IN_FULL)
 
     def merged(self, attribute: str) -> list[str]:
         return list(dict.fromkeys(line for result in self.results for line in getattr(result, attribute)))
@@ -139,7 +145,7 @@ class Page:
             "overlaid": viewer.overlaid,
         }
         render = partial(
-            environment.get_template("page.html").render, page=self, most_models=MOST_MODELS_IN_FULL, viewer=viewer
+            environment.get_template("page.html").render, page=self, most_rows=MOST_ROWS_UNFOLDED, viewer=viewer
         )
         browsable = [result for each in self.sections if each.own_plates for result in each.results if result.viewers]
         bare = render(views_of={})
@@ -154,7 +160,7 @@ def notebook_view(result: Result) -> str:
 
 def _section(results: list[Result], differences: pd.DataFrame) -> Section:
     section, name = Section(results, summary_tables(results), []), results[0].analysis
-    if len(results) <= MOST_MODELS_IN_FULL:
+    if section.in_full:
         section.differences = difference_tables(differences, results[0].labels)
         shared = dict.fromkeys(chart for result in results for chart in result.charts if isinstance(chart, Dots))
         section.plates = _plates(name, [(chart, [r for r in results if chart in r.charts]) for chart in shared])

@@ -178,7 +178,8 @@ def _heatmap(axes: Axes, chart: Heatmap) -> Keys:
         style: dict[str, Any] = {"ha": "center", "color": "white" if shade[y, x] > 0.75 else INK}
         small = small if across <= 6 else ""
         axes.text(x, y - 0.17 * bool(small), large, weight="bold", size=min(10, 60 / across), va="center", **style)
-        axes.text(x, y + 0.04, textwrap.fill(small, max(1, 52 // across)), size=6.5, va="top", **style)
+        small = "\n".join(textwrap.fill(line, max(1, 52 // across)) for line in small.splitlines())
+        axes.text(x, y + 0.02, small, size=6.5, va="top", **style)
     crowded = max(map(len, chart.columns)) * across > 36
     axes.set_xticks(range(across), chart.columns, rotation=90 * crowded, size=8)
     axes.set_yticks(range(len(chart.rows)), _wrapped(chart.rows))

@@ -1,10 +1,8 @@
 """Geirhos et al.'s cue-conflict experiment: 1,280 images of one shape in another texture, and ten people's answers."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +13,7 @@ from numpy.typing import NDArray
 from probe.console import progress, say
 from probe.errors import Unavailable
 from probe.files import cache_folder
-from probe.stimuli.downloads import data_folder, download
+from probe.stimuli.downloads import data_folder, download, download_together
 from probe.stimuli.options import CANVAS, random_stream
 from probe.stimuli.pictures import fit_square, read_picture
 from probe.stimuli.pixels import Pixels
@@ -62,7 +60,6 @@ IMAGE_CHECKSUMS = {
     "truck": "698221ee626f3fdc158f7fd72ea9a88c1d1db03116250d5533d7026cf5764e1d",
 }
 CATEGORIES = tuple(IMAGE_CHECKSUMS)
-CONNECTIONS = 8
 
 
 def cues(name: str) -> tuple[str, str]:
@@ -116,22 +113,12 @@ def load(names: Sequence[str], data: Path | None) -> Images:
 def _downloaded(names: Sequence[str]) -> Images:
     folder, remedy = cache_folder() / IMAGE_FOLDER, _remedy(IMAGE_ADDRESS, Path("DIR", IMAGE_FOLDER))
 
-    def checksum(name: str) -> str:
-        path = download(IMAGE_ADDRESS + _place(name), None, folder / _place(name), f"the {NAME} images", remedy)
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-
     if not all((folder / _place(name)).exists() for name in names):
         say(f"Downloading the {NAME} images (136 MB) from {IMAGE_ADDRESS}")
-    with ThreadPoolExecutor(CONNECTIONS) as pool, progress(f"Fetching the {NAME} images", len(names)) as advance:
-        for shape, expected in IMAGE_CHECKSUMS.items():
-            own = sorted(name for name in names if cues(name)[0] == shape)
-            (folder / shape).mkdir(parents=True, exist_ok=True)
-            if hashlib.sha256("".join(pool.map(checksum, own)).encode()).hexdigest() != expected:
-                for name in own:
-                    (folder / _place(name)).unlink()
-                raise Unavailable(
-                    f"The {NAME} images of {shape} did not match their checksum, and were deleted. Try again."
-                )
+    with progress(f"Fetching the {NAME} images", len(names)) as advance:
+        for shape, checksum in IMAGE_CHECKSUMS.items():
+            own = [name for name in names if cues(name)[0] == shape]
+            download_together(f"{IMAGE_ADDRESS}{shape}/", own, checksum, folder / shape, f"{NAME}/{shape}", remedy)
             advance(len(own))
     return Images(folder, names)
 

@@ -1,9 +1,11 @@
 """Published object collections: read from the user's data folder, or downloaded once and checked."""
 
+import hashlib
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -13,6 +15,8 @@ from probe.files import cache_folder
 from probe.stimuli.objects import Object
 from probe.stimuli.options import Options, random_stream
 from probe.stimuli.pictures import fit_square, is_picture, read_picture
+
+CONNECTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,20 @@ def download(address: str, checksum: str | None, path: Path, what: str, remedy: 
     except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError
         cause = "failed" if isinstance(error, OSError) else "does not match its checksum"
         raise Unavailable(f"The download of {what} {cause}. {remedy} Then pass --data DIR.") from error
+
+
+def download_together(address: str, names: Sequence[str], checksum: str, folder: Path, what: str, remedy: str) -> None:
+    """Many small files. `checksum` is the SHA-256 of their SHA-256s, in hexadecimal and in the order of their names."""
+
+    def digest(name: str) -> str:
+        return hashlib.sha256(download(address + name, None, folder / name, what, remedy).read_bytes()).hexdigest()
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        if hashlib.sha256("".join(pool.map(digest, sorted(names))).encode()).hexdigest() != checksum:
+            for name in names:
+                (folder / name).unlink()
+            raise Unavailable(f"The files of {what} did not match their checksum, and were deleted. Try again.")
 
 
 def data_folder(given: Path | None) -> Path | None:

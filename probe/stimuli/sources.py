@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
-from probe.stimuli import downloads, lepori, pairing, placement, puebla
+from probe.stimuli import boss, downloads, lepori, pairing, placement, puebla
 from probe.stimuli.composed import Design
 from probe.stimuli.noise import noise_squares
 from probe.stimuli.objects import Group, Object
@@ -30,7 +31,7 @@ class Source:
     has_stroke: bool = False
     note: str = ""
     credit: str = ""
-    download: downloads.Collection | None = None
+    download: Callable[[Path | None], bool] | None = None  # for outside data: whether it is at hand
 
 
 _SHA_NOTE = "A reconstruction: its shapes and textures are generated, and are not the paper's."
@@ -41,7 +42,7 @@ SOURCES = {
     "ALPH": Source(
         description="Handwritten Omniglot characters",
         pool=downloads.OMNIGLOT.objects,
-        download=downloads.OMNIGLOT,
+        download=downloads.OMNIGLOT.is_at_hand,
         credit="Omniglot: Lake, Salakhutdinov and Tenenbaum (2015), MIT licence.",
     ),
     "SHA": Source(
@@ -53,8 +54,17 @@ SOURCES = {
     "NAT": Source(
         description="Photographs of objects, from Brady et al.",
         pool=downloads.BRADY.objects,
-        download=downloads.BRADY,
+        download=downloads.BRADY.is_at_hand,
         credit="Photographs: Brady, Konkle, Alvarez and Oliva (2008). They carry no licence to republish.",
+    ),
+    boss.NAME: Source(
+        description="36 photographs of objects, from the Bank of Standardized Stimuli",
+        pool=boss.photographs,
+        download=boss.is_at_hand,
+        objects=None,
+        published=False,
+        note="These photographs are not the paper's NAT.",
+        credit=boss.CREDIT,
     ),
     "NOISE": Source(description="Squares of Gaussian noise", pool=noise_squares),
     "LEPORI": Source(

@@ -14,7 +14,7 @@ from probe.models.loading import load
 from probe.models.records import Validation
 from probe.training.run import train
 from probe.training.safekeeping import Interrupted
-from probe.training.study_plan import Run
+from probe.training.study_run import Run
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Job:
     run: Run
-    analysis: dict[str, Any] | None  # the arguments of `analyses.run`
+    analyse: bool
     precision: str
     cache: bool
     arguments: Sequence[str] = field(default_factory=provenance.arguments)
@@ -48,22 +48,15 @@ class Job:
             return Outcome(failure=f"{type(error).__name__}: {brief(error)}.")
 
     def _work(self, device: str) -> Outcome:
-        run = self.run
-        if not run.checkpoint.exists():
-            changes = dict(run.recipe)
-            stimuli = stimulus_sets.load(run.stimuli, **run.set_options)
-            recipe = changes.pop("name", "fast")
-            train(
-                run.source,
-                stimuli,
-                out=run.checkpoint,
-                recipe=recipe,
-                seed=run.seed,
-                device=device,
-                precision=self.precision,
-                hints=run.hints,
-                **changes,
-            )
-        model = load(run.checkpoint, name=run.name, device=device, precision=self.precision, cache=self.cache)
-        assert model.training
-        return Outcome(model.training.validations[-1], analyses.run(model, **self.analysis) if self.analysis else [])
+        run, start = self.run, self.run.start
+        settings: dict[str, Any] = {"device": device, "precision": self.precision}
+        if chosen := run.training_set:
+            if not run.is_trained:
+                stimuli, changes = stimulus_sets.load(chosen.source, **chosen.options), dict(run.recipe)
+                changes["recipe"] = changes.pop("name", "fast")
+                train(start.source, stimuli, out=run.checkpoint, seed=run.seed, hints=start.hints, **settings | changes)
+            model = load(run.checkpoint, name=run.name, cache=self.cache, **settings)
+        else:
+            model = load(start.source, name=run.name, cache=self.cache, headless=True, **settings | start.hints)
+        results = [result for call in run.analyses * self.analyse for result in analyses.run(model, **call)]
+        return Outcome(model.training.validations[-1] if model.training else None, results)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from probe.analyses import Result
 from probe.console import say
 from probe.errors import ProbeError
-from probe.files import StrPath
+from probe.files import StrPath, slug
 from probe.models.checkpoint import read_training
 from probe.models.runtime import Runtime
 from probe.report import report
@@ -17,7 +17,8 @@ from probe.training import local_workers
 from probe.training import slurm as cluster
 from probe.training.jobs import Job, Outcome
 from probe.training.study_file import Slurm
-from probe.training.study_plan import Plan, Run
+from probe.training.study_plan import Plan
+from probe.training.study_run import Run
 from probe.training.study_summary import summarise
 
 Execute = Callable[[Sequence[Job]], list[Outcome]]
@@ -32,6 +33,7 @@ class Study(NamedTuple):
 def study(
     file: StrPath,
     *,
+    scale: str | None = None,
     out: StrPath | None = None,
     checkpoints: StrPath | None = None,
     slurm: bool | None = None,
@@ -42,38 +44,30 @@ def study(
 ) -> Study:
     """Run a study file. Finished runs are not trained again, and a failed one does not stop the others.
 
-    It starts processes, so a script must call it under `if __name__ == "__main__":`.
+    `scale` names one of the file's `[scale.NAME]` tables. A study starts processes, so a script
+    must call it under `if __name__ == "__main__":`.
     """
-    plan = Plan.read(Path(file), checkpoints, data)
-    out = Path(out or Path("reports", f"{Path(file).stem}.html"))
+    plan = Plan.read(Path(file), checkpoints, data, scale)
+    out = Path(out or Path("reports", f"{Path(file).stem}{f'-{slug(scale)}' if scale else ''}.html"))
     check_destination(out)
     execute = _executor(plan, plan.file.slurm is not None if slurm is None else slurm, device, precision)
 
-    candidates = [run for search in plan.searches if len(search) > 1 for run in search]
-    pending = [run for run in candidates if not run.checkpoint.exists()]
-    searched = dict(
-        zip(
-            (run.checkpoint for run in pending),
-            execute([Job(run, None, precision, cache) for run in pending]),
-            strict=True,
-        )
-    )
+    candidates = [run for search in plan.searches if len(search.candidates) > 1 for run in search.candidates]
+    pending = {run.checkpoint: Job(run, False, precision, cache) for run in candidates if not run.is_trained}
+    searched = dict(zip(pending, execute(list(pending.values())), strict=True))
     tried = [(run, searched.get(run.checkpoint) or _finished(run)) for run in candidates]
-    winners = [winner for search in plan.searches if (winner := _best(search, tried))]
+    winners = [(search, winner) for search in plan.searches if (winner := _best(search.candidates, tried))]
 
-    runs = [run for winner in winners for run in plan.with_every_seed(winner)]
-    analysis = {"suites": plan.suites, "stimuli": plan.test_sets, **plan.test_options}
-    chosen = list(zip(runs, execute([Job(run, analysis, precision, cache) for run in runs]), strict=True))
-    passed_over = [(run, outcome) for run, outcome in tried if run not in winners]
+    runs = [run for search, winner in winners for run in search.with_every_seed(winner)]
+    chosen = list(zip(runs, execute([Job(run, True, precision, cache) for run in runs]), strict=True))
+    passed_over = [(run, outcome) for run, outcome in tried if run not in runs]
 
-    results = [
-        summarise(passed_over, chosen),
-        *(result for _, outcome in chosen for result in outcome.results),
-    ]
-    for line in results[0].skipped:
+    results = [summarise(plan, passed_over, chosen), *(result for _, each in chosen for result in each.results)]
+    for line in results[0].skipped[len(plan.skipped) :]:
         say(line)
     failures = {run.full_name: outcome.failure for run, outcome in passed_over + chosen if outcome.failure}
-    return Study(results, failures, report(results, out, title=plan.file.title or Path(file).stem))
+    title = (plan.file.title or Path(file).stem) + (f", at the scale “{scale}”" if scale else "")
+    return Study(results, failures, report(results, out, title=title))
 
 
 def _executor(plan: Plan, on_slurm: bool, device: str, precision: str) -> Execute:

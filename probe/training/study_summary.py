@@ -1,6 +1,6 @@
-"""The study as a result of its own: the train-by-test matrix, and what became of each run."""
+"""The study as a result of its own: its claims, the train-by-test matrix, and what became of each run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median
 
 import pandas as pd
@@ -9,18 +9,27 @@ from probe import provenance
 from probe.analyses import Result
 from probe.analyses.charts import Heatmap
 from probe.analyses.result import SUMMARY_COLUMNS, stack
+from probe.training import study_claims
 from probe.training.jobs import Outcome
-from probe.training.study_plan import Run
+from probe.training.study_plan import Plan
+from probe.training.study_run import Run
 
-METHOD = (
+SELECTION = (
     "Where hyperparameters were searched, each candidate was trained with the first seed. The one with the highest "
-    "validation accuracy, then the lowest validation loss, was trained with the other seeds; test data played no "
-    "part. Every run was tested on the same trials, with no object that any run had trained or validated on."
+    "validation accuracy, then the lowest validation loss, was trained with the other seeds; test data played no part."
 )
+TRIALS = {
+    True: "Every run was tested on the same trials, with no object that any run had trained or validated on.",
+    False: "Each run was tested on all the objects that it had not itself trained or validated on.",
+}
+CELL = ["model", "trained_on", "tested_on"]
+MOST_COLUMNS = 6  # that a heatmap can show its small print in
+METRICS = {"accuracy": "Accuracy", "auc": "AUC"}
+
+Outcomes = Sequence[tuple[Run, Outcome]]
 
 
-def summarise(passed_over: Sequence[tuple[Run, Outcome]], chosen: Sequence[tuple[Run, Outcome]]) -> Result:
-    matrix = _matrix(chosen)
+def summarise(plan: Plan, passed_over: Outcomes, chosen: Outcomes) -> Result:
     runs = pd.DataFrame(
         {
             "run": run.full_name,
@@ -33,19 +42,27 @@ def summarise(passed_over: Sequence[tuple[Run, Outcome]], chosen: Sequence[tuple
     failures = [
         f"{run.full_name} failed. {outcome.failure}" for run, outcome in [*passed_over, *chosen] if outcome.failure
     ]
-    sets = stack(outcome.results[0].tables["stimuli"] for _, outcome in chosen if outcome.results)
+    by_group: dict[str, list[Result]] = {}
+    for run, outcome in chosen:
+        by_group.setdefault(run.group, []).extend(outcome.results)
+    claims, matrix = study_claims.verdicts(plan.file.claims, by_group), _matrix(chosen)
+    findings = [study_claims.in_words(claims)] if len(claims) else [_finding(matrix, chosen)]
+    findings += [f"{len(failures)} of {len(runs)} runs failed."] * bool(failures)
+    tested = [result for results in by_group.values() for result in results if result.analysis == "generalization"]
     return Result(
         analysis="study",
         model="study",
         title="Study",
-        finding=_finding(matrix) + (f" {len(failures)} of {len(runs)} runs failed." if failures else ""),
+        finding=" ".join(findings),
+        details=plan.file.about,
         summary=pd.DataFrame(columns=SUMMARY_COLUMNS),
         trials=pd.DataFrame(),
-        method=[METHOD],
-        skipped=failures,
-        charts=[_chart(str(model), cells) for model, cells in matrix.groupby("model", sort=False)],
+        method=[f"{SELECTION} {TRIALS[plan.file.same_trials]}", *[study_claims.METHOD] * bool(len(claims))],
+        skipped=plan.skipped + failures,
+        charts=[*_charts(matrix, chosen)],
         tables={
-            "stimuli": sets.drop_duplicates(),
+            "claims": claims,
+            "stimuli": stack(result.tables["stimuli"] for result in tested).drop_duplicates(),
             "matrix": matrix,
             "runs": runs.sort_values("run", ignore_index=True),
         },
@@ -53,46 +70,68 @@ def summarise(passed_over: Sequence[tuple[Run, Outcome]], chosen: Sequence[tuple
     )
 
 
-def _matrix(chosen: Sequence[tuple[Run, Outcome]]) -> pd.DataFrame:
+def _matrix(chosen: Outcomes) -> pd.DataFrame:
     rows = []
     for run, outcome in chosen:
         for result in (result for result in outcome.results if result.analysis == "generalization"):
-            published = result.tables["paper"].query("metric == 'accuracy'").set_index("stimuli")["value"]
-            for name, value in result.summary.query("metric == 'accuracy'")[["stimuli", "value"]].to_numpy():
-                rows.append((run.model, run.training_set, name, run.seed, value, published.get(name, float("nan"))))
-    cell = ["model", "trained_on", "tested_on"]
-    matrix = pd.DataFrame(rows, columns=[*cell, "seed", "accuracy", "paper"])
-    matrix.insert(5, "median", matrix.groupby(cell)["accuracy"].transform("median"))
-    return matrix.iloc[matrix.groupby(cell, sort=False).ngroup().argsort(kind="stable")].reset_index(drop=True)
+            ours = result.summary.query("condition == 'all'").set_index(["stimuli", "metric"])["value"]
+            varied = run.training_set and run.training_set.varied  # the paper's tables are for its usual sizes
+            theirs = result.tables["paper"][: 0 if varied else None].set_index(["stimuli", "metric"])["value"]
+            for name in result.summary["stimuli"].unique():
+                values = [table.get((name, metric), float("nan")) for metric in METRICS for table in (ours, theirs)]
+                rows.append((run.start.name, run.trained_on or "as it is", name, run.seed, *values))
+    matrix = pd.DataFrame(rows, columns=[*CELL, "seed", "accuracy", "paper", "auc", "paper_auc"])
+    matrix.insert(5, "median", matrix.groupby(CELL)["accuracy"].transform("median"))
+    return matrix.iloc[matrix.groupby(CELL, sort=False).ngroup().argsort(kind="stable")].reset_index(drop=True)
 
 
-def _chart(model: str, cells: pd.DataFrame) -> Heatmap:
-    rows, columns = tuple(cells["trained_on"].unique()), tuple(cells["tested_on"].unique())
-    seeds = cells.groupby(["trained_on", "tested_on"])["accuracy"].agg(list).to_dict()
-    grid = [[seeds.get((row, column), []) for column in columns] for row in rows]
+def _charts(matrix: pd.DataFrame, chosen: Outcomes) -> Iterator[Heatmap]:
+    """Training set by test set; or, where both the objects and the trials were varied, one by the other."""
+    sizes = pd.DataFrame(
+        {"trained_on": run.trained_on, "set": run.training_set.name, **run.training_set.varied}
+        for run, _ in chosen
+        if run.training_set and len(run.training_set.varied) == 2
+    ).drop_duplicates()
+    if len(sizes):
+        for (model, trained_on, name), cells in matrix.merge(sizes).groupby(["model", "set", "tested_on"], sort=False):
+            yield _heatmap(f"{model}: {trained_on} to {name}", cells, "accuracy", "objects", "trials")
+        matrix = matrix[~matrix["trained_on"].isin(sizes["trained_on"])]
+    for metric in METRICS:
+        for title, cells in matrix.dropna(subset=metric).groupby("model", sort=False):
+            tall = cells["tested_on"].nunique() > max(MOST_COLUMNS, cells["trained_on"].nunique())
+            yield _heatmap(f"{title}: {METRICS[metric]}", cells, metric, *CELL[1:][:: -1 if tall else 1])
 
-    def text(values: list[float]) -> str:
-        each = " ".join(f"{100 * value:.0f}" for value in values) if len(values) > 1 else ""
-        return f"{100 * median(values):.1f}\n{each}".strip() if values else ""
+
+def _heatmap(title: str, cells: pd.DataFrame, metric: str, down: str, across: str) -> Heatmap:
+    rows, columns = cells[down].unique(), cells[across].unique()
+    by_cell = dict(iter(cells.groupby([down, across])))
+    grid = [[by_cell.get((row, column), cells[:0]) for column in columns] for row in rows]
+
+    def text(cell: pd.DataFrame) -> str:
+        values, published = 100 * cell[metric], 100 * cell["paper" if metric == "accuracy" else "paper_auc"].dropna()
+        seeds = " ".join(f"{value:.0f}" for value in values) if len(values) > 1 else ""
+        lines = [f"{median(values):.1f}" if len(values) else "", seeds, *(f"paper {x:.3g}" for x in published[:1])]
+        return "\n".join(filter(None, lines))
 
     return Heatmap(
-        model,
-        "Trained on",
-        "Tested on",
-        rows,
-        columns,
-        values=tuple(tuple(median(values) if values else None for values in row) for row in grid),
+        title,
+        row_label=down.replace("_", " ").capitalize(),
+        column_label=across.replace("_", " ").capitalize(),
+        rows=tuple(map(str, rows)),
+        columns=tuple(map(str, columns)),
+        values=tuple(tuple(float(median(cell[metric])) if len(cell) else None for cell in row) for row in grid),
         texts=tuple(tuple(map(text, row)) for row in grid),
-        caption="Accuracy in percent: the median over seeds, with each seed below it.",
+        caption="In percent: the median over seeds, with each seed and the paper’s value below it.",
         palest=0.45,
     )
 
 
-def _finding(matrix: pd.DataFrame) -> str:
+def _finding(matrix: pd.DataFrame, chosen: Outcomes) -> str:
     if matrix.empty:
-        return "No run could be analysed."
-    cells = matrix.drop_duplicates(["model", "trained_on", "tested_on"])
-    elsewhere = cells[cells["trained_on"] != cells["tested_on"]]
+        count = sum(bool(outcome.results) for _, outcome in chosen)
+        return f"{count} of {len(chosen)} models could be analysed." if count else "No run could be analysed."
+    cells = matrix.drop_duplicates(CELL)
+    elsewhere = cells[cells["trained_on"].str.split("/").str[0] != cells["tested_on"]]
     scores = (elsewhere if len(elsewhere) else cells).groupby(["model", "trained_on"])["median"].mean()
     where = "the sets it was not trained on" if len(elsewhere) else "unseen objects of that set"
     best = scores.reset_index().sort_values("median", kind="stable").iloc[-1]

@@ -5,10 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from probe.models import categories
 from probe.training.study_plan import Plan
 from tests.support import TINY_VIT
 
@@ -17,16 +15,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 QUICKER = {"train": ["--steps", "2", "--trials", "8", "--overwrite"], "analyze": ["--trials", "4"]}
 
 
-def _any_logits(outputs):
-    return np.resize(outputs, (len(outputs), len(categories.CLASSES)))
-
-
 @pytest.mark.data
+@pytest.mark.usefixtures("any_model_names_categories")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, run, checkpoint, data, monkeypatch):
     monkeypatch.setenv("PROBE_DATA", str(data))
-    # Tiny models have no published classifier, so their first outputs stand in for one.
-    monkeypatch.setattr(categories, "readout_of", lambda model: categories.Readout(model, None, _any_logits, ""))
     Path("data").symlink_to(data)
     shutil.copy(checkpoint, "ckpt.pt")
     shutil.copytree(ROOT / "analyses", "analyses")

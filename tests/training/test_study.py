@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import sys
@@ -66,6 +65,15 @@ def test_a_dry_run_lists_the_runs_and_starts_none(run):
         ('"SHA"]', '"SHAH"]', "key analysis.stimuli: Unknown stimulus set"),
         ("[analysis]", '[analysis]\nsuites = ["mirror"]', "key analysis.suites: Unknown suite"),
         ("[analysis]", "[slurm]\ngpus = 1\n[analysis]", "key slurm: Object contains unknown field `gpus`"),
+        ("[recipe]", "[[also]]\nseeds = [2]\n[recipe]", "Give one of them a `name`"),
+        ("[recipe]", '[[also]]\nname = "x"\nrecipe.steps = 0\n[recipe]', "key also[0].recipe.steps:"),
+        ("[recipe]", "[[also]]\ntitle = 1\n[recipe]", "key also[0]: Object contains unknown field `title`"),
+        ("[recipe]", "[suite.mirror]\n[recipe]", "key suite.mirror: Unknown suite"),
+        ("[recipe]", "[suite.generalization]\n[recipe]", "generalization occurs twice"),
+        ("[analysis]", "[analysis]\ntrials_of.SQ = 4", "key analysis.trials_of.SQ:"),
+        ("[recipe]", '[[claims]]\nsays = ""\nruns = "x"\nstimuli = ""\n[recipe]', "needs `at_least`"),
+        ("[recipe]", '[[claims]]\nsays = ""\nruns = "x"\nstimuli = ""\nat_most = 1\n[recipe]', "key claims[0].runs:"),
+        ('"SHA"]', '"NAT"]', "key analysis.stimuli: NAT is not in"),
         ("[recipe]", "[recipe", "not valid TOML"),
     ],
 )
@@ -79,7 +87,7 @@ def test_a_mistake_is_reported_with_its_key_before_anything_runs(run, old, new, 
 
 def test_an_edited_study_gets_checkpoints_of_its_own():
     def checkpoint(text):
-        return Plan.read(write(text)).searches[0][0].checkpoint
+        return Plan.read(write(text)).searches[0].candidates[0].checkpoint
 
     assert checkpoint(STUDY) == checkpoint("\ufeff" + STUDY.replace("\n", "\r\n").replace("[0, 1]", "[0, 1, 2]"))
     assert checkpoint(STUDY) != checkpoint(STUDY.replace("steps = 3", "steps = 4"))
@@ -88,7 +96,8 @@ def test_an_edited_study_gets_checkpoints_of_its_own():
 
 def test_test_sets_look_like_the_training_sets():
     plan = Plan.read(write(STUDY.replace("[stimuli]", "[stimuli]\nstroke = 3\nobject_size = 32")))
-    assert (plan.test_options["stroke"], plan.test_options["object_size"]) == (3, 32)
+    [options] = plan.searches[0].candidates[0].analyses
+    assert (options["stroke"], options["object_size"]) == (3, 32)
 
 
 def test_a_study_selects_survives_a_failure_and_repeats_no_finished_run(run):
@@ -153,10 +162,3 @@ def test_a_slurm_job_array_is_requeued_and_finishes(interruption):
     assert logs().count("seed0] Training random-test_vit on SQU") == 2
     assert "Resuming from step" in logs()
     assert pd.read_csv("reports/s/summary.csv")["model"].nunique() == 2
-
-
-@pytest.mark.parametrize("file", sorted((Path(__file__).parents[2] / "analyses").glob("*.toml")), ids=os.path.basename)
-@pytest.mark.data
-def test_the_projects_studies_are_valid(file, data):
-    """With NOISE standing in for NAT, which needs its download."""
-    assert list(Plan.read(write(file.read_text().replace('"NAT', '"NOISE')), data=data).describe())

@@ -1,0 +1,131 @@
+"""Checks one grid of a study, and lays out its runs."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from probe import stimuli as stimulus_sets
+from probe.analyses.held_out import HeldOut
+from probe.analyses.registry import in_suites, is_script
+from probe.errors import ProbeError, unknown
+from probe.stimuli.catalog import locate
+from probe.stimuli.options import Options
+from probe.training import splits
+from probe.training.recipe import make_recipe
+from probe.training.study_file import Appearance, Grid, Raw, StudyFile, Suite, at_key, once_each
+from probe.training.study_run import Run, Start, TrainingSet
+
+
+@dataclass(frozen=True)
+class Search:
+    """One model on one training set."""
+
+    candidates: list[Run]  # at the first seed
+    seeds: list[int]
+
+    def with_every_seed(self, run: Run) -> list[Run]:
+        return [replace(run, seed=seed) for seed in self.seeds]
+
+
+@dataclass
+class GridLayout:
+    path: Path
+    file: StudyFile
+    keys_start: str
+    grid: Grid
+    data: Path | None
+    seen: set[str]  # this and `skipped` are shared by all the grids, and each adds to them
+    skipped: list[str]
+
+    def __post_init__(self) -> None:
+        for key in ("training_sets", "seeds"):
+            with self._key(key):
+                once_each(getattr(self.grid, key))
+        self.searched = self._combinations("recipe", self.grid.recipe, make_recipe)
+        with self._key("recipe"):
+            make_recipe(**self.grid.recipe | self.searched[0])
+        self.training_sets = self._training_sets()
+
+    def searches(self, starts: dict[str, Start], folder: Path) -> list[Search]:
+        grid = self.grid
+        shared: Raw = {"variant": grid.name, "seed": grid.seeds[0], "analyses": self._analyses(), "folder": folder}
+
+        def search(start: Start, chosen: TrainingSet | None) -> Search:
+            tried, seeds = (self.searched, grid.seeds) if chosen else ([{}], grid.seeds[:1])
+            runs = [Run(start=start, training_set=chosen, searched=x, recipe=grid.recipe | x, **shared) for x in tried]
+            return Search(runs, seeds)
+
+        sets: list[TrainingSet | None] = [*self.training_sets]
+        return [search(starts[model], chosen) for model in grid.models for chosen in sets or [None]]
+
+    def _key(self, key: str) -> AbstractContextManager[None]:
+        return at_key(self.path, self.keys_start + key)
+
+    def _combinations(self, where: str, table: Raw, check: Callable[..., object]) -> list[Raw]:
+        """Of the values that are lists, once `check` has passed each value of the table."""
+        lists = {key: value for key, value in table.items() if isinstance(value, list)}
+        for key, value in table.items():
+            with self._key(f"{where}.{key}"):
+                once_each(values := lists.get(key, [value]))
+                if not values:
+                    raise ProbeError("The list is empty. Give at least one value.")
+                for each in values:
+                    check(**{key: each})
+        return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
+
+    def _training_sets(self) -> list[TrainingSet]:
+        table, found = self.grid.stimuli.given(), list[TrainingSet]()
+        forms, missing = self._combinations("stimuli", table, Options), HeldOut(set(), {}, skipped=self.skipped)
+        with self._key("training_sets"):
+            for name, varied in itertools.product(self.grid.training_sets, forms):
+                options: Raw = table | varied | {"data": self.data}
+                with missing.skipping(name, self.file.skip_missing):
+                    whole = stimulus_sets.load(source := locate(name, self.path.parent), **options)
+                    once_each([*(other.name for other in found if other.varied == varied), whole.name])
+                    training, validation = splits.training_and_validation(whole)
+                    self.seen |= (keys := training.keys() | validation.keys())
+                    shown = splits.identity(training, validation, keys)
+                    found.append(TrainingSet(whole.name, source, options, varied, shown))
+            if self.grid.training_sets and not found:
+                raise ProbeError(" ".join(self.skipped))
+        return found
+
+    def _analyses(self) -> list[Raw]:
+        grid = self.grid
+        names = ["generalization"] * bool(grid.training_sets) + grid.analysis.suites
+        calls = [self._call("analysis", names, grid.analysis)] if names else []
+        calls += [self._call(f"suite.{name}", [name], table) for name, table in grid.suite.items()]
+        with self._key("suite"):
+            once_each([name.lower() for call in calls for name in set(call["suites"])])
+            if not calls:
+                raise ProbeError("Nothing is trained, and nothing analysed. Name a suite or a training set.")
+        return calls
+
+    def _call(self, where: str, names: list[str], table: Suite) -> Raw:
+        """The arguments of one `analyses.run`. Test sets look like the training sets, unless the table differs."""
+        beside, is_main = self.path.parent, where == "analysis"
+        with self._key(where + ".suites" * is_main):
+            suites = [str(beside.absolute() / Path(name).expanduser()) if is_script(name) else name for name in names]
+            in_suites(suites)
+        own = {key: value for key, value in table.given().items() if key not in ("suites", "stimuli", "trials_of")}
+        self._combinations(where, own, Options)
+        looks = {key: value for key, value in self.grid.stimuli.given().items() if key in Appearance.__struct_fields__}
+        options = looks | own | {"data": self.data}
+
+        excluded = frozenset(self.seen if self.file.same_trials else ())
+        held_out = HeldOut(excluded, options | {"trials": None}, skipped=self.skipped)
+        named = table.stimuli or (self.grid.training_sets if is_main else [])
+        with self._key(f"{where}.stimuli"):
+            sources = [locate(name, beside) for name in named]
+            sources = [each for each in sources if held_out.add([each], trials=2, optional=self.file.skip_missing)]
+            if named:
+                held_out.checked()
+        for name, count in (table.trials_of or {}).items():
+            with self._key(f"{where}.trials_of.{name}"):
+                Options(trials=count)
+                if name.lower() not in (Path(each).name.lower() for each in named):
+                    raise unknown("set", name, named, f"Spell it as in {where}.stimuli.")
+            options["trials_of"] = table.trials_of
+        return {"suites": suites, "stimuli": sources or None, "exclude": excluded} | options
