@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import consistency, embeddings, forward, mechanisms, recording, scale, tasks, training
-from benchmarks.bench import RESNET, VIT, Bench
+from benchmarks.bench import RESNET, VIT, Bench, laid_out
 from benchmarks.timing import Comparison, with_peak_memory
 from probe.models.runtime import Runtime
 
@@ -36,10 +36,6 @@ def rows(comparison: Comparison, pool: Executor) -> Iterator[str]:
         yield f"| {' | '.join([*cells, agreement or reading.remark])} |"
 
 
-def laid_out(group: str, bench: Bench) -> list[Comparison]:
-    return list(GROUPS[group](bench))
-
-
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=f"Groups: {', '.join(GROUPS)}.")
     parser.add_argument("groups", nargs="*", metavar="GROUP", help="by default, all")
@@ -61,7 +57,7 @@ def main(arguments: list[str] | None = None) -> None:
         bench = Bench(options.device, (options.folder or Path(scratch)).absolute(), given)
         bench.folder.mkdir(parents=True, exist_ok=True)
         for group in options.groups or GROUPS:
-            for comparison in pool.submit(laid_out, group, bench).result():
+            for comparison in pool.submit(laid_out, GROUPS[group], bench).result():
                 for row in rows(comparison, pool):
                     print(row, flush=True)
 

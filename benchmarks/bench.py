@@ -1,10 +1,11 @@
 """What the groups of benchmarks share: the device, a scratch folder, stimuli and tuned models."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import probe
-from benchmarks.timing import Reading, command
+from benchmarks.timing import Comparison, Reading, command
 
 VIT, RESNET = "ViT-B/16", "ResNet-50"
 MODELS = {VIT: "clip-vit-b16", RESNET: "imagenet-rn50"}
@@ -34,6 +35,10 @@ class Bench:
         if not (path := self.given.get(architecture, made)).exists():
             self.demo() if architecture == VIT else self.train(architecture, steps=100, stimuli="SHA")
         return path
+
+
+def laid_out(group: Callable[[Bench], Iterator[Comparison]], bench: Bench) -> list[Comparison]:
+    return list(group(bench))
 
 
 def squiggles(count: int) -> probe.stimuli.StimulusSet:

@@ -11,6 +11,7 @@ import probe
 from benchmarks import peers
 from benchmarks.bench import MODELS, VIT, Bench, squiggles
 from benchmarks.timing import Comparison, Reading, at_its_best, command, once, python, steady
+from probe.models.runtime import Runtime
 
 TOKENS, WIDTH, DEPTH, PATCH_VALUES = 197, 768, 12, 768
 # Two for each multiply-add of a whole ViT-B/16 pass: its linear layers, its attention, and its patch embedding.
@@ -77,10 +78,12 @@ def _tuned(bench: Bench, architecture: str, count: int) -> Reading:
 
 
 def _products(bench: Bench) -> Reading:
-    """The rate at which a pass would run if all its arithmetic went as fast as one large bf16 product."""
-    rows, repeats = TOKENS * bench.on(8, 256), 200
-    left, right = (torch.randn(n, WIDTH, dtype=torch.bfloat16, device=bench.device) for n in (rows, 4 * WIDTH))
-    seconds = steady(lambda: [(left @ right.T).numel() for _ in range(repeats)], 1).seconds
+    """The rate at which a pass would run if all its arithmetic went as fast as the fastest bf16 product."""
+    rows, repeats = TOKENS * bench.on(8, 256), 100
+    layer = torch.nn.Linear(WIDTH, 4 * WIDTH, device=bench.device, dtype=torch.bfloat16)
+    tokens = torch.randn(rows, WIDTH, dtype=torch.bfloat16, device=bench.device)
+    with Runtime.choose(bench.device, "bf16").inference(layer):
+        seconds = min(once(lambda: [layer(tokens).numel() for _ in range(repeats)]).seconds for _ in range(8))
     flops = repeats * 2 * rows * 4 * WIDTH**2 / seconds
     return Reading(128 * VIT_FLOPS / flops, 128, f"{flops / 1e9:,.0f} GFLOP/s")
 

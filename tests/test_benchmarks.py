@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.__main__ import GROUPS, laid_out, rows
-from benchmarks.bench import MODELS, VIT, Bench
+from benchmarks.__main__ import GROUPS, rows
+from benchmarks.bench import MODELS, VIT, Bench, laid_out
 from benchmarks.timing import Comparison, Reading
 
 
@@ -21,12 +21,12 @@ def test_rows_are_measured_against_the_first():
 
 @pytest.mark.parametrize("group", [group for group in GROUPS if group not in ("probes", "scale")])
 def test_every_group_lays_out_its_cases(group, checkpoint):
-    comparisons = laid_out(group, Bench("cpu", Path.cwd(), dict.fromkeys(MODELS, checkpoint)))
+    comparisons = laid_out(GROUPS[group], Bench("cpu", Path.cwd(), dict.fromkeys(MODELS, checkpoint)))
     assert comparisons
     assert all(callable(case) for comparison in comparisons for case in comparison.cases.values())
 
 
 def test_probe_agrees_with_the_plain_hooks_that_it_is_timed_against(checkpoint):
-    sweep, *_ = laid_out("mechanisms", Bench("cpu", Path.cwd(), {VIT: checkpoint}))
+    sweep, *_ = laid_out(GROUPS["mechanisms"], Bench("cpu", Path.cwd(), {VIT: checkpoint}))
     theirs, ours = (case().answer for case in sweep.cases.values())
     assert abs(ours - theirs).max() < 0.02
