@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from probe.models.model import Model
     from probe.models.predict import predict
     from probe.models.records import Preprocessing
+    from probe.studies.running import study
     from probe.training.run import train
-    from probe.training.study import study
 
 __all__ = [
     "Model",
@@ -39,7 +39,7 @@ _HOMES = {
     "Result": "probe.analyses",
     "load": "probe.models.loading",
     "predict": "probe.models.predict",
-    "study": "probe.training.study",
+    "study": "probe.studies.running",
     "train": "probe.training.run",
 }
 

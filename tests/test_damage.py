@@ -15,7 +15,7 @@ from PIL import Image
 
 import probe
 from probe.stimuli.pictures import read_picture
-from probe.training.study_plan import Plan
+from probe.studies.plan import Plan
 from tests.models.foreign_models import Noise, hugging_face, saved, saved_folder, timm_vit
 from tests.support import small_set
 

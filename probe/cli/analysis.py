@@ -75,10 +75,12 @@ def analyze(
     names = distinct_names(models)
     out = out or Path("reports", slug("-".join([*names, suite])) + ".html")
     check_destination(out)
-    headless = "all" in suite.lower().split(",") or not any("head" in each.needs for each in chosen)
+    # By name, so that a script among the suites is not run again.
+    suites = ["all"] if "all" in map(str.strip, suite.lower().split(",")) else [each.name for each in chosen]
+    headless = suites == ["all"] or not any("head" in each.needs for each in chosen)
     loaded = _load(dict(zip(models, names, strict=True)), device, precision, not no_cache, headless, context.params)
     results = probe.analyses.run(
-        loaded, suite, stimuli or None, trials=trials, layer=layer, seed=seed, objects=objects, object_size=object_size,
+        loaded, suites, stimuli or None, trials=trials, layer=layer, seed=seed, objects=objects, object_size=object_size,
         canvas=canvas, stroke=stroke, data=data,
     )  # fmt: skip
     show(results, probe.report(results, out))

@@ -125,7 +125,7 @@ def study(
     no_cache: NoCache = False,
 ) -> None:
     """Train a grid of runs, select on validation data, analyse, and write one report."""
-    from probe.training.study_plan import Plan
+    from probe.studies.plan import Plan
 
     if dry_run:
         print(*Plan.read(file, checkpoints, data, scale).describe(), sep="\n")

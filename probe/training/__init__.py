@@ -1,1 +1,1 @@
-"""Fine-tuning: one run, or a study of many. Importing this package alone does not import torch."""
+"""Fine-tuning one model. Importing this package alone does not import torch."""

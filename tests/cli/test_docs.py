@@ -1,13 +1,15 @@
 """The manual's `python`, `sh` and `toml` blocks, run with a tiny model in place of CLIP."""
 
 import re
+import runpy
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
-from probe.training.study_plan import Plan
+from probe.studies.plan import Plan
 from tests.support import TINY_VIT
 
 ROOT = Path(__file__).parents[2]
@@ -38,3 +40,12 @@ def test_examples_run_and_links_lead_somewhere(page, run, checkpoint, data, monk
                 assert status == 0, messages
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+
+
+def test_the_worked_example_ends_on_the_whole_gap(checkpoint, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", str(checkpoint)])
+    names = runpy.run_path(ROOT / "analyses/worked_example.py")
+    gap = names["model"].margins(names["mirrored"]).mean() - names["of_copies"]
+    assert names["shift"] == pytest.approx(gap, abs=2e-3)  # the last block's class token is all that the head reads
+    assert names["result"].finding in capsys.readouterr().out
+    assert Path("reports/worked-example.html").exists()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import probe
-from probe.training.study_plan import Plan
+from probe.studies.plan import Plan
 from tests.models.foreign_models import hugging_face, saved, saved_folder, timm_vit
 from tests.support import matches, planted, small_set
 

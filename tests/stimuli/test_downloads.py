@@ -14,6 +14,7 @@ from PIL import Image
 
 from probe import ProbeError, stimuli
 from probe.errors import Unavailable
+from probe.stimuli import boss, downloads
 from probe.stimuli.sources import SOURCES
 
 
@@ -63,22 +64,22 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=httpd.serve_forever, args=(0.02,), daemon=True).start()
         monkeypatch.delenv("PROBE_DATA")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        for name in ("ALPH", "NAT"):
-            real = SOURCES[name].download
+        monkeypatch.setattr(boss, "ADDRESS", f"http://127.0.0.1:{httpd.server_port}/")
+        for name, real in {"ALPH": downloads.OMNIGLOT, "NAT": downloads.BRADY}.items():
             sums = {file: "md5:" + hashlib.md5((served / file).read_bytes()).hexdigest() for file in real.checksums}
             local = replace(real, address=f"http://127.0.0.1:{httpd.server_port}/", checksums=sums)
-            monkeypatch.setitem(SOURCES, name, replace(SOURCES[name], pool=local.objects, download=local))
+            monkeypatch.setitem(SOURCES, name, replace(SOURCES[name], pool=local.objects, download=local.is_at_hand))
         yield served, requests
         httpd.shutdown()
 
 
 @pytest.mark.parametrize(("name", "archives"), [("ALPH", 2), ("NAT", 1)])
 def test_a_set_is_downloaded_once(server, name, archives):
-    assert not SOURCES[name].download.is_at_hand(None)
+    assert not SOURCES[name].download(None)
     assert len(stimuli.load(name, trials=4).objects) == 12
     assert len(stimuli.load(f"{name}-G", trials=4).objects) == 12
     assert len(server[1]) == archives
-    assert SOURCES[name].download.is_at_hand(None)
+    assert SOURCES[name].download(None)
 
 
 @pytest.mark.parametrize("harm", [lambda file: file.write_bytes(file.read_bytes()[:-99]), lambda file: file.unlink()])
@@ -105,3 +106,17 @@ def test_a_data_folder_replaces_the_download(server, tmp_path):
     (tmp_path / "data/nat/ObjectsAll.zip").write_bytes(b"rot")
     with pytest.raises(ProbeError, match="is damaged"):
         stimuli.load("NAT", data="data")
+
+
+@pytest.mark.data
+def test_the_photographs_download_under_their_checksum_and_are_those_of_the_folder(server, data):
+    for name in boss.FILES:
+        (server[0] / name).write_bytes((data / "photos" / name).read_bytes())
+    (server[0] / boss.FILES[0]).write_bytes(picture(0, "PNG"))
+    with pytest.raises(Unavailable, match="did not match their checksum"):
+        stimuli.load("BOSS-photos")
+    assert not SOURCES["BOSS-photos"].download(None)
+    (server[0] / boss.FILES[0]).write_bytes((data / "photos" / boss.FILES[0]).read_bytes())
+    fetched, local = (stimuli.load(name, trials=8) for name in ("boss-photos", data / "photos"))
+    assert np.array_equal(fetched.images(), local.images())
+    assert (fetched.keys(), len(fetched.objects), len(server[1])) == (local.keys(), 36, 72)

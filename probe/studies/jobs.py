@@ -12,9 +12,9 @@ from probe.console import say, speak_as
 from probe.errors import ProbeError, brief
 from probe.models.loading import load
 from probe.models.records import Validation
+from probe.studies.run import Run
 from probe.training.run import train
 from probe.training.safekeeping import Interrupted
-from probe.training.study_run import Run
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ import pytest
 import probe
 from probe.models import backbones
 from probe.stimuli.catalog import locate
-from probe.training import jobs, local_workers, study_file
+from probe.studies import file as study_file
+from probe.studies import jobs, local_workers
+from probe.studies.plan import Plan
 from probe.training.recipe import make_recipe
-from probe.training.study_plan import Plan
 from tests.support import TINY_VIT, draw_objects
 
 STUDIES = sorted((Path(__file__).parents[2] / "analyses").glob("*.toml"))

@@ -12,10 +12,10 @@ from probe.analyses.registry import in_suites, is_script
 from probe.errors import ProbeError, unknown
 from probe.stimuli.catalog import locate
 from probe.stimuli.options import Options
+from probe.studies.file import Appearance, Grid, Raw, StudyFile, Suite, at_key, once_each
+from probe.studies.run import Run, Start, TrainingSet
 from probe.training import splits
 from probe.training.recipe import make_recipe
-from probe.training.study_file import Appearance, Grid, Raw, StudyFile, Suite, at_key, once_each
-from probe.training.study_run import Run, Start, TrainingSet
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any
 
 from probe.console import say
 from probe.errors import ProbeError, brief
-from probe.training.jobs import Job, Outcome
+from probe.studies.file import Slurm
+from probe.studies.jobs import Job, Outcome
 from probe.training.safekeeping import Interrupted, stop_requests
-from probe.training.study_file import Slurm
 
 SECONDS_BETWEEN_LOOKS = 5
 SECONDS_FOR_LATE_FILES = 30  # a shared file system may show a result after its job has left the queue

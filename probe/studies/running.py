@@ -13,13 +13,13 @@ from probe.models.checkpoint import read_training
 from probe.models.runtime import Runtime
 from probe.report import report
 from probe.report.writer import check_destination
-from probe.training import local_workers
-from probe.training import slurm as cluster
-from probe.training.jobs import Job, Outcome
-from probe.training.study_file import Slurm
-from probe.training.study_plan import Plan
-from probe.training.study_run import Run
-from probe.training.study_summary import summarise
+from probe.studies import local_workers
+from probe.studies import slurm as cluster
+from probe.studies.file import Slurm
+from probe.studies.jobs import Job, Outcome
+from probe.studies.plan import Plan
+from probe.studies.run import Run
+from probe.studies.summary import summarise
 
 Execute = Callable[[Sequence[Job]], list[Outcome]]
 

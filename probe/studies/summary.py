@@ -9,10 +9,10 @@ from probe import provenance
 from probe.analyses import Result
 from probe.analyses.charts import Heatmap
 from probe.analyses.result import SUMMARY_COLUMNS, stack
-from probe.training import study_claims
-from probe.training.jobs import Outcome
-from probe.training.study_plan import Plan
-from probe.training.study_run import Run
+from probe.studies import claims as study_claims
+from probe.studies.jobs import Outcome
+from probe.studies.plan import Plan
+from probe.studies.run import Run
 
 SELECTION = (
     "Where hyperparameters were searched, each candidate was trained with the first seed. The one with the highest "

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from probe.models.runtime import Runtime
-from probe.training.jobs import Job, Outcome
+from probe.studies.jobs import Job, Outcome
 from probe.training.safekeeping import Interrupted, stop_requests
 
 

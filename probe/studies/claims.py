@@ -6,7 +6,7 @@ from statistics import median
 import pandas as pd
 
 from probe.analyses import Result
-from probe.training.study_file import Claim
+from probe.studies.file import Claim
 
 HOLDS, FAILS, NOT_MEASURED = "holds", "fails", "not measured"
 METHOD = "A claim holds if the median over its seeds lies within its bounds, whatever the intervals."

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import probe
-from probe.training.study_plan import Plan
+from probe.studies.plan import Plan
 
 STUDY = """
 models = ["random-test_vit"]

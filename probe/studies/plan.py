@@ -10,9 +10,9 @@ from probe.models import backbones
 from probe.models.foreign.facts import as_hints
 from probe.models.foreign.sources import is_repository
 from probe.models.loading import identity, is_checkpoint, load
-from probe.training.study_file import Grid, StudyFile, at_key, once_each, read_study_file
-from probe.training.study_grid import GridLayout, Search
-from probe.training.study_run import Start
+from probe.studies.file import Grid, StudyFile, at_key, once_each, read_study_file
+from probe.studies.grid import GridLayout, Search
+from probe.studies.run import Start
 
 
 @dataclass(frozen=True)
