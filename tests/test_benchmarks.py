@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import training
 from benchmarks.__main__ import GROUPS, rows
 from benchmarks.bench import MODELS, VIT, Bench, laid_out
 from benchmarks.timing import Comparison, Reading
+from tests.support import TINY_VIT
 
 
 def test_rows_are_measured_against_the_first():
@@ -30,3 +32,11 @@ def test_probe_agrees_with_the_plain_hooks_that_it_is_timed_against(checkpoint):
     sweep, *_ = laid_out(GROUPS["mechanisms"], Bench("cpu", Path.cwd(), {VIT: checkpoint}))
     theirs, ours = (case().answer for case in sweep.cases.values())
     assert abs(ours - theirs).max() < 0.02
+
+
+def test_both_ways_of_learning_are_given_the_same_steps(monkeypatch):
+    monkeypatch.setitem(MODELS, VIT, TINY_VIT)
+    for name, few in {"STEPS_BETWEEN_CHECKS": 1, "MOST_STEPS": 2, "VALIDATION_TRIALS": 8, "GOAL": 2}.items():
+        monkeypatch.setattr(training, name, few)
+    [comparison] = laid_out(GROUPS["learning"], Bench("cpu", Path.cwd(), {}))
+    assert all(case().remark.endswith("after 2 steps") for case in comparison.cases.values())

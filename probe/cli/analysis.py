@@ -80,8 +80,8 @@ def analyze(
     headless = suites == ["all"] or not any("head" in each.needs for each in chosen)
     loaded = _load(dict(zip(models, names, strict=True)), device, precision, not no_cache, headless, context.params)
     results = probe.analyses.run(
-        loaded, suites, stimuli or None, trials=trials, layer=layer, seed=seed, objects=objects, object_size=object_size,
-        canvas=canvas, stroke=stroke, data=data,
+        loaded, suites, stimuli or None, trials=trials, layer=layer, seed=seed, objects=objects,
+        object_size=object_size, canvas=canvas, stroke=stroke, data=data,
     )  # fmt: skip
     show(results, probe.report(results, out))
 

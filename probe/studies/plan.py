@@ -1,5 +1,6 @@
 """Checks everything that a study names, and lays out its runs, before any of them starts."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,10 +34,11 @@ class Plan:
         layouts = [GridLayout(path, file, key, grid, data, seen, skipped) for key, grid in grids.items()]
         # Analyses are laid out only now, when it is known what all the runs will have seen.
         searches = [search for layout in layouts for search in layout.searches(starts, folder)]
-        groups = [search.candidates[0].group for search in searches]
+        runs = [run for search in searches for run in search.with_every_seed(search.candidates[0])]
+        groups = list(dict.fromkeys(run.group for run in runs))
         with at_key(path, "also"):
-            if repeated := [group for group in groups if groups.count(group) > 1]:
-                raise ProbeError(f"Two grids both have the runs {repeated[0]}. Give one of them a `name`.")
+            if repeated := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
+                raise ProbeError(f"Two grids both have the run {repeated[0]}. Give one of them a `name`.")
         for number, claim in enumerate(file.claims):
             with at_key(path, f"claims[{number}].runs"):
                 if claim.runs not in groups:

@@ -47,7 +47,7 @@ def test_train_and_study_take_the_same_hints(run):
     assert run(*command, *FLAGS)[0] == 0
     study = 'models = ["theirs.pt"]\ntraining_sets = ["SQU"]\nstimuli.objects = 48\nanalysis.objects = 64\n'
     Path("s.toml").write_text(study + '[hints."theirs.pt"]\nheads = 4\nnormalization = "half"')
-    assert Plan.read(Path("s.toml")).searches[0][0].hints == {"heads": 4, "normalization": "half"}
+    assert Plan.read(Path("s.toml")).searches[0].candidates[0].start.hints == {"heads": 4, "normalization": "half"}
 
 
 def test_the_report_says_what_was_read_and_assumed(run):

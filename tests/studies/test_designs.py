@@ -95,7 +95,7 @@ def test_without_training_sets_the_models_are_analysed_as_they_are():
 
 def tiny(grid):
     """One small model, step and seed, on a few objects. The sets, suites and grids stay as they are."""
-    grid = grid | {"seeds": [0]} | ({"models": [TINY_VIT]} if "models" in grid else {})
+    grid = grid | {"seeds": grid.get("seeds", [0])[:1]} | ({"models": [TINY_VIT]} if "models" in grid else {})
     grid["recipe"] = {"steps": 1, "batch_size": 2, "validation_trials": 2, "validate": "at_end"}
     varied = isinstance(grid.get("stimuli", {}).get("objects"), list)
     grid["stimuli"] = {"objects": [12, 16], "trials": [4, 6]} if varied else {"objects": 12, "trials": 4}

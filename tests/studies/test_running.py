@@ -65,7 +65,7 @@ def test_a_dry_run_lists_the_runs_and_starts_none(run):
         ('"SHA"]', '"SHAH"]', "key analysis.stimuli: Unknown stimulus set"),
         ("[analysis]", '[analysis]\nsuites = ["mirror"]', "key analysis.suites: Unknown suite"),
         ("[analysis]", "[slurm]\ngpus = 1\n[analysis]", "key slurm: Object contains unknown field `gpus`"),
-        ("[recipe]", "[[also]]\nseeds = [2]\n[recipe]", "Give one of them a `name`"),
+        ("[recipe]", "[[also]]\nseeds = [1]\n[recipe]", "Give one of them a `name`"),
         ("[recipe]", '[[also]]\nname = "x"\nrecipe.steps = 0\n[recipe]', "key also[0].recipe.steps:"),
         ("[recipe]", "[[also]]\ntitle = 1\n[recipe]", "key also[0]: Object contains unknown field `title`"),
         ("[recipe]", "[suite.mirror]\n[recipe]", "key suite.mirror: Unknown suite"),
