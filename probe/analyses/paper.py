@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from probe.models.model import Model
 
 DECISIONS = {"accuracy": "accuracy", "auc": "auc", "p_same": "p_same"}
+TABLE_17_EPOCHS = 30
 
 
 @cache
@@ -53,6 +54,8 @@ def beside(
     the model's training set.
     """
     name, tuned_on = (model.training.model, model.training.stimuli) if model.training else (model.name, "none")
+    if tuned_on == "NAT" and model.training and model.training.recipe["epochs"] == TABLE_17_EPOCHS:
+        tuned_on = "NAT-unaligned"  # the paper's other tables are for 70 epochs
     unlike_the_paper = not model.training.like_the_papers if model.training else model.origin is not None
     rows = [
         (stimuli.name, condition, ours, *figures()[cell])

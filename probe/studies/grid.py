@@ -43,13 +43,19 @@ class GridLayout:
         for key in ("training_sets", "seeds"):
             with self._key(key):
                 once_each(getattr(self.grid, key))
+        with self._key("name"):
+            if self.grid.name and not self.grid.training_sets:
+                raise ProbeError("Models that are not trained keep their own names. Leave it out.")
         self.searched = self._combinations("recipe", self.grid.recipe, make_recipe)
         with self._key("recipe"):
             make_recipe(**self.grid.recipe | self.searched[0])
+        self.missing = set(self.grid.training_sets)
         self.training_sets = self._training_sets()
 
     def searches(self, starts: dict[str, Start], folder: Path) -> list[Search]:
         grid = self.grid
+        if grid.training_sets and not self.training_sets:  # all of them are missing
+            return []
         shared: Raw = {"variant": grid.name, "seed": grid.seeds[0], "analyses": self._analyses(), "folder": folder}
 
         def search(start: Start, chosen: TrainingSet | None) -> Search:
@@ -77,19 +83,18 @@ class GridLayout:
 
     def _training_sets(self) -> list[TrainingSet]:
         table, found = self.grid.stimuli.given(), list[TrainingSet]()
-        forms, missing = self._combinations("stimuli", table, Options), HeldOut(set(), {}, skipped=self.skipped)
+        forms, notices = self._combinations("stimuli", table, Options), HeldOut(set(), {}, skipped=self.skipped)
         with self._key("training_sets"):
             for name, varied in itertools.product(self.grid.training_sets, forms):
                 options: Raw = table | varied | {"data": self.data}
-                with missing.skipping(name, self.file.skip_missing):
+                with notices.skipping(name, self.file.skip_missing):
                     whole = stimulus_sets.load(source := locate(name, self.path.parent), **options)
                     once_each([*(other.name for other in found if other.varied == varied), whole.name])
                     training, validation = splits.training_and_validation(whole)
                     self.seen |= (keys := training.keys() | validation.keys())
                     shown = splits.identity(training, validation, keys)
                     found.append(TrainingSet(whole.name, source, options, varied, shown))
-            if self.grid.training_sets and not found:
-                raise ProbeError(" ".join(self.skipped))
+                    self.missing.discard(name)
         return found
 
     def _analyses(self) -> list[Raw]:
@@ -98,7 +103,7 @@ class GridLayout:
         calls = [self._call("analysis", names, grid.analysis)] if names else []
         calls += [self._call(f"suite.{name}", [name], table) for name, table in grid.suite.items()]
         with self._key("suite"):
-            once_each([name.lower() for call in calls for name in set(call["suites"])])
+            once_each([each.name for call in calls for each in in_suites(call["suites"])])
             if not calls:
                 raise ProbeError("Nothing is trained, and nothing analysed. Name a suite or a training set.")
         return calls
@@ -118,14 +123,16 @@ class GridLayout:
         held_out = HeldOut(excluded, options | {"trials": None}, skipped=self.skipped)
         named = table.stimuli or (self.grid.training_sets if is_main else [])
         with self._key(f"{where}.stimuli"):
-            sources = [locate(name, beside) for name in named]
-            sources = [each for each in sources if held_out.add([each], trials=2, optional=self.file.skip_missing)]
+            found = {name: held_out.add([locate(name, beside)], 2, self.file.skip_missing) for name in named}
             if named:
                 held_out.checked()
+        counts: dict[str, int] = {}
         for name, count in (table.trials_of or {}).items():
             with self._key(f"{where}.trials_of.{name}"):
                 Options(trials=count)
-                if name.lower() not in (Path(each).name.lower() for each in named):
+                if not (meant := [each for each in named if name.lower() in (each.lower(), Path(each).name.lower())]):
                     raise unknown("set", name, named, f"Spell it as in {where}.stimuli.")
-            options["trials_of"] = table.trials_of
+            counts |= {stimuli.name: count for each in meant for stimuli in found[each]}
+        options |= {"trials_of": counts} if counts else {}
+        sources = [locate(name, beside) for name in named if found[name]]
         return {"suites": suites, "stimuli": sources or None, "exclude": excluded} | options

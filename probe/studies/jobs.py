@@ -57,6 +57,11 @@ class Job:
                 train(start.source, stimuli, out=run.checkpoint, seed=run.seed, hints=start.hints, **settings | changes)
             model = load(run.checkpoint, name=run.name, cache=self.cache, **settings)
         else:
-            model = load(start.source, name=run.name, cache=self.cache, headless=True, **settings | start.hints)
+            model = load(
+                start.source, name=run.name, cache=self.cache, seed=run.seed, headless=True, **settings | start.hints
+            )
         results = [result for call in run.analyses * self.analyse for result in analyses.run(model, **call)]
+        if chosen and chosen.is_resized:  # the paper's values are for its own sizes
+            for tables in (result.tables for result in results if "paper" in result.tables):
+                tables["paper"] = tables["paper"][:0]
         return Outcome(model.training.validations[-1] if model.training else None, results)

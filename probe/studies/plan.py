@@ -1,6 +1,5 @@
 """Checks everything that a study names, and lays out its runs, before any of them starts."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,14 +33,18 @@ class Plan:
         layouts = [GridLayout(path, file, key, grid, data, seen, skipped) for key, grid in grids.items()]
         # Analyses are laid out only now, when it is known what all the runs will have seen.
         searches = [search for layout in layouts for search in layout.searches(starts, folder)]
-        runs = [run for search in searches for run in search.with_every_seed(search.candidates[0])]
-        groups = list(dict.fromkeys(run.group for run in runs))
+        if not searches:
+            raise ProbeError(f"{path} has no training set that can be had. {' '.join(skipped)}")
+        groups: dict[str, list[Search]] = {}
+        for search in searches:
+            groups.setdefault(search.candidates[0].group, []).append(search)
         with at_key(path, "also"):
-            if repeated := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
-                raise ProbeError(f"Two grids both have the run {repeated[0]}. Give one of them a `name`.")
+            for group, parts in groups.items():
+                _check_seeds_of_one_setting(group, parts)
+        missing = [f"/{name}/" for layout in layouts for name in layout.missing]
         for number, claim in enumerate(file.claims):
             with at_key(path, f"claims[{number}].runs"):
-                if claim.runs not in groups:
+                if claim.runs not in groups and not any(name in f"{claim.runs}/" for name in missing):
                     raise unknown("group of runs", claim.runs, groups)
         return cls(file, folder, searches, skipped)
 
@@ -52,6 +55,15 @@ class Plan:
             yield from (run.full_name + "  (finished)" * run.is_trained for run in known)
             if others:
                 yield from (f"{run.name}  (with the best of those)" for run in search.with_every_seed(first)[1:])
+
+
+def _check_seeds_of_one_setting(group: str, searches: list[Search]) -> None:
+    """Runs of one name share a median, so grids may share a name only to add seeds."""
+    runs = [run for search in searches for run in search.candidates]
+    settings = [(run.training_set, run.recipe, run.analyses[0]) for run in runs]
+    seeds = [seed for search in searches for seed in search.seeds]
+    if len(searches) > 1 and (len(set(seeds)) < len(seeds) or any(each != settings[0] for each in settings)):
+        raise ProbeError(f"Two grids have the runs {group}, and not just for more seeds. Give one of them a `name`.")
 
 
 def _starts(path: Path, file: StudyFile, grids: dict[str, Grid], seen: set[str]) -> dict[str, Start]:
@@ -66,7 +78,8 @@ def _starts(path: Path, file: StudyFile, grids: dict[str, Grid], seen: set[str])
     for start, grid in grids.items():
         with at_key(path, f"{start}models"):
             once_each([sources[name] for name in grid.models])
-            names = distinct_names(list(sources.values()))
+    with at_key(path, "models"):
+        names = distinct_names(list(sources.values()))
     starts = {}
     for (spelling, source), name in zip(sources.items(), names, strict=True):
         weights, hints = source, file.hints.get(spelling, {})

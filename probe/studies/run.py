@@ -9,6 +9,7 @@ import msgspec
 import xxhash
 
 from probe.files import slug
+from probe.stimuli.options import OBJECTS, TRIALS
 from probe.training.recipe import make_recipe
 
 
@@ -29,6 +30,10 @@ class TrainingSet:
     options: dict[str, Any]
     varied: dict[str, Any]  # the options that tell it from the grid's other forms of this set
     identity: str
+
+    @property
+    def is_resized(self) -> bool:
+        return (self.options.get("objects", OBJECTS), self.options.get("trials", TRIALS)) != (OBJECTS, TRIALS)
 
 
 @dataclass(frozen=True, kw_only=True)

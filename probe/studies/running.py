@@ -1,6 +1,7 @@
 """`probe.study`: search, select on validation data, train every seed, analyse, report."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -52,13 +53,18 @@ def study(
     check_destination(out)
     execute = _executor(plan, plan.file.slurm is not None if slurm is None else slurm, device, precision)
 
+    def just_train(runs: Iterable[Run]) -> dict[Path, Outcome]:
+        pending = {run.checkpoint: Job(run, False, precision, cache) for run in runs if not run.is_trained}
+        return dict(zip(pending, execute(list(pending.values())), strict=True))
+
     candidates = [run for search in plan.searches if len(search.candidates) > 1 for run in search.candidates]
-    pending = {run.checkpoint: Job(run, False, precision, cache) for run in candidates if not run.is_trained}
-    searched = dict(zip(pending, execute(list(pending.values())), strict=True))
+    searched = just_train(candidates)
     tried = [(run, searched.get(run.checkpoint) or _finished(run)) for run in candidates]
     winners = [(search, winner) for search in plan.searches if (winner := _best(search.candidates, tried))]
 
     runs = [run for search, winner in winners for run in search.with_every_seed(winner)]
+    users = Counter(run.checkpoint for run in runs if run.training_set)  # only one job may write a checkpoint
+    just_train(run for run in runs if run.training_set and users[run.checkpoint] > 1)
     chosen = list(zip(runs, execute([Job(run, True, precision, cache) for run in runs]), strict=True))
     passed_over = [(run, outcome) for run, outcome in tried if run not in runs]
 

@@ -75,8 +75,7 @@ def _matrix(chosen: Outcomes) -> pd.DataFrame:
     for run, outcome in chosen:
         for result in (result for result in outcome.results if result.analysis == "generalization"):
             ours = result.summary.query("condition == 'all'").set_index(["stimuli", "metric"])["value"]
-            varied = run.training_set and run.training_set.varied  # the paper's tables are for its usual sizes
-            theirs = result.tables["paper"][: 0 if varied else None].set_index(["stimuli", "metric"])["value"]
+            theirs = result.tables["paper"].set_index(["stimuli", "metric"])["value"]
             for name in result.summary["stimuli"].unique():
                 values = [table.get((name, metric), float("nan")) for metric in METRICS for table in (ours, theirs)]
                 rows.append((run.start.name, run.trained_on or "as it is", name, run.seed, *values))
@@ -88,7 +87,7 @@ def _matrix(chosen: Outcomes) -> pd.DataFrame:
 def _charts(matrix: pd.DataFrame, chosen: Outcomes) -> Iterator[Heatmap]:
     """Training set by test set; or, where both the objects and the trials were varied, one by the other."""
     sizes = pd.DataFrame(
-        {"trained_on": run.trained_on, "set": run.training_set.name, **run.training_set.varied}
+        {"trained_on": run.trained_on, "set": run.trained_on.rpartition("/")[0], **run.training_set.varied}
         for run, _ in chosen
         if run.training_set and len(run.training_set.varied) == 2
     ).drop_duplicates()
@@ -131,7 +130,10 @@ def _finding(matrix: pd.DataFrame, chosen: Outcomes) -> str:
         count = sum(bool(outcome.results) for _, outcome in chosen)
         return f"{count} of {len(chosen)} models could be analysed." if count else "No run could be analysed."
     cells = matrix.drop_duplicates(CELL)
-    elsewhere = cells[cells["trained_on"].str.split("/").str[0] != cells["tested_on"]]
+    elsewhere = cells[
+        cells["trained_on"].str.replace("-aligned|/.*", "", regex=True)
+        != cells["tested_on"].str.replace("-aligned", "")
+    ]
     scores = (elsewhere if len(elsewhere) else cells).groupby(["model", "trained_on"])["median"].mean()
     where = "the sets it was not trained on" if len(elsewhere) else "unseen objects of that set"
     best = scores.reset_index().sort_values("median", kind="stable").iloc[-1]

@@ -164,6 +164,12 @@ def test_the_papers_values_stand_only_beside_their_own_model_and_set():
     assert beside("clip-vit-b16", small_set(object_size=32)) == []
 
 
+@pytest.mark.parametrize(("epochs", "printed"), [(70, 0.973), (30, 0.91)])
+def test_table_17_stands_beside_runs_of_its_own_length(epochs, printed):
+    run = SimpleNamespace(model="imagenet-vit-b16", stimuli="NAT", like_the_papers=True, recipe={"epochs": epochs})
+    assert paper.beside(SimpleNamespace(training=run), [small_set("SHA")], "all")["value"].tolist() == [printed]
+
+
 @pytest.mark.data
 def test_the_papers_values_are_as_printed(data):
     printed = pd.read_csv(data.parent / "papers/same-different-results.csv")

@@ -86,6 +86,14 @@ def test_claims_are_judged_on_the_median_and_a_missing_set_is_named():
     assert all(words in page for words in ("1 of 2 claims holds", "NAT is skipped", "&lt;b&gt;"))
 
 
+def test_a_missing_training_set_takes_only_its_own_runs_and_a_count_follows_any_spelling():
+    text = "skip_missing = true" + STUDY.replace('"SHA"]', '"random-color"], trials_of.random-color = 4')
+    text += '[[also]]\ntraining_sets = ["NAT"]\n[[claims]]\nsays = ""\nstimuli = "SQU"\nat_most = 1\n'
+    plan = Plan.read(write(text + f'runs = "{TINY_VIT}/NAT"'))
+    assert list(plan.describe()) == [f"{TINY_VIT}/SQU/seed0"]
+    assert plan.searches[0].candidates[0].analyses[0]["trials_of"] == {"random-colour": 4}
+
+
 def test_without_training_sets_the_models_are_analysed_as_they_are():
     text = f'models = ["{TINY_VIT}"]\ntraining_sets = []\nsuite.probes = {{ stimuli = ["SHA"], trials = 16 }}'
     _, ours = probe.study(write(text)).results

@@ -68,6 +68,8 @@ def test_a_dry_run_lists_the_runs_and_starts_none(run):
         ("[recipe]", "[[also]]\nseeds = [1]\n[recipe]", "Give one of them a `name`"),
         ("[recipe]", '[[also]]\nname = "x"\nrecipe.steps = 0\n[recipe]', "key also[0].recipe.steps:"),
         ("[recipe]", "[[also]]\ntitle = 1\n[recipe]", "key also[0]: Object contains unknown field `title`"),
+        ("[recipe]", "[[also]]\nseeds = [2]\nrecipe.steps = 4\n[recipe]", "Give one of them a `name`"),
+        ("[recipe]", "[suite.all]\n[recipe]", "generalization occurs twice"),
         ("[recipe]", "[suite.mirror]\n[recipe]", "key suite.mirror: Unknown suite"),
         ("[recipe]", "[suite.generalization]\n[recipe]", "generalization occurs twice"),
         ("[analysis]", "[analysis]\ntrials_of.SQ = 4", "key analysis.trials_of.SQ:"),

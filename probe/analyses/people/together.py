@@ -15,6 +15,7 @@ from probe.stimuli.stimulus_set import objects_shown
 
 # Other suites' trials are a probe's answers, or those of a model that was interfered with.
 DECIDING_SUITES = ("generalization", "reflection", "alignment", "bias")
+MOST_MODELS = 60
 
 
 def together(results: Sequence[Result]) -> list[Result]:
@@ -45,6 +46,14 @@ def _with_people(results: Sequence[Result]) -> Result | None:
 
 def _between_models(results: Sequence[Result]) -> list[Result]:
     first = results[0]
+    title, name = f"{first.title}: consistency between models", f"{first.analysis}-consistency"
+
+    def left_out(reason: str) -> list[Result]:
+        nothing = pd.DataFrame(columns=SUMMARY_COLUMNS)
+        return [Result(analysis=name, title=title, finding=reason, summary=nothing, trials=pd.DataFrame())]
+
+    if len(results) > MOST_MODELS:
+        return left_out(f"It compares every pair, and so at most {MOST_MODELS} models. Report on fewer to see it.")
     trials = stack(result.trials.assign(observer=result.model) for result in results)
     if first.analysis == "bias":  # its dissociation trials have no right answer
         trials = trials[~trials["stimuli"].str.startswith("dissociation-")]
@@ -61,12 +70,10 @@ def _between_models(results: Sequence[Result]) -> list[Result]:
         truth=trials["label"].map(LABELS),
         response=trials["decision"].astype(int).map(LABELS),
     )
-    title, name = f"{first.title}: consistency between models", f"{first.analysis}-consistency"
     try:
         result = assemble(answers, first.analysis, brief=True)
     except Unsuitable as error:
-        nothing = pd.DataFrame(columns=SUMMARY_COLUMNS)
-        return [Result(analysis=name, title=title, finding=str(error), summary=nothing, trials=pd.DataFrame())]
+        return left_out(str(error))
     result.analysis, result.title, result.labels, result.skipped = name, title, first.labels, []
     # The suite has the accuracies, and the answers too.
     result.summary = result.summary[result.summary["metric"].isin(PAIR_METRICS)].reset_index(drop=True)
