@@ -30,6 +30,7 @@ from probe.report import observers
 from probe.report.style import COLOURS, GREY, INK, colour_keys, colours, legend_height
 
 MOST_DOTS = 300
+MOST_ROWS_ABOVE_LABELS = 10  # a taller heatmap names its columns at the top
 THUMBNAILS, THUMBNAIL_GAP = 12, 0.24  # the gap is a share of the map's side
 FILLS = ("full", "none", "left", "right")
 
@@ -184,6 +185,8 @@ def _heatmap(axes: Axes, chart: Heatmap) -> Keys:
     axes.set_xticks(range(across), chart.columns, rotation=90 * crowded, size=8)
     axes.set_yticks(range(len(chart.rows)), _wrapped(chart.rows))
     axes.set(xlabel=chart.column_label, ylabel=chart.row_label, frame_on=False)
+    if len(chart.rows) > MOST_ROWS_ABOVE_LABELS:
+        axes.xaxis.set(label_position="top", ticks_position="top")
     axes.invert_yaxis()
     axes.tick_params(length=0)
     return {}
