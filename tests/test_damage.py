@@ -138,5 +138,5 @@ def test_study_files():
     for version, plan in outcomes("s.toml", versions, lambda: Plan.read(Path("s.toml"))):
         written = tomllib.loads(version.decode("cp1252"))
         rates = np.ravel(written.get("recipe", {}).get("learning_rate", [None])).tolist()
-        assert [run.recipe.get("learning_rate") for run in plan.searches[0]] == rates
+        assert [run.recipe.get("learning_rate") for run in plan.searches[0].candidates] == rates
         assert [run.seed for run in plan.with_every_seed(plan.searches[0][0])] == written.get("seeds", [0])
