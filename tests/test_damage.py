@@ -139,4 +139,4 @@ def test_study_files():
         written = tomllib.loads(version.decode("cp1252"))
         rates = np.ravel(written.get("recipe", {}).get("learning_rate", [None])).tolist()
         assert [run.recipe.get("learning_rate") for run in plan.searches[0].candidates] == rates
-        assert [run.seed for run in plan.with_every_seed(plan.searches[0][0])] == written.get("seeds", [0])
+        assert plan.searches[0].seeds == written.get("seeds", [0])
