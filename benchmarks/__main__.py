@@ -36,14 +36,14 @@ def rows(comparison: Comparison, pool: Executor) -> Iterator[str]:
         yield f"| {' | '.join([*cells, agreement or reading.remark])} |"
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=f"Groups: {', '.join(GROUPS)}.")
     parser.add_argument("groups", nargs="*", metavar="GROUP", help="by default, all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--vit", type=Path, help="a tuned CLIP ViT-B/16; by default, the demo's is trained")
     parser.add_argument("--resnet", type=Path, help="a tuned ResNet-50; by default, one is trained briefly")
     parser.add_argument("--folder", type=Path, help="where to keep what is made; by default, nothing is kept")
-    options = parser.parse_args(arguments)
+    options = parser.parse_args()
     given = {name: path.absolute() for name, path in ((VIT, options.vit), (RESNET, options.resnet)) if path}
     for mistake in [*(set(options.groups) - set(GROUPS)), *(path for path in given.values() if not path.is_file())]:
         parser.error(f"there is no {mistake}")

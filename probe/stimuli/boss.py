@@ -1,12 +1,11 @@
 """36 photographs from the Bank of Standardized Stimuli. They are of the same kind as NAT, and may be republished."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from probe.errors import Unavailable
 from probe.files import cache_folder
-from probe.stimuli.downloads import data_folder, download_together
+from probe.stimuli.downloads import data_folder, download_together, fetch_by_hand
 from probe.stimuli.objects import Object
 from probe.stimuli.options import Options
 from probe.stimuli.pictures import folder_objects
@@ -30,9 +29,9 @@ FILES = [f"{name}_RE_{number}.png" for number, name in enumerate(_OBJECTS.split(
 def photographs(options: Options, size: int) -> Iterator[Object]:
     folder = _folder(options.data)
     if data_folder(options.data) is None:
-        download_together(ADDRESS, FILES, CHECKSUM, folder, NAME, _remedy(Path("DIR", FOLDER)))
+        download_together(ADDRESS, FILES, CHECKSUM, folder, NAME, fetch_by_hand(ADDRESS, Path("DIR", FOLDER)))
     elif not is_at_hand(options.data):
-        raise Unavailable(f"{NAME} is not in {folder.parent}. {_remedy(folder)}")
+        raise Unavailable(f"{NAME} is not in {folder.parent}. {fetch_by_hand(ADDRESS, folder)}")
     return (member for member in folder_objects(folder, options, size) if member.id in FILES)
 
 
@@ -42,7 +41,3 @@ def is_at_hand(data: Path | None) -> bool:
 
 def _folder(data: Path | None) -> Path:
     return (data_folder(data) or cache_folder()) / FOLDER
-
-
-def _remedy(folder: Path) -> str:
-    return f"Put the files under {ADDRESS} in {folder}{os.sep}."

@@ -1,6 +1,5 @@
 """Geirhos et al.'s cue-conflict experiment: 1,280 images of one shape in another texture, and ten people's answers."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from probe.console import progress, say
 from probe.errors import Unavailable
 from probe.files import cache_folder
-from probe.stimuli.downloads import data_folder, download, download_together
+from probe.stimuli.downloads import data_folder, download, download_together, fetch_by_hand
 from probe.stimuli.options import CANVAS, random_stream
 from probe.stimuli.pictures import fit_square, read_picture
 from probe.stimuli.pixels import Pixels
@@ -90,11 +89,13 @@ def people_files(data: Path | None) -> list[Path]:
     if folder := data_folder(data):
         if found := sorted((folder / PEOPLE_FOLDER).glob("[!.]*subject-*.csv")):
             return found
-        raise Unavailable(f"The people's trials are not in {folder}. {_remedy(PEOPLE_ADDRESS, folder / PEOPLE_FOLDER)}")
+        raise Unavailable(
+            f"The people's trials are not in {folder}. {fetch_by_hand(PEOPLE_ADDRESS, folder / PEOPLE_FOLDER)}"
+        )
     files = {
         f"{NAME}_subject-{number:02d}_session_1.csv": checksum for number, checksum in enumerate(PEOPLE_CHECKSUMS, 1)
     }
-    remedy, folder = _remedy(PEOPLE_ADDRESS, Path("DIR", PEOPLE_FOLDER)), cache_folder() / PEOPLE_FOLDER
+    remedy, folder = fetch_by_hand(PEOPLE_ADDRESS, Path("DIR", PEOPLE_FOLDER)), cache_folder() / PEOPLE_FOLDER
     return [
         download(PEOPLE_ADDRESS + name, checksum, folder / name, "the people's trials", remedy)
         for name, checksum in files.items()
@@ -107,11 +108,11 @@ def load(names: Sequence[str], data: Path | None) -> Images:
         return _downloaded(names)
     if found := [name for name in names if (folder / IMAGE_FOLDER / _place(name)).is_file()]:
         return Images(folder / IMAGE_FOLDER, found)
-    raise Unavailable(f"The {NAME} images are not in {folder}. {_remedy(IMAGE_ADDRESS, folder / IMAGE_FOLDER)}")
+    raise Unavailable(f"The {NAME} images are not in {folder}. {fetch_by_hand(IMAGE_ADDRESS, folder / IMAGE_FOLDER)}")
 
 
 def _downloaded(names: Sequence[str]) -> Images:
-    folder, remedy = cache_folder() / IMAGE_FOLDER, _remedy(IMAGE_ADDRESS, Path("DIR", IMAGE_FOLDER))
+    folder, remedy = cache_folder() / IMAGE_FOLDER, fetch_by_hand(IMAGE_ADDRESS, Path("DIR", IMAGE_FOLDER))
 
     if not all((folder / _place(name)).exists() for name in names):
         say(f"Downloading the {NAME} images (136 MB) from {IMAGE_ADDRESS}")
@@ -125,7 +126,3 @@ def _downloaded(names: Sequence[str]) -> Images:
 
 def _place(name: str) -> str:
     return f"{cues(name)[0]}/{name}"
-
-
-def _remedy(address: str, folder: Path) -> str:
-    return f"Put the files under {address} in {folder}{os.sep}."

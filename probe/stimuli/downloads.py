@@ -95,6 +95,11 @@ def download_together(address: str, names: Sequence[str], checksum: str, folder:
             raise Unavailable(f"The files of {what} did not match their checksum, and were deleted. Try again.")
 
 
+def fetch_by_hand(address: str, folder: Path) -> str:
+    """The remedy for files that cannot be had."""
+    return f"Put the files under {address} in {folder}{os.sep}."
+
+
 def data_folder(given: Path | None) -> Path | None:
     chosen = given or os.environ.get("PROBE_DATA")
     if chosen and not Path(chosen).is_dir():

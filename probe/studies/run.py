@@ -50,7 +50,7 @@ class Run:
     @property
     def trained_on(self) -> str:
         chosen = self.training_set
-        return _path(chosen.name, self.variant, _settings(chosen.varied)) if chosen else _path(self.variant)
+        return _path(chosen.name, self.variant, _settings(chosen.varied)) if chosen else ""
 
     @property
     def group(self) -> str:
