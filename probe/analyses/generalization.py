@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Unpack
 
 import pandas as pd
 
-from probe.analyses import paper, scoring
+from probe.analyses import paper, scoring, teaching
 from probe.analyses.charts import ACCURACY_AND_AUC, Dots, Heatmap, Margins
 from probe.analyses.folds import thresholds_from_other_objects
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
@@ -40,7 +40,7 @@ def generalization(
     result = Result(
         title="Generalization",
         finding=_finding(model.name, estimates),
-        details=paper.quoted(held_out.sets),
+        details=[*paper.quoted(held_out.sets), *teaching.conflicts(model, held_out.sets)],
         summary=stack(summary_rows(name, "all", metrics) for name, metrics in estimates.items()),
         trials=stack(scored.values()),
         method=[scoring.METRIC_METHOD, THRESHOLD_METHOD, scoring.INTERVAL_METHOD],

@@ -1,5 +1,6 @@
 """Does the model take an object's mirror image for the object itself? (The paper's A.1.3, and further.)"""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Unpack
@@ -7,15 +8,17 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 import pandas as pd
 
-from probe.analyses import paper, scoring
+from probe.analyses import paper, scoring, teaching
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, Margins
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import listing, percent
-from probe.analyses.statistics import Estimate, Units, decision_metrics, difference
+from probe.analyses.statistics import Estimate, Units, decision_metrics, difference, share
 from probe.errors import Unsuitable
 from probe.stimuli import StimulusSet
+from probe.stimuli.meaning import Meaning
+from probe.stimuli.pairing import SAME
 from probe.stimuli.pixels import is_symmetric
 
 if TYPE_CHECKING:
@@ -52,13 +55,14 @@ def reflection(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **
     """
     held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
     tests = held_out.map(_Test.lay_out)  # all of them first, so that an unsuitable set is refused at once
+    meaning = teaching.meaning_of(model)
     for test in tests.values():
-        test.run(model)
+        test.run(model, meaning)
 
     result = Result(
         title="Reflection",
-        finding=_finding(model.name, tests),
-        details=[test.in_words() for test in tests.values()],
+        finding=_finding(model.name, tests) + _verdict_on_teaching(meaning, tests),
+        details=[*(test.in_words() for test in tests.values()), *_teaching_in_words(model.name, meaning)],
         summary=stack(
             summary_rows(name, condition, estimates)
             for name, test in tests.items()
@@ -82,7 +86,7 @@ def reflection(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **
         },
     )
     for number, test in enumerate(tests.values()):
-        test.illustrate(result, number)
+        test.illustrate(result, number, meaning)
     return result
 
 
@@ -117,7 +121,7 @@ class _Test:
         table = pd.DataFrame(counts, columns=["stimuli", "condition", "tested", "symmetric", "too_large"])
         return cls(stimuli.name, {condition: part for condition, part in shown.items() if len(part)}, table)
 
-    def run(self, model: "Model") -> None:
+    def run(self, model: "Model", meaning: Meaning) -> None:
         self.scored = dict(zip(self.shown, scoring.score(model, *self.shown.values()), strict=True))
         balanced = {
             condition: pd.concat([self.scored[IDENTICAL].loc[part.index], part])
@@ -131,6 +135,9 @@ class _Test:
         for condition in balanced:
             rows = (table["condition"] == condition).to_numpy()
             self.estimates[condition] = decision_metrics(units, table["margin"], table["label"], rows)
+            if (taught := teaching.taught_label(meaning, condition)) is not None:
+                copies = rows & (table["label"] == 0).to_numpy()
+                self.estimates[condition]["as_taught"] = share(units, table["decision"] == taught, copies)
 
         if "mirrored" in balanced and "rotated_90" in balanced:
             if_rotated = table["layout"].map(self.scored["rotated_90"]["decision"])
@@ -174,13 +181,14 @@ class _Test:
         rows = [(self.name, condition, 0, CONDITIONS[condition]) for condition in self.estimates]
         return Margins(self.name, ((self.name, "original", 1, WORDS[IDENTICAL]), *rows))
 
-    def illustrate(self, result: Result, number: int) -> None:
+    def illustrate(self, result: Result, number: int, meaning: Meaning) -> None:
         """One layout under every condition, and the most confident errors."""
         layout = pd.concat(self.scored.values()).index.value_counts(sort=False).idxmax()
         having = {key: part for key, part in self.shown.items() if layout in part.trials.index}
         pictures = np.concatenate([part.where(part.trials.index == layout).images() for part in having.values()])
         result.add_gallery(f"{self.name}: the conditions", f"example_{number}", pictures, [WORDS[k] for k in having])
-        errors = scoring.worst_errors([(WORDS[key], self.shown[key], scored) for key, scored in self.scored.items()])
+        can_err = [key for key in self.scored if teaching.taught_label(meaning, key) != SAME]
+        errors = scoring.worst_errors([(WORDS[key], self.shown[key], self.scored[key]) for key in can_err])
         result.add_gallery(f"{self.name}: the most confident errors", f"errors_{number}", *errors)
 
 
@@ -199,3 +207,25 @@ def _finding(model: str, tests: dict[str, _Test]) -> str:
             figure = f" ({mirrored:.0%} called “same”, against {other:.0%} of other objects)"
         by_verdict.setdefault(verdict, []).append(name + figure)
     return f"{model} {'; it '.join(verdict.format(listing(names)) for verdict, names in by_verdict.items())}."
+
+
+def _verdict_on_teaching(meaning: Meaning, tests: dict[str, _Test]) -> str:
+    if (taught := teaching.taught_label(meaning, "mirrored")) is None:
+        return ""
+    shares = [
+        f"{test.estimates['mirrored']['as_taught'].value:.0%} on {name}"
+        for name, test in tests.items()
+        if "mirrored" in test.estimates
+    ]
+    trained = f" It was trained to call mirror images “{scoring.LABELS[taught]}”"
+    return trained + (f", and does so for {listing(shares)}." if shares else ".")
+
+
+def _teaching_in_words(model: str, meaning: Meaning) -> Iterator[str]:
+    if same := [each for each in ("mirrored", "rotated") if each in meaning.same]:
+        yield (
+            f"{model} was trained to call {listing(same)} copies “same”. Accuracy counts that answer as wrong, as it "
+            "does for every model, so there a perfect learner scores 50%. Read “As taught” instead."
+        )
+    if "rotated" in meaning.different:
+        yield f"{model} was trained to call rotated copies “different”, so they are not an untaught control."

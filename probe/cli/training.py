@@ -48,7 +48,7 @@ def train(
     out: Annotated[
         Path | None, Option(metavar="FILE.pt", help="The checkpoint (checkpoints/MODEL-SET-SEED.pt).")
     ] = None,
-    recipe: Annotated[str, Option(help="fast, or the paper's protocol: paper.")] = "fast",
+    recipe: Annotated[str, Option(help="fast, strict, or the paper's protocol: paper.")] = "fast",
     steps: Annotated[
         int | None, Option(help="Train for exactly this many steps, and validate only at the end.")
     ] = None,
@@ -60,6 +60,17 @@ def train(
     ] = None,
     optimizer: Annotated[str | None, Option(help="adamw, adam or sgd.")] = None,
     scheduler: Annotated[str | None, Option(help="linear, exponential or plateau.")] = None,
+    different: Annotated[
+        str | None,
+        Option(
+            metavar="NAME[,NAME]",
+            help="Copies that count as different: mirrored, rotated, stretched, resized, edited, rearranged, or none.",
+        ),
+    ] = None,
+    same: Annotated[str | None, Option(metavar="NAME[,NAME]", help="Copies that count as the same.")] = None,
+    vary: Annotated[
+        str | None, Option(metavar="NAME[,NAME]", help="What varies between trials: size, form, stroke, fill, or none.")
+    ] = None,
     frozen: Annotated[bool, Option("--frozen", help="Train the head alone.")] = False,
     micro_batch: Annotated[int | None, Option(help="Images in one pass. By default, as many as fit.")] = None,
     compile: Annotated[bool | None, Option(help="Use torch.compile. By default, for long runs on a GPU.")] = None,
@@ -101,6 +112,7 @@ def train(
             model, made, out=out, recipe=recipe, seed=seed, device=device, precision=precision, overwrite=overwrite,
             micro_batch=micro_batch, compile=compile, steps=steps, epochs=epochs, batch_size=batch_size,
             learning_rate=learning_rate, optimizer=optimizer, scheduler=scheduler, frozen=frozen, hints=hints,
+            different=different, same=same, vary=vary,
         )  # fmt: skip
     except probe.ProbeError as error:
         error.args = (str(error).replace("--model", "--architecture"),)  # here --model is the checkpoint itself

@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
+
+from probe.stimuli.meaning import Meaning
 
 Positive = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
@@ -123,3 +125,8 @@ class Training(Struct, frozen=True):
     weights_seed: int = 0  # drew the starting weights, if they were random
     origin: Origin | None = None  # of the starting weights, if they came from elsewhere
     origin_weights: str = ""  # their identity, by which a changed file is noticed
+
+    @property
+    def meaning(self) -> Meaning:
+        """What its last run called "same"."""
+        return convert(self.recipe, Meaning)

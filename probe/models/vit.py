@@ -77,7 +77,7 @@ def skipping_unread_tokens(backbone: nn.Module) -> Iterator[None]:
 def lean_activations(backbone: nn.Module) -> Iterator[None]:
     """QuickGELU is silu(1.702 x) / 1.702. Scaling outside the MLP turns three passes over its wide layer into one.
 
-    This bypasses the MLP's parts, so it is for evaluation mode, and not for a network that has hooks on them.
+    This bypasses the MLP's parts, so it is not for a network that has hooks on them, or is trained with dropout.
     """
 
     def forward(mlp: Any, tokens: Tensor) -> Tensor:
@@ -88,6 +88,16 @@ def lean_activations(backbone: nn.Module) -> Iterator[None]:
         for mlp in filter(_is_quick_gelu_mlp, backbone.modules()):
             vars(mlp)["forward"] = partial(forward, mlp)
             stack.callback(vars(mlp).pop, "forward")
+        yield
+
+
+@contextmanager
+def plain_attention(vit: Any) -> Iterator[None]:
+    """Two products and a softmax. Unlike torch's own fallback, they stay in half precision."""
+    with ExitStack() as stack:
+        for attention in (block.attn for block in vit.blocks):
+            stack.callback(setattr, attention, "fused_attn", attention.fused_attn)
+            attention.fused_attn = False
         yield
 
 

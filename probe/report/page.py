@@ -26,8 +26,8 @@ MOST_MODELS_IN_FULL, MOST_CELLS_IN_FULL = 8, 64
 MOST_ROWS_UNFOLDED = 40
 PICTURE_SIDE = 224
 TABLE_TITLES = {"stimuli": "Stimuli", "left_out": "Objects left out", "matrix": "Each seed", "runs": "Runs"}
-DRAWN_ELSEWHERE = {"paper", "confusion", "differences", "pairs", "missing", "claims"}
-SHARE_COLUMNS = {"accuracy", "median", "paper", "validation_accuracy"}
+DRAWN_ELSEWHERE = {"paper", "confusion", "differences", "pairs", "missing", "claims", "development_claims"}
+SHARE_COLUMNS = {"accuracy", "median", "paper", "validation_accuracy", "before", "after", "change"}
 
 
 class Panel(NamedTuple):

@@ -19,6 +19,7 @@ METRICS = {
     "auc": Metric("AUC", 3),
     "p_same": Metric("Answered “same”", 1, "%"),
     "false_same_rate": Metric("Wrongly “same”", 1, "%"),
+    "as_taught": Metric("As taught", 1, "%"),
     "d_prime": Metric("d′"),
     "criterion": Metric("Criterion"),
     "refit_accuracy": Metric("Refitted", 1, "%"),

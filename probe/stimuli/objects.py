@@ -4,11 +4,24 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from probe.stimuli.pixels import Pixels, content_key, family_key
 
 SPLITS = ("train", "val", "test")
 SPLIT_SHARES = {"val": 300 / 1600, "test": 100 / 1600}
+
+Points = NDArray[np.complex128]
+
+
+class Outline(NamedTuple):
+    """The closed line that an object was drawn from."""
+
+    points: Points
+    stroke: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +30,7 @@ class Object:
     tile: Pixels
     origin: str  # names the object in every size, stroke and colour form, and in every folder
     features: Mapping[str, int] = field(default_factory=dict)
+    outline: Outline | None = None
 
     @cached_property
     def content(self) -> str:

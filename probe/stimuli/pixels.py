@@ -65,9 +65,14 @@ def family_key(tile: Pixels) -> str:
 
 def is_symmetric(tile: Pixels, transform: str) -> bool:
     """Whether the transform gives the same object back, up to a shift and rasterisation."""
-    side = max(tile.shape[:2]) * 3 // 2  # room to centre a lopsided object
-    channels = tile[..., :1] if is_grey(tile) else tile
-    before, after = (_centred_blur(form, side) for form in (channels, TRANSFORMS[transform](channels)))
+    return look_alike(tile, TRANSFORMS[transform](tile))
+
+
+def look_alike(tile: Pixels, other: Pixels) -> bool:
+    """Whether they show the same thing, up to a shift and rasterisation."""
+    side = max(*tile.shape[:2], *other.shape[:2]) * 3 // 2  # room to centre a lopsided object
+    channels = 1 if is_grey(tile) and is_grey(other) else 3
+    before, after = (_centred_blur(form[..., :channels], side) for form in (tile, other))
     return bool(abs(before - after).max() <= SYMMETRY_TOLERANCE * before.max())
 
 

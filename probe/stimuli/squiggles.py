@@ -1,6 +1,6 @@
 """SQU: Fleuret's jagged closed contours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from probe.errors import ProbeError
-from probe.stimuli.objects import Object
+from probe.stimuli.objects import Object, Outline, Points
 from probe.stimuli.options import Options, random_stream
 from probe.stimuli.pixels import Pixels
 
@@ -18,16 +18,14 @@ HALVINGS = 6
 STROKE = 2
 SUPERSAMPLING = 4
 
-Points = NDArray[np.complex128]
-
 
 def squiggles(options: Options, size: int) -> Iterator[Object]:
     stroke = options.stroke or STROKE
     if stroke > size / 4:
         raise ProbeError(f"A {stroke:g} px line would fill a {size} px squiggle. Lower --stroke.")
     for number in count():
-        name = f"squ-{options.seed}-{number:04d}"
-        yield Object(name, draw(contour(random_stream(options.seed, "squiggle", number)), size, stroke), name)
+        name, points = f"squ-{options.seed}-{number:04d}", contour(random_stream(options.seed, "squiggle", number))
+        yield Object(name, draw(points, size, stroke), name, outline=Outline(points, stroke))
 
 
 def contour(rng: np.random.Generator) -> Points:
@@ -51,16 +49,24 @@ def draw(points: Points, size: int, stroke: float) -> Pixels:
     extent = max(np.ptp(points.real), np.ptp(points.imag))
     path = (np.append(points, points[0]) - centre) * (side - 1 - 2 * radius) / extent
     path += (side - 1) / 2 * (1 + 1j)
+    return np.asarray(stamp([path], (side, side), radius).reduce(SUPERSAMPLING).convert("RGB"))
 
-    # Stamping a round pen gives even joins, which Pillow's wide lines do not.
-    distance = np.append(0, np.cumsum(abs(np.diff(path))))
-    pen_path = np.interp(np.arange(0, distance[-1]), distance, path)
+
+def stamp(paths: Iterable[Points], shape: tuple[int, int], radius: float, spacing: float = 1) -> Image.Image:
+    """Black lines on white. Stamping a round pen gives even joins, which Pillow's wide lines do not."""
+    height, width = shape
+    pen_path = np.concatenate([_evenly_spaced(path, spacing) for path in paths])
     reach = np.arange(-int(radius), int(radius) + 1)
     pen_y, pen_x = np.nonzero(np.hypot(reach, reach[:, None]) <= radius)
-    centres = (np.rint(pen_path.imag) * side + np.rint(pen_path.real)).astype(np.intp)
-    tile = np.full(side * side, 255, np.uint8)
-    tile[centres[:, None] + reach[pen_y] * side + reach[pen_x]] = 0
-    return np.asarray(Image.fromarray(tile.reshape(side, side)).reduce(SUPERSAMPLING).convert("RGB"))
+    centres = (np.rint(pen_path.imag) * width + np.rint(pen_path.real)).astype(np.intp)
+    tile = np.full(height * width, 255, np.uint8)
+    tile[centres[:, None] + reach[pen_y] * width + reach[pen_x]] = 0
+    return Image.fromarray(tile.reshape(shape))
+
+
+def _evenly_spaced(path: Points, spacing: float) -> Points:
+    distance = np.append(0, np.cumsum(abs(np.diff(path))))
+    return np.asarray(np.interp(np.arange(0, distance[-1], spacing), distance, path))
 
 
 def _turn(share: NDArray[np.float64]) -> Points:

@@ -17,6 +17,12 @@ def verdicts(claims: Sequence[Claim], results: dict[str, list[Result]]) -> pd.Da
     return pd.DataFrame(_verdict(claim, results.get(claim.runs, [])) for claim in claims)
 
 
+def apart(claims: Sequence[Claim], development_sets: Sequence[str]) -> tuple[list[Claim], list[Claim]]:
+    """The claims on other sets, and those on these."""
+    guided = [claim for claim in claims if claim.stimuli.lower() in map(str.lower, development_sets)]
+    return [claim for claim in claims if claim not in guided], guided
+
+
 def in_words(table: pd.DataFrame) -> str:
     held, missing = ((table["verdict"] == verdict).sum() for verdict in (HOLDS, NOT_MEASURED))
     words = f"{held} of {len(table) - missing} claims {'holds' if held == 1 else 'hold'}"
@@ -30,14 +36,20 @@ def _verdict(claim: Claim, results: Sequence[Result]) -> dict[str, str]:
         return table["value"][rows].dropna().tolist()
 
     def shown(value: float) -> str:
-        return f"{value:.1%}" if claim.metric in ("accuracy", "p_same", "sets_predicted") else f"{value:.3f}"
+        return (
+            f"{value:.1%}" if claim.metric in ("accuracy", "p_same", "as_taught", "sets_predicted") else f"{value:.3f}"
+        )
 
     results = [result for result in results if result.analysis == claim.analysis]
     ours = [value for each in results for value in matching(each.summary[each.summary["model"] == each.model])]
     theirs = [
         value for each in results if len(table := each.tables.get("paper", pd.DataFrame())) for value in matching(table)
     ]
-    bounds = [f"{sign} {shown(x)}" for sign, x in (("≥", claim.at_least), ("≤", claim.at_most)) if x is not None]
+    bounds = [
+        f"{sign}\N{NO-BREAK SPACE}{shown(x)}"
+        for sign, x in (("≥", claim.at_least), ("≤", claim.at_most))
+        if x is not None
+    ]
     row = {"claim": claim.says, "paper": shown(theirs[0]) if theirs else "", "bounds": ", ".join(bounds)}
     if not ours:
         return row | {"median": "", "seeds": "", "verdict": NOT_MEASURED}

@@ -65,6 +65,13 @@ class Claim(Table, frozen=True, kw_only=True):
             raise ValueError("A claim needs `at_least` or `at_most`")
 
 
+class Change(Table, frozen=True, kw_only=True):
+    """Two groups of runs to set side by side."""
+
+    before: str
+    after: str
+
+
 class Slurm(Table, frozen=True, kw_only=True):
     """The names are submitit's."""
 
@@ -102,6 +109,8 @@ class StudyFile(Grid, frozen=True, kw_only=True):
     same_trials: bool = True
     hints: dict[str, Raw] = {}  # by entry of `models`
     claims: list[Claim] = []
+    changes: list[Change] = []
+    development_sets: list[str] = []  # test sets that guided the design, and so are not evidence
     slurm: Slurm | None = None
     also: list[Raw] = []  # more grids, as changes to this one
     scale: dict[str, Raw] = {}  # other versions of the whole file, likewise

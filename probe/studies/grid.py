@@ -15,7 +15,12 @@ from probe.stimuli.options import Options
 from probe.studies.file import Appearance, Grid, Raw, StudyFile, Suite, at_key, once_each
 from probe.studies.run import Run, Start, TrainingSet
 from probe.training import splits
-from probe.training.recipe import make_recipe
+from probe.training.recipe import CHOICES, make_recipe
+
+
+def is_searched(key: str, value: object) -> bool:
+    """A list is. Where one value is itself a list of names, it takes a list of lists."""
+    return isinstance(value, list) and (key not in CHOICES or any(isinstance(each, list) for each in value))
 
 
 @dataclass(frozen=True)
@@ -48,8 +53,9 @@ class GridLayout:
                 raise ProbeError("Models that are not trained keep their own names. Leave it out.")
         self.searched = self._combinations("recipe", self.grid.recipe, make_recipe)
         with self._key("recipe"):
-            make_recipe(**self.grid.recipe | self.searched[0])
+            self.recipes = [make_recipe(**self.grid.recipe | each) for each in self.searched]
         self.missing = set(self.grid.training_sets)
+        self.tested: dict[str, list[str]] = {}  # by their spelling in the file, the names of the test sets
         self.training_sets = self._training_sets()
 
     def searches(self, starts: dict[str, Start], folder: Path) -> list[Search]:
@@ -71,7 +77,7 @@ class GridLayout:
 
     def _combinations(self, where: str, table: Raw, check: Callable[..., object]) -> list[Raw]:
         """Of the values that are lists, once `check` has passed each value of the table."""
-        lists = {key: value for key, value in table.items() if isinstance(value, list)}
+        lists = {key: value for key, value in table.items() if is_searched(key, value)}
         for key, value in table.items():
             with self._key(f"{where}.{key}"):
                 once_each(values := lists.get(key, [value]))
@@ -91,6 +97,8 @@ class GridLayout:
                     whole = stimulus_sets.load(source := locate(name, self.path.parent), **options)
                     once_each([*(other.name for other in found if other.varied == varied), whole.name])
                     training, validation = splits.training_and_validation(whole)
+                    for recipe in self.recipes:
+                        splits.fit_meaning(recipe, training, named=self.grid.recipe)
                     self.seen |= (keys := training.keys() | validation.keys())
                     shown = splits.identity(training, validation, keys)
                     found.append(TrainingSet(whole.name, source, options, varied, shown))
@@ -126,6 +134,7 @@ class GridLayout:
             found = {name: held_out.add([locate(name, beside)], 2, self.file.skip_missing) for name in named}
             if named:
                 held_out.checked()
+        self.tested |= {name: [stimuli.name for stimuli in sets] for name, sets in found.items()}
         counts: dict[str, int] = {}
         for name, count in (table.trials_of or {}).items():
             with self._key(f"{where}.trials_of.{name}"):

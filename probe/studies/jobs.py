@@ -24,6 +24,9 @@ class Outcome:
     failure: str = ""
 
 
+Outcomes = Sequence[tuple[Run, Outcome]]
+
+
 @dataclass(frozen=True)
 class Job:
     run: Run

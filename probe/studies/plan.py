@@ -21,6 +21,7 @@ class Plan:
     folder: Path
     searches: list[Search]
     skipped: list[str]
+    development_sets: list[str]  # as results name them
 
     @classmethod
     def read(
@@ -42,11 +43,16 @@ class Plan:
             for group, parts in groups.items():
                 _check_seeds_of_one_setting(group, parts)
         missing = [f"/{name}/" for layout in layouts for name in layout.missing]
-        for number, claim in enumerate(file.claims):
-            with at_key(path, f"claims[{number}].runs"):
-                if claim.runs not in groups and not any(name in f"{claim.runs}/" for name in missing):
-                    raise unknown("group of runs", claim.runs, groups)
-        return cls(file, folder, searches, skipped)
+        for key, group in _groups_named(file):
+            with at_key(path, key):
+                if group not in groups and not any(name in f"{group}/" for name in missing):
+                    raise unknown("group of runs", group, groups)
+        for number, change in enumerate(file.changes):
+            with at_key(path, f"changes[{number}]"):
+                _check_one_start([*groups.get(change.before, ()), *groups.get(change.after, ())])
+        with at_key(path, "development_sets"):
+            development = _as_results_name(file.development_sets, layouts)
+        return cls(file, folder, searches, skipped, development)
 
     def describe(self) -> Iterator[str]:
         for search in self.searches:
@@ -55,6 +61,25 @@ class Plan:
             yield from (run.full_name + "  (finished)" * run.is_trained for run in known)
             if others:
                 yield from (f"{run.name}  (with the best of those)" for run in search.with_every_seed(first)[1:])
+
+
+def _groups_named(file: StudyFile) -> Iterator[tuple[str, str]]:
+    yield from ((f"claims[{number}].runs", claim.runs) for number, claim in enumerate(file.claims))
+    for number, change in enumerate(file.changes):
+        yield from ((f"changes[{number}].{key}", group) for key, group in change.given().items())
+
+
+def _check_one_start(searches: list[Search]) -> None:
+    if len({search.candidates[0].start.name for search in searches}) > 1:
+        raise ProbeError("These runs start from two models, whose heads do not correspond. Compare runs of one.")
+
+
+def _as_results_name(spellings: list[str], layouts: list[GridLayout]) -> list[str]:
+    tested = {spelling: names for layout in layouts for spelling, names in layout.tested.items()}
+    for spelling in spellings:
+        if spelling not in tested:
+            raise unknown("set", spelling, tested, "Spell it as in analysis.stimuli.")
+    return [name for spelling in spellings for name in tested[spelling]]
 
 
 def _check_seeds_of_one_setting(group: str, searches: list[Search]) -> None:

@@ -70,7 +70,7 @@ class Run:
         """Named for all that shapes the run, so an edited study neither reuses nor overwrites the wrong one."""
         assert self.training_set
         content = self.start.identity + self.training_set.identity
-        key = xxhash.xxh3_64_hexdigest(msgspec.json.encode([content, make_recipe(**self.recipe)]))
+        key = xxhash.xxh3_64_hexdigest(msgspec.json.encode([content, make_recipe(**self.recipe).identity()]))
         return self.folder / slug(self.start.name) / slug(self.training_set.name) / f"seed{self.seed}-{key[:10]}.pt"
 
     @property

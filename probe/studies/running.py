@@ -14,19 +14,19 @@ from probe.models.checkpoint import read_training
 from probe.models.runtime import Runtime
 from probe.report import report
 from probe.report.writer import check_destination
-from probe.studies import local_workers
+from probe.studies import changes, local_workers
 from probe.studies import slurm as cluster
 from probe.studies.file import Slurm
 from probe.studies.jobs import Job, Outcome
 from probe.studies.plan import Plan
 from probe.studies.run import Run
-from probe.studies.summary import summarise
+from probe.studies.summary import development_note, summarise
 
 Execute = Callable[[Sequence[Job]], list[Outcome]]
 
 
 class Study(NamedTuple):
-    results: list[Result]  # the study's own, then each run's
+    results: list[Result]  # the study's own, one for each of its `changes`, then each run's
     failures: dict[str, str]  # by run
     report: Path
 
@@ -68,7 +68,14 @@ def study(
     chosen = list(zip(runs, execute([Job(run, True, precision, cache) for run in runs]), strict=True))
     passed_over = [(run, outcome) for run, outcome in tried if run not in runs]
 
-    results = [summarise(plan, passed_over, chosen), *(result for _, each in chosen for result in each.results)]
+    results = [
+        summarise(plan, passed_over, chosen),
+        *(changes.compare(change, chosen) for change in plan.file.changes),
+        *(result for _, each in chosen for result in each.results),
+    ]
+    for result in results:
+        if shown := [name for name in plan.development_sets if name in set(result.summary["stimuli"])]:
+            result.notes.append(development_note(shown))
     for line in results[0].skipped[len(plan.skipped) :]:
         say(line)
     failures = {run.full_name: outcome.failure for run, outcome in passed_over + chosen if outcome.failure}

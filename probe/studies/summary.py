@@ -1,18 +1,19 @@
 """The study as a result of its own: its claims, the train-by-test matrix, and what became of each run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from statistics import median
 
 import pandas as pd
+from msgspec.structs import replace
 
 from probe import provenance
 from probe.analyses import Result
 from probe.analyses.charts import Heatmap
 from probe.analyses.result import SUMMARY_COLUMNS, stack
+from probe.analyses.scoring import listing
 from probe.studies import claims as study_claims
-from probe.studies.jobs import Outcome
+from probe.studies.jobs import Outcomes
 from probe.studies.plan import Plan
-from probe.studies.run import Run
 
 SELECTION = (
     "Where hyperparameters were searched, each candidate was trained with the first seed. The one with the highest "
@@ -25,8 +26,6 @@ TRIALS = {
 CELL = ["model", "trained_on", "tested_on"]
 MOST_COLUMNS = 6  # that a heatmap can show its small print in
 METRICS = {"accuracy": "Accuracy", "auc": "AUC"}
-
-Outcomes = Sequence[tuple[Run, Outcome]]
 
 
 def summarise(plan: Plan, passed_over: Outcomes, chosen: Outcomes) -> Result:
@@ -45,8 +44,13 @@ def summarise(plan: Plan, passed_over: Outcomes, chosen: Outcomes) -> Result:
     by_group: dict[str, list[Result]] = {}
     for run, outcome in chosen:
         by_group.setdefault(run.group, []).extend(outcome.results)
-    claims, matrix = study_claims.verdicts(plan.file.claims, by_group), _matrix(chosen)
-    findings = [study_claims.in_words(claims)] if len(claims) else [_finding(matrix, chosen)]
+    development, matrix = plan.development_sets, _matrix(chosen)
+    claims, guided = (
+        study_claims.verdicts(each, by_group) for each in study_claims.apart(plan.file.claims, development)
+    )
+    developed = matrix["tested_on"].isin(development)
+    findings = [study_claims.in_words(claims)] if len(claims) else [_finding(matrix[~developed], chosen)]
+    findings += [f"On development sets, {study_claims.in_words(guided)}"] if len(guided) else []
     findings += [f"{len(failures)} of {len(runs)} runs failed."] * bool(failures)
     tested = [result for results in by_group.values() for result in results if result.analysis == "generalization"]
     return Result(
@@ -57,17 +61,25 @@ def summarise(plan: Plan, passed_over: Outcomes, chosen: Outcomes) -> Result:
         details=plan.file.about,
         summary=pd.DataFrame(columns=SUMMARY_COLUMNS),
         trials=pd.DataFrame(),
-        method=[f"{SELECTION} {TRIALS[plan.file.same_trials]}", *[study_claims.METHOD] * bool(len(claims))],
+        method=[f"{SELECTION} {TRIALS[plan.file.same_trials]}", *[study_claims.METHOD] * bool(plan.file.claims)],
         skipped=plan.skipped + failures,
-        charts=[*_charts(matrix, chosen)],
+        charts=[
+            *_charts(matrix[~developed], chosen),
+            *(replace(chart, caption=development_note(development)) for chart in _charts(matrix[developed], chosen)),
+        ],
         tables={
             "claims": claims,
+            **({"development_claims": guided} if len(guided) else {}),
             "stimuli": stack(result.tables["stimuli"] for result in tested).drop_duplicates(),
             "matrix": matrix,
             "runs": runs.sort_values("run", ignore_index=True),
         },
         provenance={"command": provenance.command()},
     )
+
+
+def development_note(names: list[str]) -> str:
+    return f"Development sets: {listing(names)}. They guided the design, so they are not evidence that it transfers."
 
 
 def _matrix(chosen: Outcomes) -> pd.DataFrame:

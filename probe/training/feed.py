@@ -15,7 +15,8 @@ from probe.models.model import Model
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.options import TRIALS, random_stream
 from probe.stimuli.pixels import WHITE
-from probe.training import ink
+from probe.stimuli.variations import variations
+from probe.training import ink, sketch
 from probe.training.recipe import Recipe
 
 # Images are made a block of steps at a time, since counting their ink makes the host wait for the device.
@@ -28,13 +29,16 @@ Painter = Callable[[Tensor], Tensor]
 
 class Batch(NamedTuple):
     labels: Tensor
-    inputs: tuple[Tensor, ...]  # whole pictures, or the fields of `ink.Kept`
+    inputs: tuple[Tensor, ...]  # whole pictures; or the fields of `ink.Kept`, and perhaps those of `sketch.Targets`
 
 
-class Epoch(NamedTuple):
+class Draw(NamedTuple):
+    """The trials of some steps, in the order in which they are shown."""
+
     paint: Painter
     labels: Tensor
     order: Tensor
+    boxes: Tensor | None  # on the model's input
 
 
 @dataclass
@@ -52,43 +56,54 @@ class Feed:
     def steps(self) -> int:
         return self.recipe.steps or (self.recipe.epochs or 0) * self.steps_per_epoch
 
+    @property
+    def steps_per_draw(self) -> int:
+        """An epoch, unless every trial has figures of its own, which take too long to draw so far ahead."""
+        return 1 if self.recipe.meaning and self.recipe.fresh_trials else self.steps_per_epoch
+
     def batches(self, first_step: int) -> Iterator[Batch]:
-        """Endless. The next epoch is drawn while this one trains."""
+        """Endless. The next trials are drawn while these train."""
         size = self.recipe.batch_size
         block = size * (max(1, GPU_BLOCK // size) if self.model.runtime.device.type == "cuda" else 1)
-        number, skipped = divmod(first_step, self.steps_per_epoch)
+        number, skipped = divmod(first_step, self.steps_per_draw)
         with ThreadPoolExecutor(1) as background:
-            coming = background.submit(self._epoch, number)
+            coming = background.submit(self._draw, number)
             while True:
-                epoch, coming = coming.result(), background.submit(self._epoch, number + 1)
-                for start in range(skipped * size, len(epoch.order), block):
-                    step = number * self.steps_per_epoch + start // size
-                    yield from self._block(epoch, epoch.order[start : start + block], step)
+                draw, coming = coming.result(), background.submit(self._draw, number + 1)
+                for start in range(skipped * size, len(draw.order), block):
+                    step = number * self.steps_per_draw + start // size
+                    yield from self._block(draw, draw.order[start : start + block], step)
                 number, skipped = number + 1, 0
 
-    def _epoch(self, number: int) -> Epoch:
+    def _draw(self, number: int) -> Draw:
         rng, device = random_stream(self.seed, "epoch", number), self.model.runtime.device
         if self.recipe.fresh_trials:
-            stimuli = self.stimuli.sample(self.steps_per_epoch * self.recipe.batch_size, rng)
+            stimuli = trials_of(self.stimuli, self.recipe, self.steps_per_draw * self.recipe.batch_size, rng)
             paint = painter(stimuli, device)
         else:
-            stimuli, paint = self.stimuli, self._fixed_painter
+            stimuli, paint = self._fixed
         labels, order = stimuli.trials["label"].to_numpy(np.int64), rng.permutation(len(stimuli))
-        return Epoch(paint, torch.tensor(labels, device=device), torch.tensor(order, device=device))
+        scale = np.float32(self.model.preprocessing.size / stimuli.canvas)
+        boxes = torch.tensor(stimuli.boxes, device=device) * scale if self.recipe.sketch_weight else None
+        return Draw(paint, torch.tensor(labels, device=device), torch.tensor(order, device=device), boxes)
 
     @cached_property
-    def _fixed_painter(self) -> Painter:
-        return painter(self.stimuli, self.model.runtime.device)
+    def _fixed(self) -> tuple[StimulusSet, Painter]:
+        stimuli = self.stimuli
+        if self.recipe.meaning:
+            stimuli = trials_of(stimuli, self.recipe, len(stimuli), random_stream(0, "fixed variations"))
+        return stimuli, painter(stimuli, self.model.runtime.device)
 
-    def _block(self, epoch: Epoch, rows: Tensor, first_step: int) -> Iterator[Batch]:
+    def _block(self, draw: Draw, rows: Tensor, first_step: int) -> Iterator[Batch]:
         size, device = self.recipe.batch_size, self.model.runtime.device
-        pictures = resize(epoch.paint(rows), self.model.preprocessing.size)
-        labels = epoch.labels[rows].split(size)
+        pictures = resize(draw.paint(rows), self.model.preprocessing.size)
+        labels = draw.labels[rows].split(size)
         if not self.recipe.drop_blank_patches:
             yield from map(Batch, labels, zip(pictures.split(size)))
             return
         vit: Any = self.model.backbone
-        patches, has_ink = ink.cut(pictures, vit.patch_embed.patch_size[0])
+        patch, most_blanks = vit.patch_embed.patch_size[0], self.recipe.blank_patches
+        patches, has_ink = ink.cut(pictures, patch)
         total = has_ink.shape[1]
         streams = (random_stream(self.seed, "blanks", first_step + i) for i in range(len(labels)))
         lots = torch.from_numpy(np.stack([rng.random((size, total), np.float32) for rng in streams])).to(device)
@@ -96,13 +111,27 @@ class Feed:
         for i, some in enumerate(labels):
             part = slice(i * size, (i + 1) * size)
             count = ink.kept_count(max(amounts[part]), total, vit.num_prefix_tokens, device)
-            yield Batch(some, ink.keep(patches[part], has_ink[part], lots[i, : len(some)], count))
+            kept = ink.keep(patches[part], has_ink[part], lots[i, : len(some)], count, most_blanks)
+            if draw.boxes is None:
+                yield Batch(some, kept)
+            else:
+                yield Batch(
+                    some, (*kept, *sketch.targets(pictures[part], draw.boxes[rows[part]], kept.positions, patch))
+                )
+
+
+def trials_of(stimuli: StimulusSet, recipe: Recipe, count: int, rng: np.random.Generator) -> StimulusSet:
+    """New trials of these objects, in the recipe's meaning of "same"."""
+    if not recipe.meaning:
+        return stimuli.sample(count, rng)
+    assert isinstance(stimuli, ComposedSet)
+    return variations(stimuli, recipe.meaning, count, rng)
 
 
 def painter(stimuli: StimulusSet, device: torch.device) -> Painter:
     """On a GPU, paste the objects there, or keep the images there. A CPU is fastest with the set's own code."""
     if device.type == "cuda":
-        if isinstance(stimuli, ComposedSet) and stimuli.design.only_pastes:
+        if isinstance(stimuli, ComposedSet) and _pastes_equal_tiles(stimuli):
             return pasting_painter(stimuli, device)
         if len(stimuli) * stimuli.canvas**2 * 3 < DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[1]:
             chunks = (slice(start, start + 256) for start in range(0, len(stimuli), 256))
@@ -110,6 +139,10 @@ def painter(stimuli: StimulusSet, device: torch.device) -> Painter:
                 held = torch.cat([torch.from_numpy(part).to(device) for part in pool.map(stimuli.images, chunks)])
             return lambda rows: held[rows]
     return lambda rows: torch.from_numpy(stimuli.images(rows.cpu().numpy())).to(device)
+
+
+def _pastes_equal_tiles(stimuli: ComposedSet) -> bool:
+    return stimuli.design.only_pastes and len({tile.shape for tile in stimuli.layout.tiles}) == 1
 
 
 def pasting_painter(stimuli: ComposedSet, device: torch.device) -> Painter:

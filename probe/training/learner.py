@@ -17,7 +17,7 @@ from probe.errors import ProbeError
 from probe.models.inputs import prepare
 from probe.models.model import Model
 from probe.models.runtime import evaluating, smaller_batch
-from probe.training import ink
+from probe.training import ink, sketch
 from probe.training.feed import Batch
 from probe.training.recipe import Recipe
 from probe.training.team import Team
@@ -30,30 +30,31 @@ LEAST_MICRO_BATCH = 2  # batch normalisation needs two
 
 
 class Classifier(nn.Module):
-    """A batch's inputs -> its logits."""
+    """A batch's inputs -> its logits, and its weighted sketch loss."""
 
     def __init__(self, model: Model, recipe: Recipe, compiled: bool) -> None:
         super().__init__()
         assert model.head
         self.backbone, self.head = model.backbone, model.head
         self.preprocessing, self.runtime = model.preprocessing, model.runtime
-        self.on_ink = recipe.drop_blank_patches
+        self.on_ink, self.sketch_weight = recipe.drop_blank_patches, recipe.sketch_weight
         # Compiling wraps the modules, so validation and the checkpoint still see the plain ones. A ViT's
         # blocks share one compilation; the last has hooks, and stays as it is.
         wrap: Callable[[Any], Any] = torch.compile if compiled else lambda module: module
         vit: Any = model.backbone
         self.stages = (*map(wrap, vit.blocks[:-1]), vit.blocks[-1]) if self.on_ink else (wrap(model.backbone),)
+        self.reader = sketch.Reader(vit.embed_dim).to(self.runtime.device) if self.sketch_weight else None
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor | float]:
         # On a CPU, the backward pass of fused attention is several times slower than plain products.
         attention = sdpa_kernel(SDPBackend.MATH) if self.runtime.device.type == "cpu" else nullcontext()
         with self.runtime.arithmetic(), attention:
             if self.on_ink:
-                embeddings = ink.embed(self.backbone, self.stages, ink.Kept(*inputs), self.preprocessing)
+                embeddings, halfway = ink.embed(self.backbone, self.stages, ink.Kept(*inputs[:3]), self.preprocessing)
             else:
                 embeddings = self.stages[0](prepare(inputs[0], self.preprocessing))
-        logits: Tensor = self.head(embeddings.float())
-        return logits
+        sketch_loss = self.sketch_weight * self.reader.loss(halfway, sketch.Targets(*inputs[3:])) if self.reader else 0
+        return self.head(embeddings.float()), sketch_loss
 
 
 class Learner:
@@ -73,7 +74,8 @@ class Learner:
         self.graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Batch, Tensor]] = {}
         self.eager_steps: Counter[torch.Size] = Counter()
 
-        groups = [(self.classifier.head, recipe.head_learning_rate or recipe.learning_rate)]
+        heads = nn.ModuleList(filter(None, [self.classifier.head, self.classifier.reader]))
+        groups: list[tuple[nn.Module, float | None]] = [(heads, recipe.head_learning_rate or recipe.learning_rate)]
         groups += [] if recipe.frozen else [(model.backbone, recipe.learning_rate)]
         self.rates = [rate for _, rate in groups if rate]
         options: dict[str, Any] = {"capturable": True} if self.replays else {}
@@ -151,8 +153,10 @@ class Learner:
         for number, (labels, *inputs) in enumerate(parts, start=1):
             more_to_come = number < passes and isinstance(self.network, DistributedDataParallel)
             with self.network.no_sync() if more_to_come else nullcontext():  # type: ignore[operator]
-                loss = F.cross_entropy(self.network(*inputs), labels, reduction="sum") * weight
-                self.scaler.scale(loss * size).backward()  # DDP averages where we need the sum
+                logits, sketch_loss = self.network(*inputs)
+                loss = F.cross_entropy(logits, labels, reduction="sum") * weight
+                # DDP averages where we need the sum.
+                self.scaler.scale((loss + sketch_loss * weight) * size).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
 

@@ -24,9 +24,9 @@ from probe.models.records import Training
 from probe.models.runtime import Runtime
 from probe.models.vit import reads_class_token
 from probe.stimuli import ComposedSet, StimulusSet
-from probe.stimuli.options import Options
+from probe.stimuli.options import Options, random_stream
 from probe.training import safekeeping, splits
-from probe.training.feed import Feed
+from probe.training.feed import Feed, trials_of
 from probe.training.learner import Learner, fitting_micro_batch, has_batch_norm
 from probe.training.loop import Loop
 from probe.training.recipe import Recipe, make_recipe, suited_learning_rate
@@ -68,11 +68,12 @@ def train(
     if not isinstance(stimuli, StimulusSet):
         stimuli = stimulus_sets.load(stimuli, data=data)
     training, validation = splits.training_and_validation(stimuli)
+    chosen, training = splits.fit_meaning(chosen, training, [name for name in changes if changes[name] is not None])
     seen = training.keys() | validation.keys()
     # A checkpoint is known by its weights. A named model is loaded only if there is work to do.
     loaded = partial(open_model, model, Runtime.choose("cpu"), as_hints(hints or {}), headless=True, seed=seed)
     start = loaded() if is_checkpoint(model) else None
-    settings = msgspec.to_builtins(chosen) | {
+    settings = chosen.identity() | {
         "model": identity(start) if start else str(model),
         "stimuli": splits.identity(training, validation, seen),
         "seed": seed,
@@ -85,6 +86,8 @@ def train(
         state = safekeeping.load_progress(out, settings, overwrite)
         tuned = start or loaded()
         announce([tuned], [hints or {}])
+        for note in training.notes[len(stimuli.notes) :]:
+            say(note)
         tuned.runtime, tuned.cache = team.runtime, False
         tuned.backbone.to(team.runtime.device)
         with backbones.seeded(seed), torch.enable_grad():
@@ -95,7 +98,10 @@ def train(
             tuned.head = (head or _new_head(tuned, training, chosen)).to(team.runtime.device)
             feed = Feed(training, tuned, chosen, seed)
             learner = _learner(feed, team, micro_batch or (state["micro_batch"] if state else None), compile)
-            if chosen.validation_trials:
+            if chosen.meaning:
+                count = chosen.validation_trials or len(validation)
+                validation = trials_of(validation, chosen, min(count, len(validation)), random_stream(0, "validation"))
+            elif chosen.validation_trials:
                 validation = validation.sample(min(chosen.validation_trials, len(validation)))
             loop = Loop(learner, feed, validation, out, settings, save_every)
             if state:
@@ -129,11 +135,14 @@ def _suit(recipe: Recipe, model: Model, training: StimulusSet) -> Recipe:
     origin = model.training.model if model.training else model.name
     if model.architecture and (model.origin or (model.training and model.training.origin)):
         origin = model.architecture.name  # a file's name says nothing of its pretraining
+    # A frozen backbone cannot adapt to whatever dropping patches changes.
+    on_ink = recipe.drop_blank_patches and reads_class_token(model.backbone) and not recipe.frozen
+    sketches = bool(recipe.sketch_weight) and on_ink and isinstance(training, ComposedSet)
     return msgspec.structs.replace(
         recipe,
-        learning_rate=recipe.learning_rate or suited_learning_rate(origin, has_batch_norm(model.backbone)),
-        # A frozen backbone cannot adapt to whatever dropping patches changes.
-        drop_blank_patches=recipe.drop_blank_patches and reads_class_token(model.backbone) and not recipe.frozen,
+        learning_rate=recipe.learning_rate or suited_learning_rate(origin, has_batch_norm(model.backbone), sketches),
+        drop_blank_patches=on_ink,
+        sketch_weight=recipe.sketch_weight * sketches,
         fresh_trials=recipe.fresh_trials and isinstance(training, ComposedSet),
     )
 
@@ -168,6 +177,7 @@ def _record(loop: Loop, seen: frozenset[str], run_key: str, start: str) -> Train
     if has_batch_norm(model.backbone) and share < learner.recipe.batch_size and not learner.recipe.frozen:
         notes.append(f"Batch normalisation saw at most {share} images at a time.")
     starts_like_the_papers = earlier.like_the_papers if earlier else not model.origin
+    departs = learner.recipe.frozen or learner.recipe.meaning or learner.recipe.sketch_weight
     return Training(
         model=earlier.model if earlier else model.name,
         stimuli=f"{earlier.stimuli}+{training.name}" if earlier and earlier.stimuli != training.name else training.name,
@@ -184,7 +194,7 @@ def _record(loop: Loop, seen: frozenset[str], run_key: str, start: str) -> Train
         processes=learner.team.size,
         seconds=loop.seconds,
         command=provenance.command(),
-        like_the_papers=training.comparable and not learner.recipe.frozen and starts_like_the_papers,
+        like_the_papers=training.comparable and not departs and starts_like_the_papers,
         weights_seed=earlier.weights_seed if earlier else loop.feed.seed,
         origin=earlier.origin if earlier else model.origin,
         origin_weights=earlier.origin_weights if earlier else start if model.origin else "",

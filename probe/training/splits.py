@@ -1,8 +1,9 @@
 """What a run trains on, and what it validates on."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pandas as pd
 import xxhash
@@ -10,8 +11,10 @@ import xxhash
 from probe.console import say
 from probe.errors import ProbeError, Unsuitable
 from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli.meaning import NEED_A_CONTOUR
 from probe.stimuli.objects import SPLIT_SHARES
 from probe.stimuli.options import random_stream
+from probe.training.recipe import Recipe
 
 
 def training_and_validation(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
@@ -32,6 +35,29 @@ def training_and_validation(stimuli: StimulusSet) -> tuple[StimulusSet, Stimulus
         if part.trials["label"].nunique() < 2:
             raise ProbeError(f'{stimuli.name} needs both "same" and "different" images for {purpose}. Add some.')
     return parts
+
+
+def fit_meaning(recipe: Recipe, training: StimulusSet, named: Collection[str]) -> tuple[Recipe, StimulusSet]:
+    """Pictures have no line to redraw. A recipe does without what needs one, unless the user `named` that field."""
+    if not recipe.meaning:
+        return recipe, training
+    if not (isinstance(training, ComposedSet) and training.paired_with_others):
+        raise ProbeError(
+            f'{training.name} has labels of its own, so it cannot be given another meaning of "same". '
+            "Train on a plain set such as SQU, or on a folder of objects."
+        )
+    if all(member.outline for member in training.objects.values()):
+        return recipe, training
+    kept, lost = {}, list[str]()
+    for field, choices in msgspec.structs.asdict(recipe.meaning).items():
+        kept[field] = tuple(choice for choice in choices if choice not in NEED_A_CONTOUR)
+        lost += (unmet := [choice for choice in choices if choice in NEED_A_CONTOUR])
+        if unmet and field in named:
+            raise ProbeError(f"--{field} {unmet[0]} needs contours, and {training.name} has pictures. Leave it out.")
+    if lost:
+        note = f"{training.name} has pictures, so training does without what needs contours: {', '.join(lost)}."
+        training = replace(training, notes=(*training.notes, note))
+    return msgspec.structs.replace(recipe, **kept), training
 
 
 def without_overlap(

@@ -40,13 +40,13 @@ def kept_of(pictures, count=None):
 )
 def test_with_every_patch_kept_the_ink_path_is_the_vit(options):
     vit, pictures = tiny_vit(**options), torch.from_numpy(small_set("SHA").images(slice(4)))
-    torch.testing.assert_close(ink.embed(vit, vit.blocks, kept_of(pictures, 196), RAW), vit(prepare(pictures, RAW)))
+    torch.testing.assert_close(ink.embed(vit, vit.blocks, kept_of(pictures, 196), RAW)[0], vit(prepare(pictures, RAW)))
 
 
 def test_weighted_blanks_are_exact_when_blanks_are_alike():
     vit, pictures = tiny_vit(), torch.from_numpy(small_set().images(slice(4)))
     vit.pos_embed.data.zero_()
-    torch.testing.assert_close(ink.embed(vit, vit.blocks, kept_of(pictures), RAW), vit(prepare(pictures, RAW)))
+    torch.testing.assert_close(ink.embed(vit, vit.blocks, kept_of(pictures), RAW)[0], vit(prepare(pictures, RAW)))
 
 
 @given(seed=st.integers(0, 999), size=st.integers(8, 112))

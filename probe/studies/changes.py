@@ -1,0 +1,130 @@
+"""Before and after: how two groups of runs differ in their answers, their layers and their heads."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from probe.analyses import Result
+from probe.analyses.charts import Chart, HeadGrid, Heatmap
+from probe.analyses.result import SUMMARY_COLUMNS, stack
+from probe.analyses.scoring import listing
+from probe.studies.file import Change
+from probe.studies.jobs import Outcomes
+
+ROW = ["analysis", "stimuli", "condition", "metric"]
+# By analysis, metric and the ending of the condition.
+OF_LAYERS = {
+    ("attention", "partner", ""): "attention to the partner",
+    ("patching", "recovered", "_partner"): "gap recovered at the partner",
+    ("patching", "recovered", "_prefix"): "gap recovered at the prefix tokens",
+}
+OF_HEADS = {
+    ("attention", "partner"): "attention to the partner",
+    ("attention", "corresponding_same"): "attention to the corresponding patch",
+    ("patching", "recovered"): "gap recovered",
+}
+LISTED = 5
+METHOD = (
+    "Runs are paired by seed, over the seeds that both groups analysed. “Before” and “after” are medians over those, "
+    "and a change is the median of the seeds’ own changes. Both groups start from one model, so a head’s number names "
+    "the same weights in both. Only heads that moved the same way in every seed are listed, and a head’s recovered "
+    "gap is compared only if it was patched exactly in both. Each run’s intervals are in its own section."
+)
+
+
+def compare(change: Change, chosen: Outcomes) -> Result:
+    before, after = (_values(group, chosen) for group in (change.before, change.after))
+    seeds = before.merge(after, on=[*ROW, "seed"], suffixes=("_before", "_after")).dropna()
+    seeds["change"] = seeds["value_after"] - seeds["value_before"]
+    rows = seeds.groupby(ROW, sort=False, as_index=False).agg(
+        before=("value_before", "median"),
+        after=("value_after", "median"),
+        change=("change", "median"),
+        least=("change", "min"),
+        most=("change", "max"),
+        seeds=("seed", "size"),
+    )
+    heads = stack(_most_changed(part, words) for part, words in _of_heads(rows))
+    return Result(
+        analysis="changes",
+        model=f"{change.after} − {change.before}",
+        title="Before and after",
+        finding=_finding(change, rows.query("analysis == 'generalization' and condition == 'all'")),
+        details=[*_heads_in_words(heads)],
+        summary=pd.DataFrame(columns=SUMMARY_COLUMNS),
+        trials=pd.DataFrame(),
+        method=[METHOD],
+        charts=[*_layer_charts(rows), *_head_charts(rows)],
+        tables={"heads that changed most": heads},
+    )
+
+
+def _values(group: str, chosen: Outcomes) -> pd.DataFrame:
+    own = [
+        result.summary[result.summary["model"] == result.model].assign(seed=run.seed)
+        for run, outcome in chosen
+        for result in outcome.results
+        if run.group == group
+    ]
+    return stack(own).reindex(columns=[*ROW, "seed", "value"]).astype(dict.fromkeys(ROW, str) | {"seed": int})
+
+
+def _located(rows: pd.DataFrame, analysis: str, metric: str, place: str) -> Iterator[pd.DataFrame]:
+    """For each set, the rows whose condition matches `place`, with its named groups as numbers."""
+    rows = rows[(rows["analysis"] == analysis) & (rows["metric"] == metric)]
+    numbers = rows["condition"].str.extract(f"^{place}$").dropna().astype(int)
+    return (part for _, part in rows.join(numbers, how="inner").groupby("stimuli", sort=False))
+
+
+def _of_heads(rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, str]]:
+    for measure, words in OF_HEADS.items():
+        yield from ((part, words) for part in _located(rows, *measure, r"head_(?P<layer>\d+)_(?P<head>\d+)"))
+
+
+def _most_changed(heads: pd.DataFrame, words: str) -> pd.DataFrame:
+    steady = heads[heads["least"] * heads["most"] > 0].sort_values("change", key=abs, ascending=False)[:LISTED]
+    named = steady.assign(measure=words, head=[f"{a}.{b}" for a, b in steady[["layer", "head"]].to_numpy()])
+    return named[["stimuli", "measure", "head", "before", "after", "change", "seeds"]]
+
+
+def _heads_in_words(heads: pd.DataFrame) -> Iterator[str]:
+    for (name, words), part in heads.groupby(["stimuli", "measure"], sort=False) if len(heads) else ():
+        moves = [f"{row.head} ({row.before:z.0%} to {row.after:z.0%})" for row in part[:3].itertuples()]
+        yield f"{name}: {words} changed most in {'heads' if moves[1:] else 'head'} {listing(moves)}."
+
+
+def _layer_charts(rows: pd.DataFrame) -> Iterator[Chart]:
+    for (analysis, metric, ending), words in OF_LAYERS.items():
+        for part in _located(rows, analysis, metric, rf"(?:layer|stage)_(?P<layer>\d+){ending}"):
+            values: Sequence[Sequence[float]] = part[["before", "after"]].to_numpy().tolist()
+            yield Heatmap(
+                f"{part['stimuli'].iloc[0]}: {words}",
+                row_label="Layer",
+                column_label="",
+                rows=tuple(map(str, part["layer"])),
+                columns=("Before", "After"),
+                values=tuple(map(tuple, values)),
+                texts=tuple(tuple(f"{100 * value:z.0f}" for value in row) for row in values),
+                caption="By layer, in percent.",
+            )
+
+
+def _head_charts(rows: pd.DataFrame) -> Iterator[Chart]:
+    for part, words in _of_heads(rows):
+        grid = part.pivot_table("change", "layer", "head")
+        grid = grid.reindex(index=range(grid.index.max() + 1), columns=range(grid.columns.max() + 1))
+        caption = "By head: after minus before. Grey heads were not measured in both."
+        yield HeadGrid.of(f"{part['stimuli'].iloc[0]}: {words}", grid.to_numpy(), caption)
+
+
+def _finding(change: Change, behaviour: pd.DataFrame) -> str:
+    sets = behaviour[behaviour["metric"] == "accuracy"].sort_values("change", kind="stable")
+    if sets.empty:
+        return f"{change.before} and {change.after} were not both tested on any set."
+    ends = {"gains": sets[sets["change"] > 0][-1:], "loses": sets[sets["change"] < 0][:1]}
+    moves = [
+        f"{verb} most on {row.stimuli} ({row.before:.1%} to {row.after:.1%})"
+        for verb, end in ends.items()
+        for row in end.itertuples()
+    ]
+    return f"From {change.before} to {change.after}, accuracy {' and '.join(moves) or 'does not change'}."
