@@ -115,9 +115,8 @@ class Feed:
             if draw.boxes is None:
                 yield Batch(some, kept)
             else:
-                yield Batch(
-                    some, (*kept, *sketch.targets(pictures[part], draw.boxes[rows[part]], kept.positions, patch))
-                )
+                values, shares = sketch.targets(pictures[part], draw.boxes[rows[part]], kept.positions, patch)
+                yield Batch(some, (*kept, values, shares * sketch.ramp(first_step + i, self.steps)))
 
 
 def trials_of(stimuli: StimulusSet, recipe: Recipe, count: int, rng: np.random.Generator) -> StimulusSet:

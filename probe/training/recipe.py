@@ -69,15 +69,15 @@ RECIPES = {
     ),
     "strict": Recipe(
         name="strict",
-        steps=1800,
-        batch_size=32,
+        steps=1000,
+        batch_size=16,
         head_learning_rate=1e-3,
         scheduler="linear",
         warmup_steps=15,
         clip_norm=1.0,
         fresh_trials=True,
         drop_blank_patches=True,
-        validation_trials=200,
+        validation_trials=100,
         validate="each_quarter",
         different=CHOICES["different"],
         vary=CHOICES["vary"],
@@ -136,7 +136,7 @@ def suited_learning_rate(pretraining: str, has_batch_norm: bool, sketches: bool 
     delicate = any(word in pretraining.lower() for word in ("clip", "dino", ":"))  # ":" is open_clip
     if has_batch_norm:
         return 2e-5 if delicate else 3e-5
-    return (2e-5 if sketches else 1e-5) if delicate else 5e-5
+    return (1.5e-5 if sketches else 1e-5) if delicate else 5e-5
 
 
 def validation_steps(recipe: Recipe, steps: int, steps_per_epoch: int) -> set[int]:

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 from PIL import Image, ImageDraw
 
 import probe
@@ -29,6 +30,19 @@ def test_a_planted_invariance_is_found_and_no_other(objects_folder, ignores, foo
     assert [value(result, c, "p_same") for c in CONDITIONS] == [1 if c == fooled_by else 0.5 for c in CONDITIONS]
     assert value(result, "mirrored", "excess_over_rotated") == {"mirrored": 1, "rotated_90": -1}.get(fooled_by, 0)
     assert finding in result.finding
+
+
+@pytest.mark.parametrize(("taught", "as_taught"), [("same", 1), ("different", 0)])
+def test_answers_are_read_in_the_light_of_what_was_taught(objects_folder, checkpoint, taught, as_taught):
+    model, training = observer(np.fliplr), probe.load(checkpoint).training
+    model.training = replace(training, recipe=training.recipe | {taught: ["mirrored"]})
+    result = analyses.reflection(model, objects_folder, trials=24)
+    assert value(result, "mirrored", "accuracy") == 0.5
+    shares = result.summary.query("metric == 'as_taught'").set_index("condition")["value"].to_dict()
+    assert shares == {"mirrored": as_taught, "mirrored_top_bottom": 1 - as_taught}
+    assert f"trained to call mirror images “{taught}”, and does so for {as_taught:.0%}" in result.finding
+    flipped = analyses.generalization(model, f"{objects_folder}-flipped", trials=24)
+    assert any("counts as wrong" in line for line in flipped.details) == (taught == "same")
 
 
 def test_a_model_at_chance_is_not_said_to_tell_mirror_images_apart(objects_folder):

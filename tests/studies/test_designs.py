@@ -101,10 +101,70 @@ def test_without_training_sets_the_models_are_analysed_as_they_are():
     assert not Path("checkpoints").exists()
 
 
+BEFORE_AND_AFTER = f"""
+suite.attention = {{ stimuli = ["SQU"], objects = 48, trials = 4 }}
+[[also]]
+name = "strict"
+recipe = {{ name = "strict", steps = 3, batch_size = 2, validation_trials = 2, learning_rate = 0.01 }}
+[[changes]]
+before = "{TINY_VIT}/SQU"
+after = "{TINY_VIT}/SQU/strict"
+"""
+
+
+def test_before_and_after_lists_the_heads_whose_own_figures_moved_most():
+    outcome = probe.study(write(STUDY + BEFORE_AND_AFTER))
+    before, after = (
+        result.summary.query("metric == 'partner' and condition.str.startswith('head')").set_index("condition")["value"]
+        for result in outcome.results
+        if result.analysis == "attention"
+    )
+    listed = outcome.results[1].tables["heads that changed most"].query("measure == 'attention to the partner'")
+    most = (after - before).sort_values(key=abs, ascending=False)[:5]
+    assert ("head_" + listed["head"].str.replace(".", "_")).tolist() == most.index.tolist()
+    assert listed["change"].tolist() == pytest.approx(most.tolist())
+    assert "Before and after" in outcome.report.read_text()
+    assert f"{TINY_VIT}/SQU/strict/seed0" in set(pd.read_csv("reports/s/summary.csv")["model"])
+
+
+def test_development_sets_are_judged_and_drawn_apart():
+    claim = f'[[claims]]\nsays = "{{0}}"\nruns = "{TINY_VIT}/SQU"\nstimuli = "{{0}}"\nat_most = 1\n'
+    own, run = probe.study(write('development_sets = ["SHA"]' + STUDY + claim.format("SQU") + claim.format("SHA")))[0]
+    assert [own.tables[name]["claim"].item() for name in ("claims", "development_claims")] == ["SQU", "SHA"]
+    assert {("SHA" in chart.rows + chart.columns, "Development" in chart.caption) for chart in own.charts} == {
+        (True, True),
+        (False, False),
+    }
+    assert "Development sets: SHA" in run.notes[-1]
+
+
+def test_a_list_of_transforms_is_one_meaning_and_a_list_of_lists_is_searched():
+    def tried(value):
+        plan = Plan.read(write(STUDY.replace("steps = 1", f"steps = 1, different = {value}")))
+        return [make_recipe(**run.recipe).different for run in plan.searches[0].candidates]
+
+    assert tried(["mirrored", "rotated"]) == [("mirrored", "rotated")]
+    assert tried([["mirrored"], ["rotated"]]) == [("mirrored",), ("rotated",)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('development_sets = ["lines"]' + STUDY, "development_sets"),
+        (STUDY + BEFORE_AND_AFTER.replace('SQU/strict"', 'SQU/strikt"'), r"changes\[0\].after"),
+        (STUDY.replace('["SQU"]', '["SQU-flipped"]') + BEFORE_AND_AFTER, "labels of its own"),
+    ],
+)
+def test_a_comparison_that_cannot_be_made_is_refused_before_training(text, cause):
+    with pytest.raises(probe.ProbeError, match=cause):
+        Plan.read(write(text))
+
+
 def tiny(grid):
     """One small model, step and seed, on a few objects. The sets, suites and grids stay as they are."""
     grid = grid | {"seeds": grid.get("seeds", [0])[:1]} | ({"models": [TINY_VIT]} if "models" in grid else {})
-    grid["recipe"] = {"steps": 1, "batch_size": 2, "validation_trials": 2, "validate": "at_end"}
+    named = {"name": "strict"} if grid.get("recipe", {}).get("name") == "strict" else {}
+    grid["recipe"] = named | {"steps": 1, "batch_size": 2, "validation_trials": 2, "validate": "at_end"}
     varied = isinstance(grid.get("stimuli", {}).get("objects"), list)
     grid["stimuli"] = {"objects": [12, 16], "trials": [4, 6]} if varied else {"objects": 12, "trials": 4}
     few = {"objects": 12, "trials": 4, "seed": 1}

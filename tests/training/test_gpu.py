@@ -27,10 +27,11 @@ def test_images_made_on_the_device_are_the_sets_own(name):
     assert np.array_equal(painter(stimuli, rows.device)(rows).cpu(), stimuli.images([5, 0, 17]))
 
 
-def test_replayed_and_compiled_steps_equal_eager_ones(monkeypatch):
-    replayed, compiled = train("replayed.pt"), train("compiled.pt", compile=True)
+@pytest.mark.parametrize("recipe", ["fast", "strict"])
+def test_replayed_and_compiled_steps_equal_eager_ones(monkeypatch, recipe):
+    replayed, compiled = train("replayed.pt", recipe=recipe), train("compiled.pt", recipe=recipe, compile=True)
     monkeypatch.setattr("probe.training.learner.EAGER_STEPS_BEFORE_CAPTURE", 10**9)
-    eager = train("eager.pt")
+    eager = train("eager.pt", recipe=recipe)
     for fast in (replayed, compiled):
         np.testing.assert_allclose(fast.training.losses, eager.training.losses, atol=1e-3)
         assert (weights(fast) - weights(eager)).abs().mean() < 1e-5

@@ -52,6 +52,7 @@ def saved_step():
     [
         (TINY_VIT, signal.SIGINT, {}),
         (TINY_CNN, signal.SIGTERM, {}),
+        (TINY_VIT, signal.SIGTERM, {"recipe": "strict"}),
         (
             TINY_VIT,
             signal.SIGTERM,
