@@ -40,7 +40,8 @@ def generalization(
     result = Result(
         title="Generalization",
         finding=_finding(model.name, estimates),
-        details=[*paper.quoted(held_out.sets), *teaching.conflicts(model, held_out.sets)],
+        details=paper.quoted(held_out.sets),
+        notes=[*teaching.conflicts(model, held_out.sets)],
         summary=stack(summary_rows(name, "all", metrics) for name, metrics in estimates.items()),
         trials=stack(scored.values()),
         method=[scoring.METRIC_METHOD, THRESHOLD_METHOD, scoring.INTERVAL_METHOD],

@@ -25,9 +25,11 @@ def taught_label(meaning: Meaning, condition: str) -> int | None:
 def conflicts(model: "Model", sets: Sequence[StimulusSet]) -> Iterator[str]:
     """Where a set's labels go against the training, a low accuracy is not a failure to learn."""
     meaning = meaning_of(model)
-    flipped = [each.name for each in sets if each.trials.filter(like="transform_").eq("mirrored").any(axis=None)]
-    if flipped and "mirrored" in meaning.same:
-        yield f"{model.name} was trained to call mirror images “same”, which counts as wrong on {listing(flipped)}."
+    if meaning.same:
+        yield (
+            f"{model.name} was trained to call {listing(meaning.same)} copies “same”. That counts as wrong where a "
+            "set’s “different” pairs are such copies, as in the flipped sets and in several of Puebla and Bowers’."
+        )
     scenes = [each.name for each in sets if isinstance(each, SceneSet)]
     if scenes and (changes := [each for each in ("rotated", "stretched", "resized") if each in meaning.different]):
         yield (

@@ -12,7 +12,7 @@ from probe.stimuli.objects import Points
 from probe.stimuli.pixels import WHITE, Pixels, crop_to_ink, ink
 from probe.stimuli.squiggles import SUPERSAMPLING, stamp
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 Rng = np.random.Generator
 
 
@@ -47,10 +47,8 @@ class Contour:
 
     points: Points
     stroke: float
-    colour: tuple[float, ...] = (0, 0, 0)
-    closed: bool = True
     fill: Pattern | None = None
-    pieces: int = 1  # separate lines, each with an equal share of the points
+    pieces: int = 1  # one is closed; more are open lines, each with an equal share of the points
 
     def mapped(self, matrix: Floats) -> Self:
         fill = self.fill and self.fill._replace(waves=apply(np.linalg.inv(matrix).T, self.fill.waves))
@@ -70,9 +68,9 @@ class Contour:
             tile += _coverage(inside) * (self.fill(plane) - tile)
         if self.stroke:
             radius = self.stroke * SUPERSAMPLING / 2
-            paths = np.append(path, path[: self.closed]).reshape(self.pieces, -1)
+            paths = np.append(path, path[: self.pieces == 1]).reshape(self.pieces, -1)
             line = stamp(paths, (height, width), radius, spacing=radius / 2)
-            tile += (1 - _coverage(line)) * (np.float32(self.colour) - tile)
+            tile *= _coverage(line)
         return crop_to_ink(tile.round().astype(np.uint8))
 
 
@@ -132,5 +130,5 @@ def _plane(points: Points, margin: float, rng: Rng) -> Points:
     return np.asarray(xs + 1j * ys[:, None])
 
 
-def _coverage(supersampled: Image.Image) -> NDArray[np.float32]:
+def _coverage(supersampled: Image.Image) -> Floats:
     return np.asarray(supersampled.reduce(SUPERSAMPLING), np.float32)[..., None] / WHITE

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from probe.stimuli.figures import Bump, Contour, Figure, Rng, extent, turn
-from probe.stimuli.meaning import Transform
 from probe.stimuli.variety import log_uniform
 
 LEFT_RIGHT_SHARE = 0.7
@@ -51,7 +50,7 @@ def rearranged(figure: Figure, rng: Rng) -> Figure:
     return replace(figure, points=(pieces + moves[:, None]).ravel())
 
 
-TRANSFORMS: dict[Transform, Callable[[Figure, Rng], Figure]] = {
+TRANSFORMS: dict[str, Callable[[Figure, Rng], Figure]] = {
     "mirrored": mirrored,
     "rotated": rotated,
     "stretched": stretched,

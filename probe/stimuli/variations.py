@@ -11,55 +11,67 @@ from probe.stimuli.figures import Figure, Rng, extent
 from probe.stimuli.meaning import Meaning, Transform
 from probe.stimuli.objects import Group, Object
 from probe.stimuli.pairing import DIFFERENT, SAME, Trial
-from probe.stimuli.pixels import Pixels, look_alike
+from probe.stimuli.pixels import Pixels, is_symmetric, look_alike
+from probe.stimuli.placement import PATCH
 from probe.stimuli.transforms import TRANSFORMS
 from probe.stimuli.variety import in_pieces, vary
 
 OTHER = "other"
 # How often each kind of "different" is drawn, relative to the rest.
 WEIGHTS = {OTHER: 1, "mirrored": 4, "rotated": 1.5, "stretched": 2.5, "resized": 1, "edited": 1, "rearranged": 3}
-# Two of these can add up to a third: a half turn and a left-right mirror make a top-bottom one.
-LINEAR = {"mirrored", "rotated", "stretched", "resized"}
+# (same, different) that are not applied together: a left-right mirror makes a half turn a top-bottom mirror.
+CANCELLING = {("mirrored", "rotated"), ("stretched", "resized"), ("edited", "rearranged"), ("rearranged", "edited")}
+HANDED = {"mirrored", "rotated"}  # one and the same for a symmetric figure
 MARGIN = 8  # pixels that drawing may add to a figure, beside its stroke
 ATTEMPTS = 200
 
 
-def variations(stimuli: ComposedSet, meaning: Meaning, trials: int, rng: Rng) -> ComposedSet:
-    """Each drawn figure is in two trials, one of either label, so no figure gives the label away."""
-    members = list(stimuli.objects.values())
-    trios = [_trio(stimuli, members, meaning, str(number), rng) for number in range(-(-trials // 2))]
+def variations(stimuli: ComposedSet, meaning: Meaning, trials: int, rng: Rng, easy: float = 0) -> ComposedSet:
+    """Each drawn figure is in two trials, one of either label, so no figure gives the label away.
+
+    `easy` is the share of the figures whose "different" is kept for another object.
+    """
+    trios = [_trio(stimuli, meaning, str(number), rng, easy) for number in range(-(-trials // 2))]
     design = replace(stimuli.design, rule=_in_turn)
     varied = replace(stimuli, design=design, groups={"varied": trios}, paired_with_others=False, comparable=False)
     return varied.redrawn(trials, rng)
 
 
 def _in_turn(trios: Sequence[Group], rng: Rng) -> Iterator[Trial]:
+    """In either order, so that an odd count favours no label."""
     for trio in trios:
         figure, same, different = trio
-        yield Trial(SAME, (figure, same), neighbours=trio)
-        yield Trial(DIFFERENT, (figure, different), neighbours=trio)
+        both = Trial(SAME, (figure, same), neighbours=trio), Trial(DIFFERENT, (figure, different), neighbours=trio)
+        yield from both[:: rng.choice([1, -1])]
 
 
-def _trio(stimuli: ComposedSet, members: Sequence[Object], meaning: Meaning, name: str, rng: Rng) -> Group:
+def _trio(stimuli: ComposedSet, meaning: Meaning, name: str, rng: Rng, easy: float) -> Group:
     """A figure, one that is the same, and one that differs. Symmetry can undo a change; then all is drawn again."""
+    members = list(stimuli.objects.values())
     kinds: list[str] = [OTHER, *meaning.different]
     weights = np.array([WEIGHTS[kind] for kind in kinds])
     for _ in range(ATTEMPTS):
-        kind, look = kinds[rng.choice(len(kinds), p=weights / weights.sum())], rng.integers(2**63)
+        kind = OTHER if rng.random() < easy else kinds[rng.choice(len(kinds), p=weights / weights.sum())]
+        harmless = [each for each in meaning.same if (each, kind) not in CANCELLING and rng.random() < 0.5]
         member, other = (members[i] for i in rng.choice(len(members), 2, replace=False))
-        first = vary(member, meaning.vary, np.random.default_rng(look))
-        if kind == "rearranged":
-            first = in_pieces(first, rng)
-        if kind == OTHER:  # in the same look, so that only its shape differs
-            second = vary(other, meaning.vary, np.random.default_rng(look))
-        else:
-            second = TRANSFORMS[kind](first, rng)
-        if rng.random() < 0.5:
-            first, second = second, first
-        harmless = [each for each in meaning.same if not {each, kind} <= LINEAR and rng.random() < 0.5]
-        figures = [first, _changed(first, harmless, rng), _changed(second, harmless, rng)]
-        tiles = _drawn(figures, stimuli, rng)
-        if all(tile.size for tile in tiles) and not look_alike(tiles[0], tiles[2]):
+        needs_hand = kind in HANDED and not HANDED.isdisjoint(meaning.same)
+        if needs_hand and any(is_symmetric(member.tile, axis) for axis in ("mirrored", "mirrored_top_bottom")):
+            continue
+
+        look = rng.integers(2**62)
+        pair = [vary(member, meaning.vary, np.random.default_rng(look), may_be_symmetric=not needs_hand)]
+        if kind == OTHER:  # mostly in the same look, so that only its shape differs
+            pair.append(vary(other, meaning.vary, np.random.default_rng(look + (rng.random() < easy / 2))))
+        if "rearranged" in (kind, *harmless):
+            pair = [in_pieces(figure, rng) for figure in pair]
+        if kind != OTHER:
+            pair.append(TRANSFORMS[kind](pair[0], rng))
+        first, second = pair[:: rng.choice([1, -1])]
+
+        figures = _fitted([first, _changed(first, harmless, rng), _changed(second, harmless, rng), second], stimuli)
+        offsets = rng.integers(2**62, size=3)[[0, 1, 2, 0]]  # the last lies on the pixels as the first does
+        *tiles, check = (_drawn(figure, offset, stimuli) for figure, offset in zip(figures, offsets, strict=True))
+        if all(tile.size for tile in (*tiles, check)) and not look_alike(tiles[0], check):
             roles = ("figure", "same", kind)
             return tuple(Object(f"{name}-{role}", tile, member.origin) for role, tile in zip(roles, tiles, strict=True))
     raise ProbeError(f"The objects of {stimuli.name} are too faint or too alike to be varied. Use clearer ones.")
@@ -71,11 +83,15 @@ def _changed(figure: Figure, transforms: Sequence[Transform], rng: Rng) -> Figur
     return figure
 
 
-def _drawn(figures: Sequence[Figure], stimuli: ComposedSet, rng: Rng) -> list[Pixels]:
-    """All shrunk alike, if need be, until two fit side by side."""
-    room = stimuli.canvas // 2 - MARGIN - max(getattr(figure, "stroke", 0) for figure in figures)
+def _fitted(figures: Sequence[Figure], stimuli: ComposedSet) -> list[Figure]:
+    """All shrunk alike, if need be, until two fit side by side, on the patch grid too."""
+    room = stimuli.canvas // 2 // PATCH * PATCH - MARGIN - max(getattr(figure, "stroke", 0) for figure in figures)
     scale = min(1, max(room, 2) / max(extent(figure.points) for figure in figures))
-    tiles = [figure.mapped(np.eye(2) * scale).draw(rng) for figure in figures]
+    return [figure.mapped(np.eye(2) * scale) for figure in figures]
+
+
+def _drawn(figure: Figure, seed: int, stimuli: ComposedSet) -> Pixels:
+    tile = figure.draw(np.random.default_rng(seed))
     for form in stimuli.design.forms:
-        tiles = [form(tile) for tile in tiles]
-    return tiles
+        tile = form(tile)
+    return tile

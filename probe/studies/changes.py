@@ -32,7 +32,7 @@ METHOD = (
 )
 
 
-def compare(change: Change, chosen: Outcomes) -> Result:
+def compare(change: Change, chosen: Outcomes, development_sets: Sequence[str]) -> Result:
     before, after = (_values(group, chosen) for group in (change.before, change.after))
     seeds = before.merge(after, on=[*ROW, "seed"], suffixes=("_before", "_after")).dropna()
     seeds["change"] = seeds["value_after"] - seeds["value_before"]
@@ -45,11 +45,12 @@ def compare(change: Change, chosen: Outcomes) -> Result:
         seeds=("seed", "size"),
     )
     heads = stack(_most_changed(part, words) for part, words in _of_heads(rows))
+    behaviour = rows.query("analysis == 'generalization' and condition == 'all' and metric == 'accuracy'")
     return Result(
         analysis="changes",
         model=f"{change.after} − {change.before}",
         title="Before and after",
-        finding=_finding(change, rows.query("analysis == 'generalization' and condition == 'all'")),
+        finding=_finding(change, behaviour[~behaviour["stimuli"].isin(development_sets)]),
         details=[*_heads_in_words(heads)],
         summary=pd.DataFrame(columns=SUMMARY_COLUMNS),
         trials=pd.DataFrame(),
@@ -112,13 +113,13 @@ def _layer_charts(rows: pd.DataFrame) -> Iterator[Chart]:
 def _head_charts(rows: pd.DataFrame) -> Iterator[Chart]:
     for part, words in _of_heads(rows):
         grid = part.pivot_table("change", "layer", "head")
-        grid = grid.reindex(index=range(grid.index.max() + 1), columns=range(grid.columns.max() + 1))
+        grid = grid.reindex(index=range(part["layer"].max() + 1), columns=range(part["head"].max() + 1))
         caption = "By head: after minus before. Grey heads were not measured in both."
         yield HeadGrid.of(f"{part['stimuli'].iloc[0]}: {words}", grid.to_numpy(), caption)
 
 
 def _finding(change: Change, behaviour: pd.DataFrame) -> str:
-    sets = behaviour[behaviour["metric"] == "accuracy"].sort_values("change", kind="stable")
+    sets = behaviour.sort_values("change", kind="stable")
     if sets.empty:
         return f"{change.before} and {change.after} were not both tested on any set."
     ends = {"gains": sets[sets["change"] > 0][-1:], "loses": sets[sets["change"] < 0][:1]}
@@ -127,4 +128,6 @@ def _finding(change: Change, behaviour: pd.DataFrame) -> str:
         for verb, end in ends.items()
         for row in end.itertuples()
     ]
-    return f"From {change.before} to {change.after}, accuracy {' and '.join(moves) or 'does not change'}."
+    seeds = "the one seed" if (count := sets["seeds"].max()) == 1 else f"the {count} seeds"
+    verdict = " and ".join(moves) or "does not change"
+    return f"From {change.before} to {change.after}, accuracy {verdict}, in {seeds} that both have."

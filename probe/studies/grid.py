@@ -18,11 +18,6 @@ from probe.training import splits
 from probe.training.recipe import CHOICES, make_recipe
 
 
-def is_searched(key: str, value: object) -> bool:
-    """A list is. Where one value is itself a list of names, it takes a list of lists."""
-    return isinstance(value, list) and (key not in CHOICES or any(isinstance(each, list) for each in value))
-
-
 @dataclass(frozen=True)
 class Search:
     """One model on one training set."""
@@ -54,6 +49,8 @@ class GridLayout:
         self.searched = self._combinations("recipe", self.grid.recipe, make_recipe)
         with self._key("recipe"):
             self.recipes = [make_recipe(**self.grid.recipe | each) for each in self.searched]
+            if len({recipe.meaning for recipe in self.recipes}) > 1:
+                raise ProbeError('A search would favour the easiest meaning of "same". Give each an [[also]] table.')
         self.missing = set(self.grid.training_sets)
         self.tested: dict[str, list[str]] = {}  # by their spelling in the file, the names of the test sets
         self.training_sets = self._training_sets()
@@ -77,7 +74,7 @@ class GridLayout:
 
     def _combinations(self, where: str, table: Raw, check: Callable[..., object]) -> list[Raw]:
         """Of the values that are lists, once `check` has passed each value of the table."""
-        lists = {key: value for key, value in table.items() if is_searched(key, value)}
+        lists = {key: value for key, value in table.items() if isinstance(value, list) and key not in CHOICES}
         for key, value in table.items():
             with self._key(f"{where}.{key}"):
                 once_each(values := lists.get(key, [value]))

@@ -70,7 +70,7 @@ def study(
 
     results = [
         summarise(plan, passed_over, chosen),
-        *(changes.compare(change, chosen) for change in plan.file.changes),
+        *(changes.compare(change, chosen, plan.development_sets) for change in plan.file.changes),
         *(result for _, each in chosen for result in each.results),
     ]
     for result in results:

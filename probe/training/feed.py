@@ -16,7 +16,7 @@ from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.options import TRIALS, random_stream
 from probe.stimuli.pixels import WHITE
 from probe.stimuli.variations import variations
-from probe.training import ink, sketch
+from probe.training import curriculum, ink, sketch
 from probe.training.recipe import Recipe
 
 # Images are made a block of steps at a time, since counting their ink makes the host wait for the device.
@@ -78,12 +78,13 @@ class Feed:
     def _draw(self, number: int) -> Draw:
         rng, device = random_stream(self.seed, "epoch", number), self.model.runtime.device
         if self.recipe.fresh_trials:
-            stimuli = trials_of(self.stimuli, self.recipe, self.steps_per_draw * self.recipe.batch_size, rng)
+            count = self.steps_per_draw * self.recipe.batch_size
+            stimuli = trials_of(self.stimuli, self.recipe, count, rng, curriculum.easy_share(number, self.steps))
             paint = painter(stimuli, device)
         else:
             stimuli, paint = self._fixed
         labels, order = stimuli.trials["label"].to_numpy(np.int64), rng.permutation(len(stimuli))
-        scale = np.float32(self.model.preprocessing.size / stimuli.canvas)
+        scale = self.model.preprocessing.size / stimuli.canvas
         boxes = torch.tensor(stimuli.boxes, device=device) * scale if self.recipe.sketch_weight else None
         return Draw(paint, torch.tensor(labels, device=device), torch.tensor(order, device=device), boxes)
 
@@ -116,21 +117,23 @@ class Feed:
                 yield Batch(some, kept)
             else:
                 values, shares = sketch.targets(pictures[part], draw.boxes[rows[part]], kept.positions, patch)
-                yield Batch(some, (*kept, values, shares * sketch.ramp(first_step + i, self.steps)))
+                yield Batch(some, (*kept, values, shares * curriculum.sketch_share(first_step + i, self.steps)))
 
 
-def trials_of(stimuli: StimulusSet, recipe: Recipe, count: int, rng: np.random.Generator) -> StimulusSet:
+def trials_of(
+    stimuli: StimulusSet, recipe: Recipe, count: int, rng: np.random.Generator, easy: float = 0
+) -> StimulusSet:
     """New trials of these objects, in the recipe's meaning of "same"."""
     if not recipe.meaning:
         return stimuli.sample(count, rng)
     assert isinstance(stimuli, ComposedSet)
-    return variations(stimuli, recipe.meaning, count, rng)
+    return variations(stimuli, recipe.meaning, count, rng, easy)
 
 
 def painter(stimuli: StimulusSet, device: torch.device) -> Painter:
     """On a GPU, paste the objects there, or keep the images there. A CPU is fastest with the set's own code."""
     if device.type == "cuda":
-        if isinstance(stimuli, ComposedSet) and _pastes_equal_tiles(stimuli):
+        if isinstance(stimuli, ComposedSet) and _pastes_equal_squares(stimuli):
             return pasting_painter(stimuli, device)
         if len(stimuli) * stimuli.canvas**2 * 3 < DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[1]:
             chunks = (slice(start, start + 256) for start in range(0, len(stimuli), 256))
@@ -140,8 +143,8 @@ def painter(stimuli: StimulusSet, device: torch.device) -> Painter:
     return lambda rows: torch.from_numpy(stimuli.images(rows.cpu().numpy())).to(device)
 
 
-def _pastes_equal_tiles(stimuli: ComposedSet) -> bool:
-    return stimuli.design.only_pastes and len({tile.shape for tile in stimuli.layout.tiles}) == 1
+def _pastes_equal_squares(stimuli: ComposedSet) -> bool:
+    return stimuli.design.only_pastes and len({side for tile in stimuli.layout.tiles for side in tile.shape[:2]}) == 1
 
 
 def pasting_painter(stimuli: ComposedSet, device: torch.device) -> Painter:

@@ -60,7 +60,7 @@ RECIPES = {
         batch_size=32,
         head_learning_rate=1e-3,
         scheduler="linear",
-        warmup_steps=15,
+        warmup_steps=60,
         clip_norm=1.0,
         fresh_trials=True,
         drop_blank_patches=True,
@@ -69,11 +69,11 @@ RECIPES = {
     ),
     "strict": Recipe(
         name="strict",
-        steps=1000,
+        steps=1800,
         batch_size=16,
         head_learning_rate=1e-3,
         scheduler="linear",
-        warmup_steps=15,
+        warmup_steps=30,
         clip_norm=1.0,
         fresh_trials=True,
         drop_blank_patches=True,
@@ -131,12 +131,12 @@ def _chosen(field: str, names: object) -> list[str]:
     return [choice for choice in CHOICES[field] if choice in words]
 
 
-def suited_learning_rate(pretraining: str, has_batch_norm: bool, sketches: bool = False) -> float:
+def suited_learning_rate(pretraining: str, has_batch_norm: bool) -> float:
     """Higher rates wipe out the features that let a network compare at all. See docs/training.md."""
     delicate = any(word in pretraining.lower() for word in ("clip", "dino", ":"))  # ":" is open_clip
     if has_batch_norm:
         return 2e-5 if delicate else 3e-5
-    return (1.5e-5 if sketches else 1e-5) if delicate else 5e-5
+    return 1e-5 if delicate else 5e-5
 
 
 def validation_steps(recipe: Recipe, steps: int, steps_per_epoch: int) -> set[int]:

@@ -73,7 +73,7 @@ def train(
     # A checkpoint is known by its weights. A named model is loaded only if there is work to do.
     loaded = partial(open_model, model, Runtime.choose("cpu"), as_hints(hints or {}), headless=True, seed=seed)
     start = loaded() if is_checkpoint(model) else None
-    settings = chosen.identity() | {
+    settings: dict[str, Any] = chosen.identity() | {
         "model": identity(start) if start else str(model),
         "stimuli": splits.identity(training, validation, seen),
         "seed": seed,
@@ -140,7 +140,7 @@ def _suit(recipe: Recipe, model: Model, training: StimulusSet) -> Recipe:
     sketches = bool(recipe.sketch_weight) and on_ink and isinstance(training, ComposedSet)
     return msgspec.structs.replace(
         recipe,
-        learning_rate=recipe.learning_rate or suited_learning_rate(origin, has_batch_norm(model.backbone), sketches),
+        learning_rate=recipe.learning_rate or suited_learning_rate(origin, has_batch_norm(model.backbone)),
         drop_blank_patches=on_ink,
         sketch_weight=recipe.sketch_weight * sketches,
         fresh_trials=recipe.fresh_trials and isinstance(training, ComposedSet),

@@ -35,7 +35,8 @@ def load_progress(out: Path, settings: dict[str, Any], overwrite: bool) -> dict[
         return None
     try:
         state = checkpoint.read_checked(path, RESUME_FORMAT)
-        if changed := [name for name, value in settings.items() if state["settings"].get(name) != value]:
+        saved = state["settings"]
+        if changed := [name for name in settings | saved if saved.get(name) != settings.get(name)]:
             raise ProbeError(f"{path} holds an unfinished run that differs in {', '.join(changed)}.")
     except ProbeError as error:
         if overwrite:

@@ -15,7 +15,6 @@ CELLS, REACH, BLUR = 6, 1.6, 0.4  # of the sketch; the last two in standard devi
 # These bring each target near a mean of 0 and a deviation of 1. Lengths are in patches.
 OFFSET_SPREAD, LOG_SIZE_MEAN, LOG_SIZE_SPREAD = 1.125, -0.27, 0.35
 LEAST_VARIANCE = 2 / 16**2
-RISING_SHARE = 0.25  # of a run
 # How much each output counts: the place in all 1, the size 0.5 and the sketch 1.5.
 IMPORTANCE = (0.5,) * 2 + (0.25,) * 2 + (1.5 / CELLS**2,) * CELLS**2
 
@@ -42,11 +41,6 @@ class Reader(nn.Linear):
         errors = self(F.layer_norm(patch_tokens.float(), (self.in_features,))) - targets.values
         summed: Tensor = (errors.square() @ self.importance * targets.shares).sum()
         return summed
-
-
-def ramp(step: int, steps: int) -> float:
-    """The task is phased in, since at full weight it holds up the first learning of same and different."""
-    return min(1, (step + 1) / (RISING_SHARE * steps))
 
 
 def targets(pictures: Tensor, boxes: Tensor, positions: Tensor, patch: int) -> Targets:

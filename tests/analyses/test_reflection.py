@@ -42,7 +42,7 @@ def test_answers_are_read_in_the_light_of_what_was_taught(objects_folder, checkp
     assert shares == {"mirrored": as_taught, "mirrored_top_bottom": 1 - as_taught}
     assert f"trained to call mirror images “{taught}”, and does so for {as_taught:.0%}" in result.finding
     flipped = analyses.generalization(model, f"{objects_folder}-flipped", trials=24)
-    assert any("counts as wrong" in line for line in flipped.details) == (taught == "same")
+    assert any("counts as wrong" in line for line in flipped.notes) == (taught == "same")
 
 
 def test_a_model_at_chance_is_not_said_to_tell_mirror_images_apart(objects_folder):

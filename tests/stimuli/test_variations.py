@@ -1,5 +1,6 @@
 """Trials that teach a meaning of "same", measured on their pixels."""
 
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.spatial import KDTree
 import probe
 from probe.stimuli import transforms
 from probe.stimuli.meaning import Meaning, Transform, Variety
+from probe.stimuli.objects import Outline
 from probe.stimuli.variations import variations
 from probe.stimuli.variety import in_pieces, vary
 from tests.support import small_set
@@ -84,9 +86,38 @@ def test_a_mirror_image_that_is_the_same_never_stands_for_a_rotation():
     assert all(is_rotated(*pair) for pair in pairs(stimuli, "rotated"))
 
 
-def test_a_symmetric_figure_is_never_different_from_its_own_image():
-    stimuli = varied(trials=200, different=("mirrored",), vary=("form",))
+@pytest.mark.parametrize(("name", "stroke"), [("SQU", 2), ("SQU", 1), ("SQU-M", 2)])
+def test_a_symmetric_figure_is_never_different_from_its_own_image(name, stroke):
+    stimuli = varied(small_set(name, stroke=stroke).split("train"), 300, different=("mirrored",), vary=("form",))
     assert min(distance(*pair) for pair in pairs(stimuli, "mirrored")) > 1
+
+
+def test_where_rotations_are_the_same_no_mirror_image_is_a_rotation():
+    stimuli = varied(trials=60, different=("mirrored",), same=("rotated",), vary=("form",))
+    turns = np.exp(1j * np.radians(np.arange(0, 360, 3)))
+    assert all(distance(a * turn, b) > ALIKE for a, b in pairs(stimuli, "mirrored") for turn in turns)
+    assert not all(is_mirrored(*pair) for pair in pairs(stimuli, "mirrored"))
+
+
+@pytest.mark.parametrize("transform", ["edited", "rearranged"])
+def test_an_edit_or_a_rearrangement_can_count_as_the_same(transform):
+    assert 4 <= sum(distance(*pair) > ALIKE for pair in pairs(varied(same=(transform,)), "same")) <= 16
+
+
+def test_a_contour_that_is_too_thin_in_every_form_keeps_its_own():
+    circle = np.exp(2j * np.pi * np.arange(256) / 256)
+    needle = replace(next(iter(SQUIGGLES.objects.values())), outline=Outline(circle.real + 0.01j * circle.imag, 2))
+    points = vary(needle, ("form",), np.random.default_rng(1)).points
+    assert np.ptp(points.imag) / np.ptp(points.real) == pytest.approx(0.01)
+
+
+def test_an_odd_count_favours_no_label():
+    assert {varied(trials=1, seed=seed).trials["label"].item() for seed in range(8)} == {0, 1}
+
+
+def test_easy_trials_show_other_objects():
+    stimuli = variations(SQUIGGLES, Meaning(("mirrored",)), 20, np.random.default_rng(0), easy=1)
+    assert set(stimuli.trials["object_b"].str.partition("-")[2]) == {"same", "other"}
 
 
 @given(st.integers(0, 999))
@@ -106,21 +137,24 @@ def test_an_edit_is_local_and_a_rearrangement_keeps_every_piece(seed):
 def test_only_the_chosen_variety_occurs(kind):
     stimuli = varied(trials=60, different=("mirrored",), vary=(kind,) if kind else ())
     tiles = [stimuli.tile(row, "a") for row in range(len(stimuli))]
+    inks = [(255 - tile).sum() / max(tile.shape) for tile in tiles]
+    assert (max(inks) > 2.5 * min(inks)) == (kind in ("stroke", "fill"))
     plain = [tile for tile in tiles if (tile.min(2) < 255).mean() < 0.33]
     assert (np.ptp([max(tile.shape) for tile in tiles]) > 30) == (kind == "size")
-    assert any(np.ptp(tile, axis=2).max() > 30 for tile in tiles) == (kind in ("stroke", "fill"))
+    assert any(np.ptp(tile, axis=2).max() > 30 for tile in tiles) == (kind == "fill")
     assert (len(plain) < 0.8 * len(tiles)) == (kind == "fill")
 
 
 @given(
     roles=st.fixed_dictionaries({name: st.sampled_from(["different", "same", None]) for name in get_args(Transform)}),
     variety=st.sets(st.sampled_from(get_args(Variety))),
-    canvas=st.sampled_from([128, 224]),
+    name=st.sampled_from(["SQU", "SQU-aligned"]),
+    canvas=st.sampled_from([144, 224]),
     seed=st.integers(0, 999),
 )
-def test_any_meaning_gives_whole_balanced_repeatable_trials_of_the_sets_own_objects(roles, variety, canvas, seed):
-    objects = small_set(canvas=canvas).split("train")
-    meaning = {role: tuple(name for name in roles if roles[name] == role) for role in ("different", "same")}
+def test_any_meaning_gives_whole_balanced_repeatable_trials_of_the_sets_own_objects(roles, variety, name, canvas, seed):
+    objects = small_set(name, canvas=canvas).split("train")
+    meaning = {role: tuple(each for each in roles if roles[each] == role) for role in ("different", "same")}
     stimuli, again = (varied(objects, 8, seed, vary=tuple(variety), **meaning) for _ in range(2))
     assert np.array_equal(stimuli.images(), again.images())
     assert stimuli.trials.groupby("object_a")["label"].mean().eq(0.5).all()

@@ -138,19 +138,16 @@ def test_development_sets_are_judged_and_drawn_apart():
     assert "Development sets: SHA" in run.notes[-1]
 
 
-def test_a_list_of_transforms_is_one_meaning_and_a_list_of_lists_is_searched():
-    def tried(value):
-        plan = Plan.read(write(STUDY.replace("steps = 1", f"steps = 1, different = {value}")))
-        return [make_recipe(**run.recipe).different for run in plan.searches[0].candidates]
-
-    assert tried(["mirrored", "rotated"]) == [("mirrored", "rotated")]
-    assert tried([["mirrored"], ["rotated"]]) == [("mirrored",), ("rotated",)]
+def test_a_list_of_transforms_is_one_meaning_and_not_a_search():
+    plan = Plan.read(write(STUDY.replace("steps = 1", 'steps = 1, different = ["mirrored", "rotated"]')))
+    assert [make_recipe(**run.recipe).different for run in plan.searches[0].candidates] == [("mirrored", "rotated")]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ('development_sets = ["lines"]' + STUDY, "development_sets"),
+        (STUDY.replace("steps = 1", 'steps = 1, name = ["fast", "strict"]'), "easiest meaning"),
         (STUDY + BEFORE_AND_AFTER.replace('SQU/strict"', 'SQU/strikt"'), r"changes\[0\].after"),
         (STUDY.replace('["SQU"]', '["SQU-flipped"]') + BEFORE_AND_AFTER, "labels of its own"),
     ],

@@ -14,7 +14,7 @@ from probe.training.feed import Feed
 from probe.training.recipe import make_recipe
 from tests.support import RAW, TINY_CNN, TINY_VIT, small_set
 
-SHORT = {"steps": 2, "batch_size": 4, "validation_trials": 4}
+SHORT = {"steps": 3, "batch_size": 4, "validation_trials": 4}
 
 
 def test_a_meaning_is_read_from_words_or_lists_and_moves_a_transform_across():

@@ -139,3 +139,11 @@ def test_other_settings_do_not_resume_an_unfinished_run(at_step):
     with pytest.raises(probe.ProbeError, match="differs in batch_size"):
         train(batch_size=6)
     assert saved_step() == 2
+
+
+def test_a_run_does_not_resume_without_its_meaning(at_step):
+    at_step(2, lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(safekeeping.Interrupted):
+        train(different="mirrored")
+    with pytest.raises(probe.ProbeError, match="differs in different"):
+        train()
