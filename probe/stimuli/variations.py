@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from probe.stimuli.figures import Figure, Rng, extent
 from probe.stimuli.meaning import Meaning, Transform
 from probe.stimuli.objects import Group, Object
 from probe.stimuli.pairing import DIFFERENT, SAME, Trial
-from probe.stimuli.pixels import Pixels, is_symmetric, look_alike
+from probe.stimuli.pixels import is_symmetric, look_alike
 from probe.stimuli.placement import PATCH
 from probe.stimuli.transforms import TRANSFORMS
 from probe.stimuli.variety import in_pieces, vary
@@ -70,10 +71,12 @@ def _trio(stimuli: ComposedSet, meaning: Meaning, name: str, rng: Rng, easy: flo
 
         figures = _fitted([first, _changed(first, harmless, rng), _changed(second, harmless, rng), second], stimuli)
         offsets = rng.integers(2**62, size=3)[[0, 1, 2, 0]]  # the last lies on the pixels as the first does
-        *tiles, check = (_drawn(figure, offset, stimuli) for figure, offset in zip(figures, offsets, strict=True))
-        if all(tile.size for tile in (*tiles, check)) and not look_alike(tiles[0], check):
+        drawn = [figure.draw(np.random.default_rng(offset)) for figure, offset in zip(figures, offsets, strict=True)]
+        forms = list(accumulate(stimuli.design.forms, lambda tiles, form: [*map(form, tiles)], initial=drawn))
+        # A mask hides a change of fill, and makes much of a faint pixel, so the change must show in every form.
+        if all(tile.size for tile in drawn) and not any(look_alike(tiles[0], tiles[-1]) for tiles in forms):
             roles = ("figure", "same", kind)
-            return tuple(Object(f"{name}-{role}", tile, member.origin) for role, tile in zip(roles, tiles, strict=True))
+            return tuple(Object(f"{name}-{role}", forms[-1][i], member.origin) for i, role in enumerate(roles))
     raise ProbeError(f"The objects of {stimuli.name} are too faint or too alike to be varied. Use clearer ones.")
 
 
@@ -88,10 +91,3 @@ def _fitted(figures: Sequence[Figure], stimuli: ComposedSet) -> list[Figure]:
     room = stimuli.canvas // 2 // PATCH * PATCH - MARGIN - max(getattr(figure, "stroke", 0) for figure in figures)
     scale = min(1, max(room, 2) / max(extent(figure.points) for figure in figures))
     return [figure.mapped(np.eye(2) * scale) for figure in figures]
-
-
-def _drawn(figure: Figure, seed: int, stimuli: ComposedSet) -> Pixels:
-    tile = figure.draw(np.random.default_rng(seed))
-    for form in stimuli.design.forms:
-        tile = form(tile)
-    return tile

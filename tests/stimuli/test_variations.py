@@ -30,7 +30,7 @@ def pairs(stimuli, role):
     rows = np.flatnonzero(stimuli.trials["object_b"].str.endswith(role))
     assert len(rows) >= 4
     for image, boxes in zip(stimuli.images(rows), stimuli.boxes[rows], strict=True):
-        inks = [np.argwhere(image[y : y + h, x : x + w].min(2) < 230) @ [1j, 1] for x, y, w, h in boxes]
+        inks = [np.argwhere(image[y : y + h, x : x + w].min(2) < 190) @ [1j, 1] for x, y, w, h in boxes]
         yield [ink - ink.mean() for ink in inks]
 
 
