@@ -53,32 +53,28 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return {name: value for name, value in msgspec.to_builtins(self).items() if value or name not in EXTRAS}
 
 
+FAST = Recipe(
+    name="fast",
+    steps=800,
+    batch_size=32,
+    head_learning_rate=1e-3,
+    scheduler="linear",
+    warmup_steps=60,
+    clip_norm=1.0,
+    fresh_trials=True,
+    drop_blank_patches=True,
+    validation_trials=400,
+    validate="each_quarter",
+)
 RECIPES = {
-    "fast": Recipe(
-        name="fast",
-        steps=800,
-        batch_size=32,
-        head_learning_rate=1e-3,
-        scheduler="linear",
-        warmup_steps=60,
-        clip_norm=1.0,
-        fresh_trials=True,
-        drop_blank_patches=True,
-        validation_trials=400,
-        validate="each_quarter",
-    ),
-    "strict": Recipe(
+    "fast": FAST,
+    "strict": msgspec.structs.replace(
+        FAST,
         name="strict",
         steps=1800,
         batch_size=16,
-        head_learning_rate=1e-3,
-        scheduler="linear",
         warmup_steps=30,
-        clip_norm=1.0,
-        fresh_trials=True,
-        drop_blank_patches=True,
         validation_trials=100,
-        validate="each_quarter",
         different=CHOICES["different"],
         vary=CHOICES["vary"],
         sketch_weight=2.0,
