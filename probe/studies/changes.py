@@ -25,25 +25,30 @@ OF_HEADS = {
 }
 LISTED = 5
 METHOD = (
-    "Runs are paired by seed, over the seeds that both groups analysed. “Before” and “after” are medians over those, "
-    "and a change is the median of the seeds’ own changes. Both groups start from one model, so a head’s number names "
-    "the same weights in both. Only heads that moved the same way in every seed are listed, and a head’s recovered "
-    "gap is compared only if it was patched exactly in both. Each run’s intervals are in its own section."
+    "Each run before is paired with each run after that started from the same weights, so a head’s number names the "
+    "same head in both. “Before” and “after” are medians over the paired runs, and a change is the median of the "
+    "pairs’ own changes. Only heads that moved the same way in every pair are listed, and a head’s recovered gap is "
+    "compared only if it was patched exactly in both. Each run’s intervals are in its own section."
 )
 
 
 def compare(change: Change, chosen: Outcomes, development_sets: Sequence[str]) -> Result:
     before, after = (_values(group, chosen) for group in (change.before, change.after))
-    seeds = before.merge(after, on=[*ROW, "seed"], suffixes=("_before", "_after")).dropna()
-    seeds["change"] = seeds["value_after"] - seeds["value_before"]
-    rows = seeds.groupby(ROW, sort=False, as_index=False).agg(
+    pairs = before.merge(after, on=[*ROW, "start"], suffixes=("_before", "_after")).dropna()
+    pairs["change"] = pairs["value_after"] - pairs["value_before"]
+    rows = pairs.groupby(ROW, sort=False, as_index=False).agg(
         before=("value_before", "median"),
         after=("value_after", "median"),
         change=("change", "median"),
         least=("change", "min"),
         most=("change", "max"),
-        seeds=("seed", "size"),
+        runs_before=("seed_before", "nunique"),
+        runs_after=("seed_after", "nunique"),
     )
+    skipped = []
+    if pairs["start"].nunique() > 1:
+        rows = rows[~rows["condition"].str.startswith("head_")]
+        skipped = ["Heads are not compared, since those of two random starts do not correspond. Use one seed."]
     heads = stack(_most_changed(part, words) for part, words in _of_heads(rows))
     behaviour = rows.query("analysis == 'generalization' and condition == 'all' and metric == 'accuracy'")
     return Result(
@@ -55,6 +60,7 @@ def compare(change: Change, chosen: Outcomes, development_sets: Sequence[str]) -
         summary=pd.DataFrame(columns=SUMMARY_COLUMNS),
         trials=pd.DataFrame(),
         method=[METHOD],
+        skipped=skipped,
         charts=[*_layer_charts(rows), *_head_charts(rows)],
         tables={"heads that changed most": heads},
     )
@@ -62,12 +68,15 @@ def compare(change: Change, chosen: Outcomes, development_sets: Sequence[str]) -
 
 def _values(group: str, chosen: Outcomes) -> pd.DataFrame:
     own = [
-        result.summary[result.summary["model"] == result.model].assign(seed=run.seed)
+        result.summary[result.summary["model"] == result.model].assign(
+            seed=run.seed, start=run.seed if run.start.is_random else 0
+        )
         for run, outcome in chosen
         for result in outcome.results
         if run.group == group
     ]
-    return stack(own).reindex(columns=[*ROW, "seed", "value"]).astype(dict.fromkeys(ROW, str) | {"seed": int})
+    keys = dict.fromkeys(ROW, str) | {"seed": int, "start": int}
+    return stack(own).reindex(columns=[*keys, "value"]).astype(keys)
 
 
 def _located(rows: pd.DataFrame, analysis: str, metric: str, place: str) -> Iterator[pd.DataFrame]:
@@ -85,7 +94,7 @@ def _of_heads(rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, str]]:
 def _most_changed(heads: pd.DataFrame, words: str) -> pd.DataFrame:
     steady = heads[heads["least"] * heads["most"] > 0].sort_values("change", key=abs, ascending=False)[:LISTED]
     named = steady.assign(measure=words, head=[f"{a}.{b}" for a, b in steady[["layer", "head"]].to_numpy()])
-    return named[["stimuli", "measure", "head", "before", "after", "change", "seeds"]]
+    return named[["stimuli", "measure", "head", "before", "after", "change", "runs_before", "runs_after"]]
 
 
 def _heads_in_words(heads: pd.DataFrame) -> Iterator[str]:
@@ -121,13 +130,16 @@ def _head_charts(rows: pd.DataFrame) -> Iterator[Chart]:
 def _finding(change: Change, behaviour: pd.DataFrame) -> str:
     sets = behaviour.sort_values("change", kind="stable")
     if sets.empty:
-        return f"{change.before} and {change.after} were not both tested on any set."
+        return f"{change.before} and {change.after} have no runs that share their starting weights and a test set."
     ends = {"gains": sets[sets["change"] > 0][-1:], "loses": sets[sets["change"] < 0][:1]}
     moves = [
         f"{verb} most on {row.stimuli} ({row.before:.1%} to {row.after:.1%})"
         for verb, end in ends.items()
         for row in end.itertuples()
     ]
-    seeds = "the one seed" if (count := sets["seeds"].max()) == 1 else f"the {count} seeds"
+    before, after = (
+        "one run" if count == 1 else f"the median of {count} runs"
+        for count in sets[["runs_before", "runs_after"]].max()
+    )
     verdict = " and ".join(moves) or "does not change"
-    return f"From {change.before} to {change.after}, accuracy {verdict}, in {seeds} that both have."
+    return f"From {change.before} ({before}) to {change.after} ({after}), accuracy {verdict}."

@@ -6,6 +6,7 @@ from statistics import median
 import pandas as pd
 
 from probe.analyses import Result
+from probe.report.summary_table import METRICS, Metric
 from probe.studies.file import Claim
 
 HOLDS, FAILS, NOT_MEASURED = "holds", "fails", "not measured"
@@ -36,9 +37,8 @@ def _verdict(claim: Claim, results: Sequence[Result]) -> dict[str, str]:
         return table["value"][rows].dropna().tolist()
 
     def shown(value: float) -> str:
-        return (
-            f"{value:.1%}" if claim.metric in ("accuracy", "p_same", "as_taught", "sets_predicted") else f"{value:.3f}"
-        )
+        unit = METRICS.get(claim.metric, Metric("")).unit
+        return f"{100 * value:.1f}{unit}" if unit else f"{value:.3f}"
 
     results = [result for result in results if result.analysis == claim.analysis]
     ours = [value for each in results for value in matching(each.summary[each.summary["model"] == each.model])]

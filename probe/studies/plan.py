@@ -107,15 +107,15 @@ def _starts(path: Path, file: StudyFile, grids: dict[str, Grid], seen: set[str])
         names = distinct_names(list(sources.values()))
     starts = {}
     for (spelling, source), name in zip(sources.items(), names, strict=True):
-        weights, hints = source, file.hints.get(spelling, {})
+        weights, hints, is_random = source, file.hints.get(spelling, {}), False
         with at_key(path, keys[spelling]):
             if is_checkpoint(source):
                 model = load(source, device="cpu", headless=True, **hints)
                 weights = identity(model)
                 seen |= model.seen
             else:
-                backbones.resolve(source)
-        starts[spelling] = Start(name, source, hints, weights)
+                is_random = backbones.resolve(source).weights is None
+        starts[spelling] = Start(name, source, hints, weights, is_random)
     return starts
 
 

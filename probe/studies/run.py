@@ -21,6 +21,7 @@ class Start:
     source: str  # its name or path
     hints: dict[str, Any]
     identity: str
+    is_random: bool  # each seed then draws its own weights
 
 
 @dataclass(frozen=True)
