@@ -13,7 +13,7 @@ from probe import cli
 from probe.models import categories
 from tests.support import TINY_VIT, draw_objects, small_set
 
-os.environ.setdefault("NUMBA_OPT", "0")  # optimising UMAP takes far longer than running it on a test's few points
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling UMAP takes far longer than a test's few points do
 hypothesis.settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
 
