@@ -88,6 +88,10 @@ class StimulusSet(ABC):
     def prepare(self) -> None:  # noqa: B027 (most sets have nothing to do)
         """Make now, under one progress bar, any images that are slow to make. `images` works without it."""
 
+    def for_input(self, size: int) -> Self:
+        """The set as a model with this input size should be given it, so that no picture is resized twice."""
+        return self
+
     @cached_property
     def slots(self) -> str:
         return "".join(slot for slot in SLOTS if {f"object_{slot}", f"x_{slot}"} & set(self.trials))
