@@ -79,7 +79,7 @@ def _patch_on_canvas(model: "Model", stimuli: StimulusSet) -> float:
 
 
 def _conditions(stimuli: StimulusSet, patch: float, seed: int) -> dict[str, StimulusSet]:
-    if not isinstance(stimuli, ComposedSet) or stimuli.design.drawn_at or stimuli.slots != "ab":
+    if not isinstance(stimuli, ComposedSet) or stimuli.composition.drawn_at or stimuli.slots != "ab":
         raise Unsuitable(f"Alignment moves two objects pixel by pixel, which {stimuli.name} does not allow. Use SQU.")
     # Cells a patch larger than the objects, so that no shift can make them overlap or leave the canvas.
     cells, across = np.ceil(stimuli.boxes[:, 0, 2:] / patch).astype(np.int64) + 1, int(stimuli.canvas / patch)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
@@ -20,6 +21,18 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Stimuli = StrPath | StimulusSet | Sequence[StrPath | StimulusSet] | None
+
+_count_is_default = ContextVar("count is default", default=False)
+
+
+@contextmanager
+def count_left_to_the_suite(is_left: bool) -> Iterator[None]:
+    """A suite's own number of trials is for designs. Only a number that the user gave cuts a fixed table short."""
+    token = _count_is_default.set(is_left)
+    try:
+        yield
+    finally:
+        _count_is_default.reset(token)
 
 
 class SetOptions(TypedDict, total=False):
@@ -51,15 +64,18 @@ class HeldOut:
     sets: list[StimulusSet] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     trials_of: Mapping[str, int] = field(default_factory=dict)  # by name in lower case
+    input_size: int | None = None  # of the model
+    drawn: set[str] = field(default_factory=set)  # the names of the sets whose trials a design gave
 
     @classmethod
     def of(cls, model: "Model", options: SetOptions) -> "HeldOut":
         loading: dict[str, Any] = dict(options)
         seen, lenient = model.seen | loading.pop("exclude", frozenset()), loading.pop("lenient", False)
         is_recorded = model.architecture and not (model.origin and model.judges_pairs)
+        is_recorded = is_recorded and not (model.training and model.training.origin)
         unknown = () if is_recorded else ("What the model was trained on is unknown, and could be among these.",)
         counts = {name.lower(): count for name, count in loading.pop("trials_of", {}).items()}
-        return cls(seen, loading, lenient, unknown, trials_of=counts)
+        return cls(seen, loading, lenient, unknown, trials_of=counts, input_size=model.preprocessing.size)
 
     @classmethod
     def gather(
@@ -78,21 +94,35 @@ class HeldOut:
 
     def load(self, stimuli: Stimuli, optional: bool, **changes: Any) -> list[StimulusSet]:
         """The whole sets. `changes` override the options."""
-        loaded = []
+        loaded: list[StimulusSet] = []
         for source in as_list(stimuli):
             with self.skipping(source, optional):
-                loaded.append(source if isinstance(source, StimulusSet) else _load(source, self.options | changes))
+                if not isinstance(source, StimulusSet):
+                    loaded.append(_load(source, self.options | changes))
+                elif not len(source):
+                    raise ProbeError(f"{source.name} has no trials left. Check how its table was filtered.")
+                else:
+                    loaded.append(_named_apart(source, loaded))
         return loaded
 
     def add(self, stimuli: Stimuli, trials: int, optional: bool = False, **changes: Any) -> list[StimulusSet]:
-        """Draw this many unseen trials of each set. Returns the sets that it added."""
+        """The unseen trials of each set: this many of a design's. Returns the sets that it added."""
         for count in (trials, *self.trials_of.values()):
             Options(trials=count, seed=self.seed)  # refuses what is out of range
         before = len(self.sets)
         for whole in self.load(stimuli, optional, **changes):
             with self.skipping(whole.name, optional):
-                self._keep(whole.unseen_by(self.seen).sample(self.trials_of.get(whole.name.lower(), trials), self.seed))
+                unseen = whole.unseen_by(self.seen)
+                count = self.trials_of.get(whole.name.lower()) or self.count(unseen, trials)
+                self._keep(unseen.sample(count, self.seed))
+                if unseen.is_design:
+                    self.drawn.add(unseen.name)
         return self.sets[before:]
+
+    def count(self, stimuli: StimulusSet, trials: int) -> int:
+        """How many trials of a set to use, where the suite was called with this many."""
+        is_fixed = not (stimuli.is_design or stimuli.name in self.drawn)
+        return len(stimuli) if is_fixed and _count_is_default.get() else trials
 
     def checked(self) -> "HeldOut":
         if not self.sets:
@@ -125,7 +155,7 @@ class HeldOut:
         return pd.DataFrame(
             {
                 "stimuli": stimuli.name,
-                "objects": _objects_in_words(stimuli),
+                "objects": _objects_in_words(stimuli, stimuli.name in self.drawn),
                 "notes": " ".join([*stimuli.notes, stimuli.credit]).strip() or None,
             }
             for stimuli in self.sets
@@ -139,7 +169,17 @@ class HeldOut:
             notes.append("Its intervals resample images, so they are too narrow if objects recur.")
         if 0.05 < abs((same := stimuli.trials["label"].mean()) - 0.5) < 0.5:
             notes.append(f"Its labels are not balanced: always giving one answer scores {max(same, 1 - same):.0%}.")
-        self.sets.append(replace(stimuli, notes=tuple(notes)))
+        stimuli = replace(stimuli, notes=tuple(notes))
+        self.sets.append(stimuli.for_input(self.input_size or stimuli.canvas))
+
+
+def _named_apart(stimuli: StimulusSet, others: Sequence[StimulusSet]) -> StimulusSet:
+    """Tables that were made from one set all have its name."""
+    name, number = stimuli.name, 1
+    while any(other.name == name for other in others):
+        number += 1
+        name = f"{stimuli.name} ({number})"
+    return replace(stimuli, name=name)
 
 
 def _load(source: StrPath, options: dict[str, Any]) -> StimulusSet:
@@ -158,7 +198,7 @@ def as_list(stimuli: Stimuli) -> list[StrPath | StimulusSet]:
     return [each for part in stimuli or () for each in as_list(part)]
 
 
-def _objects_in_words(stimuli: StimulusSet) -> str:
+def _objects_in_words(stimuli: StimulusSet, was_drawn: bool) -> str:
     shown = len(stimuli.object_ids)
-    pool = len(stimuli.objects) if isinstance(stimuli, ComposedSet) else shown
+    pool = len(stimuli.objects) if isinstance(stimuli, ComposedSet) and was_drawn else shown
     return "unknown" if not shown else f"{shown:,}" if shown == pool else f"{shown:,}, drawn from {pool:,}"

@@ -1,6 +1,7 @@
 """The analyses that `probe analyze` can run."""
 
 import functools
+import inspect
 import os
 import runpy
 from collections.abc import Callable, Collection, Sequence
@@ -13,6 +14,7 @@ import msgspec
 
 from probe import provenance
 from probe.analyses.disclosure import disclose
+from probe.analyses.held_out import count_left_to_the_suite
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.stimuli import StimulusSet
@@ -84,7 +86,9 @@ def analysis(
             if not hasattr(model, "margins"):
                 raise ProbeError(f"{name} takes a model from probe.load, not a {type(model).__name__}.")
             ANALYSES[name].check(model)
-            result = function(model, *args, **options)
+            given = inspect.signature(function).bind_partial(model, *args, **options).arguments
+            with count_left_to_the_suite("trials" not in given | options):
+                result = function(model, *args, **options)
             if not isinstance(result, Result):
                 raise ProbeError(f"{name} must return a probe.Result, not a {type(result).__name__}.")
             result.analysis, result.model = name, model.name

@@ -15,18 +15,12 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from probe.stimuli.stimulus_set import objects_shown
+from probe.stimuli.stimulus_set import unit_ids as unit_ids
 
 TAIL = 0.025
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-
-
-def unit_ids(trials: pd.DataFrame) -> pd.DataFrame:
-    """The objects that each trial shows. Where they are unknown, each image is a unit of its own."""
-    shown = objects_shown(trials)
-    return shown if len(shown.columns) else trials[["trial"]]
 
 
 class Units:

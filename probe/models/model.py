@@ -19,6 +19,7 @@ from probe.models.records import Architecture, Origin, Preprocessing, Training
 from probe.models.runner import Images, Runner, fingerprint
 from probe.models.runtime import Runtime, evaluating
 from probe.models.sites import EMBEDDING, Site, find_sites, has_hooks, hooked
+from probe.stimuli.recognition import UNRECORDED
 
 
 @dataclass(eq=False, repr=False)
@@ -57,7 +58,12 @@ class Model:
     @property
     def seen(self) -> frozenset[str]:
         """Keys of the objects and images that this model must not be tested on."""
-        return frozenset(self.training.seen if self.training else ())
+        training = self.training
+        if training is None:
+            is_published = self.architecture is not None and self.origin is None
+            return frozenset(() if is_published else [UNRECORDED])
+        is_recorded = training.objects and training.origin is None
+        return frozenset(training.seen if is_recorded else [*training.seen, UNRECORDED])
 
     @property
     def is_hooked(self) -> bool:

@@ -125,6 +125,7 @@ class Training(Struct, frozen=True):
     weights_seed: int = 0  # drew the starting weights, if they were random
     origin: Origin | None = None  # of the starting weights, if they came from elsewhere
     origin_weights: str = ""  # their identity, by which a changed file is noticed
+    only_validated: list[str] | None = None  # those of `seen` that no run was trained on; None if that was not kept
 
     @property
     def meaning(self) -> Meaning:

@@ -2,9 +2,10 @@
 
 from probe.stimuli.catalog import load
 from probe.stimuli.composed import ComposedSet
+from probe.stimuli.design import Design
 from probe.stimuli.export import contact_sheet, export
 from probe.stimuli.finished import FinishedSet
 from probe.stimuli.scenes.scene_set import SceneSet
 from probe.stimuli.stimulus_set import StimulusSet
 
-__all__ = ["ComposedSet", "FinishedSet", "SceneSet", "StimulusSet", "contact_sheet", "export", "load"]
+__all__ = ["ComposedSet", "Design", "FinishedSet", "SceneSet", "StimulusSet", "contact_sheet", "export", "load"]

@@ -6,9 +6,9 @@ from pathlib import Path
 from probe.errors import Unavailable
 from probe.files import cache_folder
 from probe.stimuli.downloads import data_folder, download_together, fetch_by_hand
+from probe.stimuli.object_folder import folder_objects
 from probe.stimuli.objects import Object
 from probe.stimuli.options import Options
-from probe.stimuli.pictures import folder_objects
 
 NAME, FOLDER = "BOSS-photos", "photos"
 CREDIT = "Photographs: the Bank of Standardized Stimuli (Brodeur et al. 2010), CC BY-SA 3.0."

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
@@ -16,11 +16,12 @@ from probe.console import say
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import StrPath
 from probe.stimuli import pairing, pixels, placement
-from probe.stimuli.composed import ComposedSet, Design
+from probe.stimuli.composed import Composition
+from probe.stimuli.design import Design
 from probe.stimuli.finished_reader import holds_finished_stimuli, read_finished
-from probe.stimuli.objects import Group, Object, distinct, split_in_proportion
-from probe.stimuli.options import CANVAS, TRIALS, Options, flag, random_stream
-from probe.stimuli.pictures import folder_objects
+from probe.stimuli.object_folder import folder_objects, with_copies_marked
+from probe.stimuli.objects import Group, Object, distinct, split_in_proportion, with_their_copies
+from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, Options, flag, random_stream
 from probe.stimuli.scenes.mesh_files import find_meshes, read_meshes
 from probe.stimuli.scenes.scene_set import SceneSet
 from probe.stimuli.sources import SOURCES, Source
@@ -38,6 +39,7 @@ FORMS = {"G": pixels.greyscale, "M": pixels.masked}
 
 # A generator is asked for this many objects for each one wanted before it is taken to have run dry.
 _ATTEMPTS = 3
+_COPIES_NAMED = 5
 
 T = TypeVar("T")
 
@@ -69,9 +71,11 @@ def load(
     if holds_finished_stimuli(base):
         if rearranged := [modifier for modifier in modifiers if modifier not in FORMS]:
             raise ProbeError(f"Finished stimuli cannot be {rearranged[0]}. Pass the folder of their objects.")
-        finished = read_finished(base, title, tuple(FORMS[modifier] for modifier in modifiers), options)
-        if "M" in modifiers and "table_x_a" in finished.trials:
-            raise Unsuitable(f"-M needs objects on white, and {base} holds rendered scenes. Leave that ending out.")
+        finished = read_finished(base, title, modifiers, options)
+        if finished.masked:
+            if "table_x_a" in finished.trials:
+                raise Unsuitable(f"-M needs a plain ground, and {base} holds rendered scenes. Leave that ending out.")
+            finished.sample(8).thumbnails(1)  # refuses pictures without a plain ground now, rather than in a run
         return finished
     source = Source(description="", pool=partial(folder_objects, base), objects=None, published=False)
     return _make(title, source, modifiers, options)
@@ -126,18 +130,23 @@ def _make(name: str, source: Source, modifiers: Sequence[str], options: Options)
         raise ProbeError(f"{name} has {len(scenes):,} images. Lower --trials.")
     notes = _notes(source, options, len(scenes.solids), symmetric=0)
     comparable = source.published and not scenes.grey and scenes.canvas == CANVAS
-    return replace(scenes, notes=notes, comparable=comparable).sample(options.trials or len(scenes), options.seed)
+    chosen = replace(scenes, notes=notes, comparable=comparable).sample(options.trials or len(scenes), options.seed)
+    return replace(chosen, is_design=True)
 
 
-def _compose(name: str, source: Source, modifiers: Sequence[str], options: Options) -> ComposedSet:
-    design = _design(name, source, modifiers, options)
+def _compose(name: str, source: Source, modifiers: Sequence[str], options: Options) -> Design:
+    composition = _composition(name, source, modifiers, options)
     size, canvas = options.object_size or source.object_size, options.canvas or CANVAS
     wanted = options.objects or source.objects
-    flipped = design.rule is pairing.mirror_image
+    flipped = composition.rule is pairing.mirror_image
     symmetric: set[str] = set()
 
     def formed(member: Object) -> Object:
-        return replace(member, tile=reduce(lambda tile, form: form(tile), design.forms, member.tile))
+        tile = member.tile
+        for form in composition.forms:
+            has_own_ground = form is pixels.masked and member.silhouette is not None
+            tile = pixels.filled(member.silhouette) if has_own_ground else form(tile)  # type: ignore[arg-type]
+        return replace(member, tile=tile)
 
     def usable(member: Object) -> bool:
         if flipped and pixels.is_symmetric(member.tile, "mirrored"):
@@ -148,55 +157,61 @@ def _compose(name: str, source: Source, modifiers: Sequence[str], options: Optio
         candidates = filter(usable, map(formed, _bounded(source.pool(options, size), wanted, source)))
         # In a flipped set an object brings its mirror image along, so that must not be in another split.
         pool = distinct(candidates, attrgetter("family" if flipped else "content"), wanted)
-        groups = {split: [part] for split, part in split_in_proportion(pool, design.least_objects).items()}
+        if not source.published:  # a published set is split as it was published
+            pool = with_copies_marked(pool)
+        groups = {split: [part] for split, part in split_in_proportion(pool, composition.least_objects).items()}
     else:
         assert source.pairs
         assert wanted
         pairs = (tuple(map(formed, pair)) for pair in _bounded(source.pairs(options, size), wanted, source))
         groups = {"test": _distinct_pairs(pairs, usable, wanted)}
 
-    stimuli = ComposedSet(
+    has_more = source.endless and not (options.objects or options.first)
+    further = replace(options, first=_ATTEMPTS * OBJECTS)
+    stimuli = Design(
         name=name,
         trials=pd.DataFrame(),
         canvas=canvas,
         credit=source.credit,
-        design=design,
+        composition=composition,
+        at_published_size=wanted == source.objects and (options.trials or TRIALS) == TRIALS,
+        beyond_exports=partial(_compose, name, source, modifiers, further) if has_more else None,
         groups=groups,
-        paired_with_others=design.rule in (pairing.any_other, pairing.unlike_in_every_feature),
+        paired_with_others=composition.rule in (pairing.any_other, pairing.unlike_in_every_feature),
         comparable=(source.published or source.pairs is not None)
         and (size, canvas, options.stroke or STROKE) == (source.object_size, CANVAS, STROKE),
     )
     count = len(stimuli.objects)
-    if count < (options.objects or design.least_objects):
-        remedy = "Lower --objects." if count >= design.least_objects else "Use more varied objects."
+    if count < (options.objects or composition.least_objects):
+        remedy = "Lower --objects." if count >= composition.least_objects else "Use more varied objects."
         kind = "distinct, asymmetric" if flipped else "distinct"
-        needed = options.objects or design.least_objects
+        needed = options.objects or composition.least_objects
         raise Unsuitable(f"{name} has {count:,} {kind} object{'s' * (count != 1)}; {needed:,} are needed. {remedy}")
-    notes = _notes(source, options, count, len(symmetric))
+    notes = _notes(source, options, count, len(symmetric)) + _copies_in_words(name, stimuli.objects.values())
     return replace(stimuli, notes=notes).redrawn(options.trials or TRIALS, random_stream(options.seed, "trials"))
 
 
-def _design(name: str, source: Source, modifiers: Sequence[str], options: Options) -> Design:
-    design = replace(source.design, forms=tuple(FORMS[key] for key in modifiers if key in FORMS))
+def _composition(name: str, source: Source, modifiers: Sequence[str], options: Options) -> Composition:
+    composition = replace(source.composition, forms=tuple(FORMS[key] for key in modifiers if key in FORMS))
     if not source.has_stroke:
         options.refuse(name, "stroke")
     if source.pairs and (options.objects or 0) % 2:
         raise ProbeError(f"The objects of {name} come in pairs. Give --objects an even number.")
-    if design.drawn_at:
+    if composition.drawn_at:
         options.refuse(name, "object_size")
-        if "aligned" in modifiers or (options.canvas or CANVAS) < design.drawn_at:
+        if "aligned" in modifiers or (options.canvas or CANVAS) < composition.drawn_at:
             raise ProbeError(
-                f"{name} is drawn at {design.drawn_at} px and enlarged, so it can be neither aligned nor smaller."
+                f"{name} is drawn at {composition.drawn_at} px and enlarged, so it can be neither aligned nor smaller."
             )
     if "flipped" in modifiers:
-        if design.rule in (pairing.as_given, pairing.match_to_sample):
+        if composition.rule in (pairing.as_given, pairing.match_to_sample):
             raise ProbeError(f'{name} cannot be flipped, since it gives "different" a meaning of its own.')
-        design = replace(design, rule=pairing.mirror_image)
-    if "aligned" in modifiers and design.place is placement.anywhere:
-        design = replace(design, place=placement.aligned)
-    if not design.drawn_at:
-        placement.check_room(design.place, options.object_size or source.object_size, options.canvas or CANVAS)
-    return design
+        composition = replace(composition, rule=pairing.mirror_image)
+    if "aligned" in modifiers and composition.place is placement.anywhere:
+        composition = replace(composition, place=placement.aligned)
+    if not composition.drawn_at:
+        placement.check_room(composition.place, options.object_size or source.object_size, options.canvas or CANVAS)
+    return composition
 
 
 def _bounded(items: Iterator[T], wanted: int | None, source: Source) -> Iterator[T]:
@@ -227,4 +242,19 @@ def _notes(source: Source, options: Options, count: int, symmetric: int) -> tupl
     changed = [name for name in ("object_size", "canvas", "stroke", "seed") if getattr(options, name)]
     if changed:
         notes.append(f"Made with {' '.join(f'{flag(name)} {getattr(options, name):g}' for name in changed)}.")
+    if options.first:
+        notes.append(f"A model’s training is partly unknown, so these objects lie beyond the {OBJECTS:,} of an export.")
     return tuple(notes)
+
+
+def _copies_in_words(name: str, objects: Iterable[Object]) -> tuple[str, ...]:
+    kinds = sorted(sorted(member.id for member in kind) for kind in with_their_copies(objects) if len(kind) > 1)
+    if not kinds:
+        return ()
+    named = "; ".join(", ".join(kind[:_COPIES_NAMED]) for kind in kinds[:_COPIES_NAMED])
+    note = (
+        f"{sum(map(len, kinds)):,} pictures seem to be copies of each other, such as {named}. Copies share a split and "
+        "count as one object. The columns copy_of_a and copy_of_b of the trials name them all."
+    )
+    say(f"{name}: {note}")
+    return (note,)

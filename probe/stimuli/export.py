@@ -20,7 +20,7 @@ from probe.stimuli.scenes.scene_set import SceneSet
 from probe.stimuli.stimulus_set import StimulusSet, box_columns
 
 LABEL_NAMES = ("different", "same")
-BATCH = 32
+BATCH_PIXELS = 32 * 224**2
 STAGING = ".partial"
 
 
@@ -52,9 +52,9 @@ def contact_sheet(stimuli: StimulusSet, columns: int = 8, rows_per_label: int = 
     top = 0
     for label, height in heights.items():
         ImageDraw.Draw(sheet).text((gap, top + 2), f"{stimuli.name}: {LABEL_NAMES[label]}", "black", font_size=12)
-        for number, image in enumerate(stimuli.images(shown[label])):
+        for number, trial in enumerate(shown[label]):
             row, column = divmod(number, columns)
-            thumbnail = Image.fromarray(image).resize((side, side), Image.Resampling.LANCZOS)
+            thumbnail = Image.fromarray(stimuli.images([trial])[0]).resize((side, side), Image.Resampling.LANCZOS)
             sheet.paste(thumbnail, (gap + column * (side + gap), top + caption + row * (side + gap)))
         top += height
     return sheet
@@ -72,8 +72,10 @@ def _write(stimuli: StimulusSet, folder: Path, workers: int | None) -> None:
     for parent in {(folder / file).parent for file in files}:
         parent.mkdir(parents=True)
 
+    batch = max(1, BATCH_PIXELS // stimuli.canvas**2)
+
     def save(start: int) -> int:
-        rows = slice(start, start + BATCH)
+        rows = slice(start, start + batch)
         for file, image in zip(files[rows], stimuli.images(rows), strict=True):
             Image.fromarray(image).save(folder / file, compress_level=1)
         return len(files[rows])
@@ -82,7 +84,7 @@ def _write(stimuli: StimulusSet, folder: Path, workers: int | None) -> None:
     pool = ThreadPoolExecutor(workers)
     try:
         with progress(f"Writing {stimuli.name}", len(files)) as advance:
-            for count in pool.map(save, range(0, len(files), BATCH)):
+            for count in pool.map(save, range(0, len(files), batch)):
                 advance(count)
     finally:
         pool.shutdown(cancel_futures=True)

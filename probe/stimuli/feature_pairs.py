@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from probe.errors import Unsuitable
 from probe.stimuli import catalog
 from probe.stimuli.composed import ComposedSet
+from probe.stimuli.design import Design
 from probe.stimuli.options import random_stream
 from probe.stimuli.placement import PATCH
 
@@ -16,8 +17,8 @@ TASKS = ("LEPORI", "RMTS")
 FEATURES = ("shape", "colour")
 
 
-def on_grid(task: str, canvas: int, object_size: int, seed: int) -> ComposedSet:
-    return cast(ComposedSet, catalog.load(task, canvas=canvas, object_size=object_size, trials=2, seed=seed))
+def on_grid(task: str, canvas: int, object_size: int, seed: int) -> Design:
+    return cast(Design, catalog.load(task, canvas=canvas, object_size=object_size, trials=2, seed=seed))
 
 
 def one_feature_apart(whole: ComposedSet, splits: list[str], count: int, seed: int, purpose: str) -> ComposedSet:
@@ -27,7 +28,7 @@ def one_feature_apart(whole: ComposedSet, splits: list[str], count: int, seed: i
     """
     rng = random_stream(seed, purpose)
     pool = tuple(member for split in splits for group in whole.groups[split] for member in group)
-    drawn = replace(whole, groups={purpose: [pool]}).redrawn(count, rng)
+    drawn: ComposedSet = replace(Design.of(whole), groups={purpose: [pool]}).redrawn(count, rng)
     ids, features = (
         np.array([each.id for each in pool]),
         np.array([[each.features[f] for f in FEATURES] for each in pool]),

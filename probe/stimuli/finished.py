@@ -1,107 +1,161 @@
 """Sets whose images already exist as files."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import xxhash
+import pandas as pd
 from numpy.typing import NDArray
+from PIL import Image
 
 from probe.errors import Unsuitable
+from probe.stimuli.ground import ground_of, ink_on
+from probe.stimuli.image_keys import ImageKeys, digest_of, keys_of_objects
+from probe.stimuli.likeness import look_of
 from probe.stimuli.objects import SPLITS
-from probe.stimuli.options import random_stream
-from probe.stimuli.pictures import COMPRESSION_NOISE, fit_square, read_picture
-from probe.stimuli.pixels import TRANSFORMS, WHITE, Pixels, family_key, ink
-from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, labels_in_turn, objects_shown
+from probe.stimuli.pictures import fit_square, is_lossy, place_in_square, read_picture
+from probe.stimuli.pixels import TRANSFORMS, Pixels, filled, greyscale, ink, masked
+from probe.stimuli.recognition import UNRECORDED, are_seen
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, box_columns, objects_shown
+
+FILE_SIZE = ["file_width", "file_height"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FinishedSet(StimulusSet):
-    """Its table also has `file`, relative to `folder`."""
+    """Its table also has `file`, relative to `folder`. A picture is changed at its own size, and resized last."""
 
     folder: Path
-    forms: tuple[Callable[[Pixels], Pixels], ...] = ()
+    listed: pd.DataFrame  # every row of the folder, by file: its ids, and its boxes in a picture of FILE_SIZE
+    grey: bool = False
+    masked: bool = False
     origins: Mapping[str, str] = field(default_factory=dict)  # by object id; an export records them
+    origins_by_file: Mapping[str, Set[str]] = field(default_factory=dict)  # for one split of an export
     pastes_copy: bool = False  # set by `with_copy`
+    _keys_by_file: dict[str, ImageKeys] = field(default_factory=dict)  # shared by all parts of the set
 
     def images(self, rows: Rows = ALL) -> Pixels:
         chosen = np.arange(len(self))[rows]
         batch = np.empty((len(chosen), self.canvas, self.canvas, 3), np.uint8)
         for image, row in zip(batch, chosen, strict=True):
-            image[:] = fit_square(read_picture(self.folder / self.trials["file"].iloc[row]), self.canvas)
-            for form in self.forms:
-                image[:] = form(image)
-            if self.pastes_copy:
-                transform = TRANSFORMS[self.trials["transform_b"].iloc[row]]
-                self._box(image, row, "b")[:] = transform(self._box(image, row, "a"))
+            image[:] = fit_square(self._picture(row), self.canvas)
         return batch
 
+    def for_input(self, size: int) -> Self:
+        return self if size == self.canvas else self.on_canvas(size)
+
+    def on_canvas(self, canvas: int) -> Self:
+        trials = self.trials.copy()
+        if "x_a" in trials:
+            listed = self.listed.loc[trials["file"]]
+            sizes = listed[FILE_SIZE].to_numpy()
+            frames = np.array([place_in_square(size, canvas) for size in sizes.tolist()]).reshape(-1, 4)
+            for slot in self.slots:
+                boxes = _scaled(listed[box_columns(slot)].to_numpy(), frames[:, 2:] / sizes)
+                boxes[:, :2] += frames[:, :2]
+                trials[box_columns(slot)] = boxes
+        return replace(self, trials=trials, canvas=canvas)
+
     def tile(self, row: int, slot: str) -> Pixels:
-        return self._box(self.images([row])[0], row, slot)
+        x, y, width, height = self.boxes[row, self.slots.index(slot)]
+        return self.images([row])[0, y : y + height, x : x + width]
 
     def keys(self) -> frozenset[str]:
-        return frozenset().union(*self._keys_by_trial)
+        is_recorded = self.object_ids and set(self.object_ids) <= set(self.origins)
+        keys = frozenset().union(*(each.kept for each in self.image_keys()))
+        return keys if is_recorded else keys | {UNRECORDED}
+
+    def image_keys(self) -> list[ImageKeys]:
+        return [self._keys_of(file) for file in self.trials["file"]]
+
+    def keys_of_objects(self) -> list[list[Set[str]]]:
+        return [[*each.objects] or [each.kept] for each in self.image_keys()]
 
     def unseen_by(self, seen: Set[str]) -> Self:
         # A model from elsewhere may have trained on this folder's other splits without recording it.
-        tested = self.split(next(split for split in reversed(SPLITS) if split in self.splits))
-        if tested.splits != ["test"]:
-            note = f"It has no test split, so its {tested.splits[0]} split is tested."
-            tested = replace(tested, notes=(*self.notes, note))
-        if not seen:
-            return tested
-        fresh = np.array([keys.isdisjoint(seen) for keys in tested._keys_by_trial])
-        if fresh.all():
-            return tested
-        if tested.trials["label"][fresh].nunique() < tested.trials["label"].nunique():
-            raise Unsuitable(
-                f"The images or objects of {self.name} were used in training or validation, which leaves "
-                "too few to test. Add a test folder with other objects."
-            )
-        note = f"{(~fresh).sum():,} images that show what training or validation used are not tested."
-        return replace(tested.where(fresh), notes=(*tested.notes, note))
+        split = next(split for split in reversed(SPLITS) if split in self.splits)
+        tested = self.split(split)
+        if len(tested) < len(self):
+            tested = tested.noting(f"Only its {split} split is tested: {len(tested):,} of {len(self):,} images.")
+        return tested._without_seen(seen)
 
-    def sample(self, trials: int, seed: int | np.random.Generator = 0) -> Self:
-        if trials >= len(self):
-            return self
-        rng = seed if isinstance(seed, np.random.Generator) else random_stream(seed, "sample")
-        shuffled = self.trials.iloc[rng.permutation(len(self))]
-        note = f"A subset: {trials:,} of {len(self):,} images."
-        return replace(self, trials=labels_in_turn(shuffled).iloc[:trials].sort_index(), notes=(*self.notes, note))
+    def trials_among(self, seen: Set[str]) -> NDArray[np.bool_]:
+        met = are_seen([each.sought for each in self.image_keys()], seen)
+        if "object_a" in self.listed and not self.origins:
+            # Ids mean nothing outside their folder, but they do tell which other images show a seen one's objects.
+            shown = [not self._keys_of(file).whole.isdisjoint(seen) for file in self.listed.index]
+            known = set(objects_shown(self.listed)[shown].to_numpy().ravel())
+            met |= objects_shown(self.trials).isin(known).any(axis=1).to_numpy()
+        return met
 
     def with_copy(self, transform: str = "identity") -> Self:
-        sizes = self.boxes[..., 2:]
-        copy_size = sizes[:, 0, ::-1] if transform == "rotated_90" else sizes[:, 0]
-        fits = (copy_size == sizes[:, 1]).all(axis=1)
-        return replace(self, trials=self._copy_trials(transform)[fits], pastes_copy=True)
+        if self.boxes.size == 0:
+            return self._copied(self._copy_trials(transform), transform)
+        listed = self.listed.loc[self.trials["file"]]
+        first, second = (listed[box_columns(slot)[2:]].to_numpy() for slot in "ab")
+        fits = ((first[:, ::-1] if transform == "rotated_90" else first) == second).all(axis=1)
+        return replace(self._copied(self._copy_trials(transform)[fits], transform), pastes_copy=True)
 
-    def _ink(self, images: Pixels, in_boxes: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def _picture(self, row: int) -> Image.Image:
+        file = self.trials["file"].iloc[row]
+        image = read_picture(self.folder / file)
+        if not (self.grey or self.masked or self.pastes_copy):
+            return image
+        picture = np.asarray(image)
+        if self.grey:
+            picture = greyscale(picture)
+        if self.masked:
+            if (ground := ground_of(picture)) is None:
+                raise Unsuitable(
+                    f"-M needs objects on a plain ground, and {self.folder / file} has none. Leave it out."
+                )
+            picture = filled(ink_on(picture, ground, is_lossy(file)))
+        if self.pastes_copy:
+            picture = picture.copy()
+            first, second = self._cut_out(picture, file)
+            second[:] = TRANSFORMS[self.trials["transform_b"].iloc[row]](first)
+        return Image.fromarray(picture)
+
+    def _cut_out(self, picture: Pixels, file: str) -> list[Pixels]:
+        """Views of the picture's boxes; none if they are unknown."""
+        if "x_a" not in self.listed:
+            return []
+        listed = self.listed.loc[file]
+        boxes = np.array([[listed[name] for name in box_columns(slot)] for slot in self.slots])
+        scale = np.divide(picture.shape[1::-1], [listed[name] for name in FILE_SIZE])
+        return [picture[y : y + height, x : x + width] for x, y, width, height in _scaled(boxes, scale)]
+
+    def _ink(self, rows: Rows, in_boxes: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """These pictures need not be on white. Their ground is the median colour outside the boxes."""
+        images, files = self.images(rows), self.trials["file"].to_numpy()[rows]
         marked = ink(images)
-        for image, boxes, its_ink in zip(images, in_boxes, marked, strict=True):
-            if not boxes.all() and ((ground := np.median(image[~boxes], axis=0)) < WHITE).any():
-                its_ink[:] = abs(image - ground).max(axis=-1) > COMPRESSION_NOISE
+        for image, file, boxes, its_ink in zip(images, files, in_boxes, marked, strict=True):
+            if not boxes.all():
+                its_ink[:] = ink_on(image, np.median(image[~boxes], axis=0).astype(np.uint8), is_lossy(file))
         return marked
 
-    def _box(self, image: Pixels, row: int, slot: str) -> Pixels:
-        x, y, width, height = self.boxes[row, self.slots.index(slot)]
-        return image[y : y + height, x : x + width]
+    def _keys_of(self, file: str) -> ImageKeys:
+        if file not in self._keys_by_file:
+            self._keys_by_file[file] = self._read_keys(file)
+        return self._keys_by_file[file]
 
-    @cached_property
-    def _keys_by_trial(self) -> list[set[str]]:
-        """Each image's own key, and those of its objects as far as they are known."""
-        keys, by_id, folder_name = [], dict[str, str](), self.folder.resolve().name
-        for row, names in enumerate(objects_shown(self.trials).to_numpy().tolist()):
-            image = self.images([row])[0]
-            own = {xxhash.xxh3_64_hexdigest(image.data)}
-            own |= {self.origins.get(name) or f"{folder_name}/{name}" for name in names}
-            for number, slot in enumerate(self.slots if "x_a" in self.trials else ""):
-                name = names[number] if names else f"{row}{slot}"
-                if name not in by_id:
-                    by_id[name] = family_key(self._box(image, row, slot))
-                own.add(by_id[name])
-            keys.append(own)
-        return keys
+    def _read_keys(self, file: str) -> ImageKeys:
+        image = read_picture(self.folder / file)
+        picture, shown = np.asarray(image), fit_square(image, self.canvas)
+        shown = greyscale(shown) if self.grey else shown
+        ids = [str(self.listed.at[file, f"object_{slot}"]) for slot in self.slots if f"object_{slot}" in self.listed]
+        names = [self.origins.get(each) or f"{self.folder.resolve().name}/{each}" for each in ids]
+        return ImageKeys(
+            digest=digest_of(picture),
+            look=look_of(picture),
+            objects=keys_of_objects(picture, self._cut_out(picture, file), names, is_lossy(file)),
+            origins=self.origins_by_file.get(file, frozenset()),
+            digest_as_shown=digest_of(masked(shown) if self.masked else shown),
+        )
+
+
+def _scaled(boxes: NDArray[np.int64], scale: NDArray[np.float64]) -> NDArray[np.int64]:
+    corners, sizes = boxes[:, :2] * scale, np.maximum(boxes[:, 2:] * scale, 1)
+    return (np.hstack([corners, sizes]) + 1e-9).astype(np.int64)

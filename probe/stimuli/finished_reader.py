@@ -3,22 +3,23 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import msgspec
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from probe import tables
 from probe.errors import ProbeError
 from probe.files import read_text
-from probe.stimuli.finished import FinishedSet
+from probe.stimuli.finished import FILE_SIZE, FinishedSet
 from probe.stimuli.options import CANVAS, Options
-from probe.stimuli.pictures import find_pictures, is_hidden, place_in_square, read_picture
-from probe.stimuli.pixels import TRANSFORMS, Pixels
-from probe.stimuli.stimulus_set import SLOTS, box_columns
+from probe.stimuli.pictures import find_pictures, is_hidden, read_picture
+from probe.stimuli.pixels import TRANSFORMS
+from probe.stimuli.stimulus_set import SLOTS, box_columns, objects_shown
 
 DESCRIPTION_FILE, CONTACT_SHEET = "set.json", "contact_sheet.png"
 LABELS = {
@@ -74,17 +75,16 @@ def _refuse_disguised_stimuli(folder: Path) -> None:
             raise ProbeError(f"{path} seems to hold labels. Call its columns 'file' and 'label', or move it.")
 
 
-def read_finished(
-    folder: Path, name: str, forms: tuple[Callable[[Pixels], Pixels], ...], options: Options
-) -> FinishedSet:
+def read_finished(folder: Path, name: str, forms: Collection[str], options: Options) -> FinishedSet:
     options.refuse(f"the finished stimuli in {folder}", "objects", "object_size", "stroke")
     description = _description(folder)
     canvas = options.canvas or description.canvas
     found = _trial_table(folder)
     present = [path.relative_to(folder).as_posix() for path in find_pictures(folder)]
     trials = _from_table(folder, present, *found) if found else _from_folders(folder, present)
-    if "x_a" in trials and not (description.name and canvas == description.canvas):
-        trials = _scale_boxes(folder, trials, canvas)
+    listed = trials.set_index("file")
+    if "x_a" in trials:
+        listed[FILE_SIZE] = description.canvas if description.name else _checked_sizes(folder, trials)
 
     notes = [f"Read from an export of {description.name}."] if description.name else []
     if unused := sorted(set(present) - set(trials["file"]) - {CONTACT_SHEET}):
@@ -92,7 +92,7 @@ def read_finished(
             raise ProbeError(f"{folder / stray[0]} is in no same/ or different/ folder. Move it, or its folder.")
         notes.append(f"{len(unused):,} pictures in its folder, such as {unused[0]}, have no label and are not used.")
     if "object_a" not in trials:
-        notes.append("Its object ids are unknown, so the same object may occur in training and in testing.")
+        notes.append("Its object ids are unknown, so an object from training is recognised only on a plain ground.")
     stimuli = FinishedSet(
         name=name,
         trials=trials.reset_index(drop=True),
@@ -101,9 +101,12 @@ def read_finished(
         credit=description.credit,
         paired_with_others=description.paired_with_others and not {"object_c", "x_c"} & set(trials),
         folder=folder,
-        forms=forms,
+        listed=listed,
+        grey="G" in forms,
+        masked="M" in forms,
         origins=description.origins,
-    )
+        origins_by_file={} if found else _origins_in_export(folder),
+    ).on_canvas(canvas)
     if options.trials is None:
         return stimuli
     kept = pd.concat(stimuli.split(split).sample(options.trials, options.seed).trials for split in stimuli.splits)
@@ -117,6 +120,21 @@ def _description(folder: Path) -> Description:
         return msgspec.json.decode(path.read_bytes(), type=Description) if path.exists() else Description()
     except msgspec.DecodeError as error:
         raise ProbeError(f"{path} is damaged: {error}. Export the set again, or delete that file.") from error
+
+
+def _origins_in_export(folder: Path) -> dict[str, frozenset[str]]:
+    """By file, where the folder is one split of an export, whose table lies a level up."""
+    export, split = folder.resolve().parent, folder.resolve().name
+    if not ((export / DESCRIPTION_FILE).is_file() and (export / "trials.csv").is_file()):
+        return {}
+    origins, table = _description(export).origins, tables.read_spreadsheet(export / "trials.csv", ["file"])
+    if table is None:
+        return {}
+    shown = zip(table["file"], objects_shown(table).to_numpy().tolist(), strict=True)
+    return {
+        file.removeprefix(f"{split}/"): frozenset(origins[name] for name in names if name in origins)
+        for file, names in shown
+    }
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -235,16 +253,11 @@ def _file_finder(folder: Path, present: set[str]) -> Callable[[str], str | None]
     return find
 
 
-def _scale_boxes(folder: Path, trials: pd.DataFrame, canvas: int) -> pd.DataFrame:
-    """From each picture's own pixels to the canvas that it is fitted into."""
+def _checked_sizes(folder: Path, trials: pd.DataFrame) -> NDArray[np.int64]:
+    """Each picture's width and height, which must hold its boxes."""
     sizes = np.array([read_picture(folder / file).size for file in trials["file"]])
-    frames = np.array([place_in_square((width, height), canvas) for width, height in sizes.tolist()])
-    scale = frames[:, 2:] / sizes
-    trials = trials.copy()
     for slot in (slot for slot in SLOTS if f"x_{slot}" in trials):
         corner, size = np.hsplit(trials[box_columns(slot)].to_numpy(), 2)
         if (outside := (corner + size > sizes).any(axis=1)).any():
             raise ProbeError(f"Box {slot} of {trials['file'][outside].iloc[0]} leaves the picture. Correct the CSV.")
-        box = np.hstack([frames[:, :2] + corner * scale, np.maximum(size * scale, 1)])
-        trials[box_columns(slot)] = (box + 1e-9).astype(np.int64)
-    return trials
+    return sizes

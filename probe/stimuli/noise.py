@@ -13,7 +13,7 @@ MEAN, DEVIATION = 127, 42  # three deviations span the range of a pixel
 
 
 def noise_squares(options: Options, size: int) -> Iterator[Object]:
-    for number in count():
+    for number in count(options.first):
         name = f"noise-{options.seed}-{number:04d}"
         yield Object(name, noise_square(random_stream(options.seed, "noise", number), size), name)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,10 @@ class Object:
     origin: str  # names the object in every size, stroke and colour form, and in every folder
     features: Mapping[str, int] = field(default_factory=dict)
     outline: Outline | None = None
+    # These are for pictures from files. A generated object is known exactly by its origin, and lies on white.
+    look: str = ""
+    silhouette: NDArray[np.bool_] | None = None  # where its ground is not clean white
+    copy_of: str = ""  # the id of the first of its suspected copies, itself included
 
     @cached_property
     def content(self) -> str:
@@ -42,8 +46,8 @@ class Object:
 
     @property
     def keys(self) -> frozenset[str]:
-        """A model has met this object if it has met either key."""
-        return frozenset({self.origin, self.family})
+        """A model has met this object if it has met any of them."""
+        return frozenset({self.origin, self.family, self.look} - {""})
 
 
 Group = tuple[Object, ...]
@@ -63,11 +67,27 @@ def distinct(objects: Iterable[Object], key: Callable[[Object], str], limit: int
     return list(islice(unique(), limit))
 
 
+def with_their_copies(objects: Iterable[Object]) -> list[Group]:
+    """Each object alone, or with those that are suspected to be copies of it."""
+    kinds: dict[str, list[Object]] = {}
+    for member in objects:
+        kinds.setdefault(member.copy_of or member.id, []).append(member)
+    return [tuple(kind) for kind in kinds.values()]
+
+
 def split_in_proportion(objects: Sequence[Object], least: int) -> dict[str, Group]:
-    """The paper's 1,200 / 300 / 100, scaled. Too few for `least` a split makes a test-only set."""
-    if len(objects) < least * len(SPLITS):
+    """The paper's 1,200 / 300 / 100, scaled, with copies counted as one. Too few make a test-only set."""
+    kinds = with_their_copies(objects)
+    if len(kinds) < least * len(SPLITS):
         return {"test": tuple(objects)}
-    val, test = (max(least, round(share * len(objects))) for share in SPLIT_SHARES.values())
-    train = len(objects) - val - test
-    parts = objects[:train], objects[train : train + val], objects[train + val :]
-    return {split: tuple(part) for split, part in zip(SPLITS, parts, strict=True)}
+    val, test = (max(least, round(share * len(kinds))) for share in SPLIT_SHARES.values())
+    train = len(kinds) - val - test
+    parts = kinds[:train], kinds[train : train + val], kinds[train + val :]
+    return {split: tuple(chain.from_iterable(part)) for split, part in zip(SPLITS, parts, strict=True)}
+
+
+def box_for(members: Group, canvas: int) -> tuple[int, int]:
+    """Width and height of a box that holds any of the objects: square if two such fit, so that they can turn."""
+    height, width = (max(member.tile.shape[axis] for member in members) for axis in (0, 1))
+    side = max(width, height)
+    return (side, side) if 2 * side <= canvas else (width, height)

@@ -41,6 +41,7 @@ class Options:
     stroke: float | None = None
     seed: int = 0
     data: Path | None = None
+    first: int = 0  # the number at which a generator of objects starts
 
     def __post_init__(self) -> None:
         for name, (low, high) in LIMITS.items():

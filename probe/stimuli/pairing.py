@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probe.errors import ProbeError
-from probe.stimuli.objects import Group, Object
+from probe.stimuli.objects import Group, Object, with_their_copies
 
 DIFFERENT, SAME = 0, 1
 
@@ -27,9 +27,11 @@ Rule = Callable[[Sequence[Group], np.random.Generator], Iterator[Trial]]
 
 
 def any_other(groups: Sequence[Group], rng: np.random.Generator) -> Iterator[Trial]:
-    """ "Different" is any other object of the group."""
-    for group in _rounds(groups, rng):
-        yield from _chain(group, rng.permutation(len(group)).tolist())
+    """ "Different" is any other object of the group. Suspected copies take turns, so that they never meet."""
+    for number, group in enumerate(_rounds(groups, rng)):
+        kinds = with_their_copies(group)
+        shown = tuple(kind[number % len(kind)] for kind in kinds) if len(kinds) > 1 else group
+        yield from _chain(shown, rng.permutation(len(shown)).tolist())
 
 
 def unlike_in_every_feature(groups: Sequence[Group], rng: np.random.Generator) -> Iterator[Trial]:

@@ -3,7 +3,7 @@
 import io
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
@@ -11,9 +11,8 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from probe.errors import ProbeError, brief
-from probe.stimuli.objects import Object
-from probe.stimuli.options import Options, random_stream
-from probe.stimuli.pixels import WHITE, Pixels, content_key, ink
+from probe.files import StrPath
+from probe.stimuli.pixels import WHITE, Pixels
 
 # Formats that Pillow cannot read are listed too, so that such a file is named rather than passed over.
 SUFFIXES = frozenset(
@@ -52,7 +51,11 @@ SUFFIXES = frozenset(
 )
 MAX_FILES = 1_000_000
 MAX_MEGAPIXELS = 120
-COMPRESSION_NOISE = 12  # grey levels
+LOSSY_SUFFIXES = frozenset([".avif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".webp"])
+
+
+class _UnknownRange(Exception):
+    """The file does not say which of its values is white."""
 
 
 def is_hidden(name: str) -> bool:
@@ -67,6 +70,10 @@ def is_hidden(name: str) -> bool:
 
 def is_picture(path: PurePath) -> bool:
     return path.suffix.lower() in SUFFIXES and not any(map(is_hidden, path.parts))
+
+
+def is_lossy(path: StrPath) -> bool:
+    return PurePath(path).suffix.lower() in LOSSY_SUFFIXES
 
 
 def find_pictures(folder: Path) -> list[Path]:
@@ -113,42 +120,27 @@ def _opened(source: Path | bytes, name: str = "") -> Iterator[Image.Image]:
         problem = f"{brief(error)}. Repair or remove it"
         if isinstance(error, Image.DecompressionBombError):
             problem = f"it has more than {MAX_MEGAPIXELS} megapixels. Scale it down"
+        elif isinstance(error, _UnknownRange):
+            problem = f"{error}. Save it with 8 bits a channel"
         elif isinstance(error, UnidentifiedImageError):
             problem = "its format is not recognised. Save it as PNG or JPEG, or remove it"
         raise ProbeError(f"Cannot read the picture {name or source!s}: {problem}.") from error
 
 
-def fit_square(image: Image.Image, side: int) -> Pixels:
-    """Scaled to fit and centred on white: never cropped or stretched."""
+def fit_square(image: Image.Image, side: int, ground: tuple[int, ...] = (WHITE, WHITE, WHITE)) -> Pixels:
+    """Scaled to fit and centred on the ground: never cropped or stretched."""
     if image.size == (side, side):
         return np.asarray(image)
     left, top, width, height = place_in_square(image.size, side)
-    square = Image.new("RGB", (side, side), "white")
+    square = Image.new("RGB", (side, side), ground)
     square.paste(image.resize((width, height), Image.Resampling.BICUBIC), (left, top))
     return np.asarray(square)
 
 
-def place_in_square(size: tuple[int, int], side: int) -> tuple[int, int, int, int]:
+def place_in_square(size: Sequence[int], side: int) -> tuple[int, int, int, int]:
     """The box that `fit_square` gives a picture of this size."""
     width, height = (max(1, round(length * side / max(size))) for length in size)
     return (side - width) // 2, (side - height) // 2, width, height
-
-
-def folder_objects(folder: Path, options: Options, size: int) -> Iterator[Object]:
-    """One object a picture. Their order, and so their splits, follow their content and not their names."""
-    objects, by_stem = [], dict[Path, Pixels]()
-    check_pictures(paths := find_pictures(folder))
-    for path in sorted(paths, key=lambda path: path.suffix.lower() != ".png"):
-        image = read_picture(path)
-        tile = fit_square(image, size)
-        if not ink(tile).any():
-            raise ProbeError(f"The picture {path} is blank on a white background. Remove it or darken it.")
-        # cat.png and cat.jpg are one object if they differ only by compression.
-        twin = by_stem.setdefault(path.with_suffix(""), tile)
-        if twin is not tile and abs(twin.astype(int) - tile)[ink(twin)].mean() < COMPRESSION_NOISE:
-            continue
-        objects.append(Object(path.relative_to(folder).as_posix(), tile, content_key(np.asarray(image))))
-    return iter(sorted(objects, key=lambda member: random_stream(options.seed, member.origin).random()))
 
 
 def _unlistable(error: OSError) -> None:
@@ -173,6 +165,12 @@ def _on_white(image: Image.Image) -> Image.Image:
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow clips deep greyscale at 255 where a viewer scales it."""
     values = np.asarray(image)
-    grey = (values * (WHITE if image.mode == "F" else 1 / 257)).round().clip(0, WHITE).astype(np.uint8)
+    full = 1 if image.mode == "F" else 2**16 - 1
+    levels = (values * (WHITE / full)).round()
+    is_outside = not (levels.min() >= 0 and levels.max() <= WHITE)  # NaN too
+    is_nearly_black = image.mode != "F" and 0 < values.max() < 2**12  # 8 or 12 bits in a deeper file
+    if is_outside or is_nearly_black:
+        raise _UnknownRange(f"its values run from {values.min():g} to {values.max():g}, and white would be {full}")
+    grey = levels.astype(np.uint8)
     grey[values == image.info.get("transparency")] = WHITE
     return Image.fromarray(grey)

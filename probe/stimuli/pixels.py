@@ -34,7 +34,11 @@ def greyscale(picture: Pixels) -> Pixels:
 
 
 def masked(picture: Pixels) -> Pixels:
-    return to_rgb(np.where(ink(picture), np.uint8(MASK_GREY), np.uint8(WHITE)))
+    return filled(ink(picture))
+
+
+def filled(silhouette: NDArray[np.bool_]) -> Pixels:
+    return to_rgb(np.where(silhouette, np.uint8(MASK_GREY), np.uint8(WHITE)))
 
 
 def is_grey(pixels: Pixels) -> bool:

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from probe.stimuli.composed import box_for
-from probe.stimuli.objects import Group, Object
+from probe.stimuli.objects import Group, Object, box_for
 from probe.stimuli.options import Options, random_stream
 from probe.stimuli.pixels import WHITE, Pixels, content_key, crop_to_ink
 from probe.stimuli.placement import fit_side_by_side

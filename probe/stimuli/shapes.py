@@ -32,7 +32,7 @@ Field = NDArray[np.float64]
 
 def shapes(options: Options, size: int) -> Iterator[Object]:
     """Every object has a silhouette of its own, so the masked form still splits by content."""
-    for number, (texture, colour) in enumerate(_surfaces(options.seed)):
+    for number, (texture, colour) in enumerate(_surfaces(options.seed), options.first):
         yield _object("sha", options.seed, size, number, texture, colour)
 
 

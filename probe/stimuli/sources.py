@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from probe.stimuli import boss, downloads, lepori, pairing, placement, puebla
-from probe.stimuli.composed import Design
+from probe.stimuli.composed import Composition
 from probe.stimuli.noise import noise_squares
 from probe.stimuli.objects import Group, Object
 from probe.stimuli.options import OBJECT_SIZE, OBJECTS, Options
@@ -24,11 +24,12 @@ class Source:
     pool: Callable[[Options, int], Iterator[Object]] | None = None
     pairs: Callable[[Options, int], Iterator[Group]] | None = None
     solids: Callable[[], dict[str, Solid]] | None = None
-    design: Design = field(default_factory=Design)
+    composition: Composition = field(default_factory=Composition)
     objects: int | None = OBJECTS  # how many to take by default; None is all
     published: bool = True  # whether `objects` is the size of a published set
     object_size: int = OBJECT_SIZE
     has_stroke: bool = False
+    endless: bool = False  # whether its pool can start at `Options.first`
     note: str = ""
     credit: str = ""
     download: Callable[[Path | None], bool] | None = None  # for outside data: whether it is at hand
@@ -38,7 +39,9 @@ _SHA_NOTE = "A reconstruction: its shapes and textures are generated, and are no
 _LEPORI_NOTE = "A reconstruction of the set of Lepori et al. (2024), with shapes and colours of its own."
 
 SOURCES = {
-    "SQU": Source(description="Jagged closed contours, after Fleuret et al.", pool=squiggles, has_stroke=True),
+    "SQU": Source(
+        description="Jagged closed contours, after Fleuret et al.", pool=squiggles, has_stroke=True, endless=True
+    ),
     "ALPH": Source(
         description="Handwritten Omniglot characters",
         pool=downloads.OMNIGLOT.objects,
@@ -48,7 +51,8 @@ SOURCES = {
     "SHA": Source(
         description="Coloured, textured shapes (a reconstruction)",
         pool=shapes,
-        design=Design(pairing.unlike_in_every_feature),
+        endless=True,
+        composition=Composition(pairing.unlike_in_every_feature),
         note=_SHA_NOTE,
     ),
     "NAT": Source(
@@ -66,11 +70,11 @@ SOURCES = {
         note="These photographs are not the paper's NAT.",
         credit=boss.CREDIT,
     ),
-    "NOISE": Source(description="Squares of Gaussian noise", pool=noise_squares),
+    "NOISE": Source(description="Squares of Gaussian noise", pool=noise_squares, endless=True),
     "LEPORI": Source(
         description="16 shapes × 16 colours on the patch grid, with pixel noise (a reconstruction)",
         pool=lepori.shapes_and_colours,
-        design=Design(place=placement.aligned, noise=lepori.NOISE),
+        composition=Composition(place=placement.aligned, noise=lepori.NOISE),
         objects=256,
         object_size=32,
         note=_LEPORI_NOTE,
@@ -78,7 +82,9 @@ SOURCES = {
     "RMTS": Source(
         description="Relational match-to-sample: do two LEPORI pairs show the same relation?",
         pool=lepori.shapes_and_colours,
-        design=Design(pairing.match_to_sample, placement.sample_and_display, least_objects=4, noise=lepori.NOISE),
+        composition=Composition(
+            pairing.match_to_sample, placement.sample_and_display, least_objects=4, noise=lepori.NOISE
+        ),
         objects=256,
         object_size=32,
         note=_LEPORI_NOTE,
@@ -93,7 +99,7 @@ SOURCES = {
         f"dissociation-{shared}": Source(
             description=f"SHA objects that share {words}",
             pairs=partial(dissociation_pairs, shared),
-            design=Design(pairing.as_given, least_objects=1 if shared == "CTS" else 2),
+            composition=Composition(pairing.as_given, least_objects=1 if shared == "CTS" else 2),
             objects=300,
             note=_SHA_NOTE,
         )
@@ -103,7 +109,7 @@ SOURCES = {
         family: Source(
             description=description,
             pairs=partial(puebla.figure_pairs, family),
-            design=Design(drawn_at=puebla.CANVAS),
+            composition=Composition(drawn_at=puebla.CANVAS),
             published=False,
             note="A reconstruction of the set of Puebla and Bowers (2022), counterbalanced so that no single "
             "figure gives the label away.",

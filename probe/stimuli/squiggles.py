@@ -23,7 +23,7 @@ def squiggles(options: Options, size: int) -> Iterator[Object]:
     stroke = options.stroke or STROKE
     if stroke > size / 4:
         raise ProbeError(f"A {stroke:g} px line would fill a {size} px squiggle. Lower --stroke.")
-    for number in count():
+    for number in count(options.first):
         name, points = f"squ-{options.seed}-{number:04d}", contour(random_stream(options.seed, "squiggle", number))
         yield Object(name, draw(points, size, stroke), name, outline=Outline(points, stroke))
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,9 @@ from PIL import Image
 
 from probe.errors import ProbeError, Unsuitable
 from probe.stimuli import pixels
+from probe.stimuli.options import random_stream
 from probe.stimuli.pixels import Pixels
+from probe.stimuli.recognition import UNRECORDED
 
 SLOTS = "abcd"
 BOX_FIELDS = ("x", "y", "width", "height")
@@ -29,6 +31,14 @@ def box_columns(slot: str) -> list[str]:
 def objects_shown(trials: pd.DataFrame) -> pd.DataFrame:
     """The columns of object ids; none if they are unknown."""
     return trials.filter(regex=r"^object_[a-d]$")
+
+
+def unit_ids(trials: pd.DataFrame) -> pd.DataFrame:
+    """What trials are not independent if they share: objects, with suspected copies as one; or else just images."""
+    copies, shown = trials.filter(regex=r"^copy_of_[a-d]$"), objects_shown(trials)
+    if len(copies.columns) and copies.notna().all(axis=None):
+        return copies
+    return shown if len(shown.columns) else trials[["trial"]]
 
 
 def labels_in_turn(trials: pd.DataFrame) -> pd.DataFrame:
@@ -71,12 +81,30 @@ class StimulusSet(ABC):
         """What a model has met once it has seen this set. A checkpoint keeps them."""
 
     @abstractmethod
+    def trials_among(self, seen: Set[str]) -> NDArray[np.bool_]:
+        """Which trials show anything that has one of these keys."""
+
+    def keys_of_objects(self) -> list[list[Set[str]]]:
+        """For each trial, the keys of each thing in it that may recur in another."""
+        return [[{name} for name in names] for names in unit_ids(self.trials).to_numpy().tolist()]
+
+    @property
+    def is_design(self) -> bool:
+        """Whether its table is only a default, so that whoever is given it chooses the trials."""
+        return False
+
     def unseen_by(self, seen: Set[str]) -> Self:
         """The part of the set that is fit for testing a model that has met these keys."""
+        return self._without_seen(seen)
 
-    @abstractmethod
     def sample(self, trials: int, seed: int | np.random.Generator = 0) -> Self:
-        """This many trials, balanced. Finished images are only as many, and as balanced, as they come."""
+        """At most this many of its trials, as balanced as they can be."""
+        if trials >= len(self):
+            return self._with_trials(self.trials)
+        rng = seed if isinstance(seed, np.random.Generator) else random_stream(seed, "sample")
+        note = f"A subset: {trials:,} of {len(self):,} images."
+        rows = labels_in_turn(self.trials.reset_index(drop=True).iloc[self._shuffled(rng)]).index[:trials]
+        return self._with_trials(self.trials.iloc[np.sort(rows)], notes=(*self.notes, note))
 
     @abstractmethod
     def with_copy(self, transform: str = "identity") -> Self:
@@ -116,10 +144,10 @@ class StimulusSet(ABC):
         x, y, width, height = np.moveaxis(self.boxes[rows][..., None, None], 2, 0)
         across, down = np.arange(self.canvas), np.arange(self.canvas)[:, None]
         inside = ((across >= x) & (across < x + width)) & ((down >= y) & (down < y + height))
-        return np.asarray(inside & self._ink(self.images(rows), inside.any(axis=1))[:, None])
+        return np.asarray(inside & self._ink(rows, inside.any(axis=1))[:, None])
 
-    def _ink(self, images: Pixels, in_boxes: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return pixels.ink(images)
+    def _ink(self, rows: Rows, in_boxes: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return pixels.ink(self.images(rows))
 
     def thumbnails(self, side: int, rows: Rows = ALL) -> Pixels:
         """uint8 [rows, side, side, 3]. Each image is made and shrunk in turn, so any number fits."""
@@ -127,16 +155,57 @@ class StimulusSet(ABC):
         return np.array([picture.resize((side, side), Image.Resampling.BOX) for picture in pictures])
 
     def where(self, keep: "pd.Series[bool] | NDArray[np.bool_]") -> Self:
-        return replace(self, trials=self.trials[keep])
+        kept = self.trials[keep]
+        return self._with_trials(kept, comparable=self.comparable and len(kept) == len(self))
 
     def split(self, name: str) -> Self:
         if name not in self.splits:
             raise ProbeError(f"{self.name} has no '{name}' split. It has: {', '.join(self.splits)}.")
-        return self.where(self.trials["split"] == name)
+        return self._with_trials(self.trials[self.trials["split"] == name])
+
+    def noting(self, *notes: str) -> Self:
+        """With more that a report must say of it."""
+        return replace(self, notes=(*self.notes, *notes))
+
+    def of_split(self, name: str) -> Self:
+        """As `split`, except that a design stays one, and draws from that split's objects."""
+        return self.split(name)
 
     @property
     def splits(self) -> list[str]:
         return list(self.trials["split"].unique())
+
+    def _with_trials(self, trials: pd.DataFrame, **changes: Any) -> Self:
+        """The set with this table, fixed."""
+        return replace(self, trials=trials, **changes)
+
+    def _shuffled(self, rng: np.random.Generator) -> NDArray[np.intp]:
+        """The order in which a sample takes the rows."""
+        return rng.permutation(len(self))
+
+    def _without_seen(self, seen: Set[str]) -> Self:
+        if not seen - {UNRECORDED} or not (met := self.trials_among(seen)).any():
+            return self
+        if self.trials["label"][~met].nunique() < self.trials["label"].nunique():
+            raise Unsuitable(
+                f"The images or objects of {self.name}, or copies of them, were used in training or validation, "
+                "which leaves too few to test. Use other objects."
+            )
+        note = (
+            f"{met.sum():,} of {len(self):,} images, such as {self.trials['trial'][met].iloc[0]}, are not tested: they "
+            "show what training or validation used, or what seem to be copies of it."
+        )
+        return self._with_trials(self.trials[~met], notes=(*self.notes, note))
+
+    def _copied(self, trials: pd.DataFrame, transform: str) -> Self:
+        """The set of `with_copy`, which is no longer the one that its name stands for."""
+        form = "a copy" if transform == "identity" else f"a copy ({transform.replace('_', ' ')})"
+        return self._with_trials(
+            trials,
+            notes=(*self.notes, f"In each trial, object b was replaced by {form} of object a."),
+            comparable=False,
+            paired_with_others=transform == "identity",
+        )
 
     def _copy_trials(self, transform: str) -> pd.DataFrame:
         """The table of `with_copy`."""
@@ -148,4 +217,6 @@ class StimulusSet(ABC):
         copied = trials.assign(
             trial=trials["trial"] + f"-{transform}", label=int(transform == "identity"), transform_b=transform
         )
-        return copied.assign(object_b=trials["object_a"]) if "object_a" in trials else copied
+        return copied.assign(
+            **{f"{each}_b": trials[f"{each}_a"] for each in ("object", "copy_of") if f"{each}_a" in trials}
+        )

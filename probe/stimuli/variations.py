@@ -8,6 +8,7 @@ import numpy as np
 
 from probe.errors import ProbeError
 from probe.stimuli.composed import ComposedSet
+from probe.stimuli.design import Design
 from probe.stimuli.figures import Figure, Rng, extent
 from probe.stimuli.meaning import Meaning, Transform
 from probe.stimuli.objects import Group, Object
@@ -32,10 +33,11 @@ def variations(stimuli: ComposedSet, meaning: Meaning, trials: int, rng: Rng, ea
 
     `easy` is the share of the figures whose "different" is kept for another object.
     """
+    stimuli = Design.of(stimuli)
     trios = [_trio(stimuli, meaning, str(number), rng, easy) for number in range(-(-trials // 2))]
-    design = replace(stimuli.design, rule=_in_turn)
-    varied = replace(stimuli, design=design, groups={"varied": trios}, paired_with_others=False, comparable=False)
-    return varied.redrawn(trials, rng)
+    composition = replace(stimuli.composition, rule=_in_turn)
+    varied = replace(stimuli, composition=composition, groups={"varied": trios}, paired_with_others=False)
+    return varied.redrawn(trials, rng).split("varied")
 
 
 def _in_turn(trios: Sequence[Group], rng: Rng) -> Iterator[Trial]:
@@ -72,7 +74,7 @@ def _trio(stimuli: ComposedSet, meaning: Meaning, name: str, rng: Rng, easy: flo
         figures = _fitted([first, _changed(first, harmless, rng), _changed(second, harmless, rng), second], stimuli)
         offsets = rng.integers(2**62, size=3)[[0, 1, 2, 0]]  # the last lies on the pixels as the first does
         drawn = [figure.draw(np.random.default_rng(offset)) for figure, offset in zip(figures, offsets, strict=True)]
-        forms = list(accumulate(stimuli.design.forms, lambda tiles, form: [*map(form, tiles)], initial=drawn))
+        forms = list(accumulate(stimuli.composition.forms, lambda tiles, form: [*map(form, tiles)], initial=drawn))
         # A mask hides a change of fill, and makes much of a faint pixel, so the change must show in every form.
         if all(tile.size for tile in drawn) and not any(look_alike(tiles[0], tiles[-1]) for tiles in forms):
             roles = ("figure", "same", kind)

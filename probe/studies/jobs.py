@@ -64,7 +64,7 @@ class Job:
                 start.source, name=run.name, cache=self.cache, seed=run.seed, headless=True, **settings | start.hints
             )
         results = [result for call in run.analyses * self.analyse for result in analyses.run(model, **call)]
-        if chosen and chosen.is_resized:  # the paper's values are for its own sizes
+        if chosen and chosen.is_resized:  # the paper's values are for its own sizes, which old runs do not record
             for tables in (result.tables for result in results if "paper" in result.tables):
                 tables["paper"] = tables["paper"][:0]
         return Outcome(model.training.validations[-1] if model.training else None, results)

@@ -1,4 +1,4 @@
-"""The batches of a run, made on the training device. A batch depends only on the seed and its step."""
+"""The batches of a run, made on the training device. A batch depends only on the seed, the earlier run and its step."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +20,8 @@ from probe.training import curriculum, ink, sketch
 from probe.training.recipe import Recipe
 
 # Images are made a block of steps at a time, since counting their ink makes the host wait for the device.
-GPU_BLOCK = 2048
+GPU_BLOCK_PIXELS = 2048 * 224**2
+HOST_PIXELS = 256 * 224**2  # of the images that a thread makes at a time
 DEVICE_MEMORY_SHARE = 0.2
 
 Painter = Callable[[Tensor], Tensor]
@@ -64,7 +65,8 @@ class Feed:
     def batches(self, first_step: int) -> Iterator[Batch]:
         """Endless. The next trials are drawn while these train."""
         size = self.recipe.batch_size
-        block = size * (max(1, GPU_BLOCK // size) if self.model.runtime.device.type == "cuda" else 1)
+        steps_at_once = GPU_BLOCK_PIXELS // (size * self.model.preprocessing.size**2)
+        block = size * (max(1, steps_at_once) if self.model.runtime.device.type == "cuda" else 1)
         number, skipped = divmod(first_step, self.steps_per_draw)
         with ThreadPoolExecutor(1) as background:
             coming = background.submit(self._draw, number)
@@ -75,8 +77,13 @@ class Feed:
                     yield from self._block(draw, draw.order[start : start + block], step)
                 number, skipped = number + 1, 0
 
+    def _stream(self, purpose: str, number: int) -> np.random.Generator:
+        """Training on from a checkpoint must not repeat its batches, even with the same seed."""
+        earlier = [self.model.training.run_key] if self.model.training else []
+        return random_stream(self.seed, purpose, number, *earlier)
+
     def _draw(self, number: int) -> Draw:
-        rng, device = random_stream(self.seed, "epoch", number), self.model.runtime.device
+        rng, device = self._stream("epoch", number), self.model.runtime.device
         if self.recipe.fresh_trials:
             count = self.steps_per_draw * self.recipe.batch_size
             stimuli = trials_of(self.stimuli, self.recipe, count, rng, curriculum.easy_share(number, self.steps))
@@ -95,9 +102,17 @@ class Feed:
             stimuli = trials_of(stimuli, self.recipe, len(stimuli), random_stream(0, "fixed variations"))
         return stimuli, painter(stimuli, self.model.runtime.device)
 
+    def _pictures(self, draw: Draw, rows: Tensor) -> Tensor:
+        """At the model's input size. Those of a larger canvas are made and shrunk a few at a time."""
+        side = self.model.preprocessing.size
+        if self.stimuli.canvas <= side:
+            return resize(draw.paint(rows), side)
+        at_once = max(1, HOST_PIXELS // self.stimuli.canvas**2)
+        return torch.cat([resize(draw.paint(some), side) for some in rows.split(at_once)])
+
     def _block(self, draw: Draw, rows: Tensor, first_step: int) -> Iterator[Batch]:
         size, device = self.recipe.batch_size, self.model.runtime.device
-        pictures = resize(draw.paint(rows), self.model.preprocessing.size)
+        pictures = self._pictures(draw, rows)
         labels = draw.labels[rows].split(size)
         if not self.recipe.drop_blank_patches:
             yield from map(Batch, labels, zip(pictures.split(size)))
@@ -106,7 +121,7 @@ class Feed:
         patch, most_blanks = vit.patch_embed.patch_size[0], self.recipe.blank_patches
         patches, has_ink = ink.cut(pictures, patch)
         total = has_ink.shape[1]
-        streams = (random_stream(self.seed, "blanks", first_step + i) for i in range(len(labels)))
+        streams = (self._stream("blanks", first_step + i) for i in range(len(labels)))
         lots = torch.from_numpy(np.stack([rng.random((size, total), np.float32) for rng in streams])).to(device)
         amounts = has_ink.sum(1).tolist()
         for i, some in enumerate(labels):
@@ -136,7 +151,8 @@ def painter(stimuli: StimulusSet, device: torch.device) -> Painter:
         if isinstance(stimuli, ComposedSet) and _pastes_equal_squares(stimuli):
             return pasting_painter(stimuli, device)
         if len(stimuli) * stimuli.canvas**2 * 3 < DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[1]:
-            chunks = (slice(start, start + 256) for start in range(0, len(stimuli), 256))
+            at_once = max(1, HOST_PIXELS // stimuli.canvas**2)
+            chunks = (slice(start, start + at_once) for start in range(0, len(stimuli), at_once))
             with ThreadPoolExecutor() as pool:
                 held = torch.cat([torch.from_numpy(part).to(device) for part in pool.map(stimuli.images, chunks)])
             return lambda rows: held[rows]
@@ -144,7 +160,9 @@ def painter(stimuli: StimulusSet, device: torch.device) -> Painter:
 
 
 def _pastes_equal_squares(stimuli: ComposedSet) -> bool:
-    return stimuli.design.only_pastes and len({side for tile in stimuli.layout.tiles for side in tile.shape[:2]}) == 1
+    return (
+        stimuli.composition.only_pastes and len({side for tile in stimuli.layout.tiles for side in tile.shape[:2]}) == 1
+    )
 
 
 def pasting_painter(stimuli: ComposedSet, device: torch.device) -> Painter:

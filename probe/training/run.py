@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 import xxhash
 from torch import nn
@@ -23,7 +24,7 @@ from probe.models.model import Model
 from probe.models.records import Training
 from probe.models.runtime import Runtime
 from probe.models.vit import reads_class_token
-from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli import ComposedSet, Design, StimulusSet
 from probe.stimuli.options import Options, random_stream
 from probe.training import safekeeping, splits
 from probe.training.feed import Feed, trials_of
@@ -67,15 +68,15 @@ def train(
         raise ProbeError(f"--micro-batch must be at least 1, not {micro_batch}.")
     if not isinstance(stimuli, StimulusSet):
         stimuli = stimulus_sets.load(stimuli, data=data)
-    training, validation = splits.training_and_validation(stimuli)
-    chosen, training = splits.fit_meaning(chosen, training, [name for name in changes if changes[name] is not None])
-    seen = training.keys() | validation.keys()
     # A checkpoint is known by its weights. A named model is loaded only if there is work to do.
     loaded = partial(open_model, model, Runtime.choose("cpu"), as_hints(hints or {}), headless=True, seed=seed)
     start = loaded() if is_checkpoint(model) else None
+    training, validation = splits.training_and_validation(stimuli, start.training if start else None)
+    chosen, training = splits.fit_meaning(chosen, training, [name for name in changes if changes[name] is not None])
+    trained, validated = training.keys(), validation.keys()
     settings: dict[str, Any] = chosen.identity() | {
         "model": identity(start) if start else str(model),
-        "stimuli": splits.identity(training, validation, seen),
+        "stimuli": splits.identity(training, validation, trained | validated),
         "seed": seed,
     }
     run_key = xxhash.xxh3_64_hexdigest(msgspec.json.encode(settings, order="sorted"))
@@ -91,8 +92,7 @@ def train(
         tuned.runtime, tuned.cache = team.runtime, False
         tuned.backbone.to(team.runtime.device)
         with backbones.seeded(seed), torch.enable_grad():
-            if tuned.training:
-                training, validation = splits.without_overlap(training, validation, set(tuned.training.objects))
+            training = training.for_input(tuned.preprocessing.size)
             chosen = _suit(chosen, tuned, training)
             head = tuned.head if tuned.judges_pairs else None
             tuned.head = (head or _new_head(tuned, training, chosen)).to(team.runtime.device)
@@ -109,7 +109,9 @@ def train(
                 state.clear()  # a gigabyte that has now been copied
             loop.run()
 
-        tuned.training = _record(loop, seen, run_key, settings["model"])
+        if tuned.training:
+            trained |= splits.trained_keys(tuned.training, stimuli)
+        tuned.training = _record(loop, trained, validated, run_key, settings["model"])
         tuned.name, tuned.cache, tuned.origin = out.stem, True, None
         learner.classifier.eval().requires_grad_()
         if team.leads:
@@ -143,12 +145,12 @@ def _suit(recipe: Recipe, model: Model, training: StimulusSet) -> Recipe:
         learning_rate=recipe.learning_rate or suited_learning_rate(origin, has_batch_norm(model.backbone)),
         drop_blank_patches=on_ink,
         sketch_weight=recipe.sketch_weight * sketches,
-        fresh_trials=recipe.fresh_trials and isinstance(training, ComposedSet),
+        fresh_trials=recipe.fresh_trials and training.is_design,
     )
 
 
 def _new_head(model: Model, training: StimulusSet, recipe: Recipe) -> nn.Linear:
-    width = model.embeddings(training.where(training.trials.index == training.trials.index[0])).shape[1]
+    width = model.embeddings(training.where(np.arange(len(training)) == 0)).shape[1]
     head = nn.Linear(width, 2)
     if recipe.head_learning_rate:  # so that its first, random gradients do not disturb the backbone
         nn.init.zeros_(head.weight)
@@ -166,7 +168,7 @@ def _learner(feed: Feed, team: Team, micro_batch: int | None, compiled: bool | N
     return Learner(model, recipe, team, micro_batch, compiled)
 
 
-def _record(loop: Loop, seen: frozenset[str], run_key: str, start: str) -> Training:
+def _record(loop: Loop, trained: frozenset[str], validated: frozenset[str], run_key: str, start: str) -> Training:
     model, learner, training, earlier = loop.feed.model, loop.learner, loop.feed.stimuli, loop.feed.model.training
     notes = list(training.notes)
     if earlier:
@@ -176,6 +178,8 @@ def _record(loop: Loop, seen: frozenset[str], run_key: str, start: str) -> Train
     share = min(learner.micro_batch, -(-learner.recipe.batch_size // learner.team.size))
     if has_batch_norm(model.backbone) and share < learner.recipe.batch_size and not learner.recipe.frozen:
         notes.append(f"Batch normalisation saw at most {share} images at a time.")
+    seen = trained | validated | model.seen
+    is_the_papers_set = isinstance(training, Design) and training.is_design and training.at_published_size
     starts_like_the_papers = earlier.like_the_papers if earlier else not model.origin
     departs = learner.recipe.frozen or learner.recipe.meaning or learner.recipe.sketch_weight
     return Training(
@@ -184,8 +188,9 @@ def _record(loop: Loop, seen: frozenset[str], run_key: str, start: str) -> Train
         recipe=msgspec.to_builtins(learner.recipe),
         seed=loop.feed.seed,
         run_key=run_key,
-        objects=sorted(training.objects) if isinstance(training, ComposedSet) else training.object_ids,
-        seen=sorted(seen | model.seen),
+        objects=splits.ids_of(training),
+        seen=sorted(seen),
+        only_validated=sorted(seen - trained),
         notes=notes,
         losses=loop.losses,
         validations=loop.validations,
@@ -194,7 +199,7 @@ def _record(loop: Loop, seen: frozenset[str], run_key: str, start: str) -> Train
         processes=learner.team.size,
         seconds=loop.seconds,
         command=provenance.command(),
-        like_the_papers=training.comparable and not departs and starts_like_the_papers,
+        like_the_papers=is_the_papers_set and training.comparable and not departs and starts_like_the_papers,
         weights_seed=earlier.weights_seed if earlier else loop.feed.seed,
         origin=earlier.origin if earlier else model.origin,
         origin_weights=earlier.origin_weights if earlier else start if model.origin else "",

@@ -2,39 +2,64 @@
 
 from collections.abc import Collection, Set
 from dataclasses import replace
+from itertools import chain
 
 import msgspec
 import numpy as np
 import pandas as pd
 import xxhash
+from numpy.typing import NDArray
 
-from probe.console import say
-from probe.errors import ProbeError, Unsuitable
-from probe.stimuli import ComposedSet, StimulusSet
+from probe.errors import ProbeError
+from probe.models.records import Training
+from probe.stimuli import ComposedSet, Design, FinishedSet, StimulusSet
+from probe.stimuli.likeness import looks_among
 from probe.stimuli.meaning import NEED_A_CONTOUR
-from probe.stimuli.objects import SPLIT_SHARES
+from probe.stimuli.objects import SPLIT_SHARES, SPLITS, with_their_copies
 from probe.stimuli.options import random_stream
+from probe.stimuli.recognition import UNRECORDED, first_of_its_kind
 from probe.training.recipe import Recipe
 
+Parts = tuple[StimulusSet, StimulusSet]  # training, validation
 
-def training_and_validation(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
-    if "train" in stimuli.splits and "val" in stimuli.splits:
-        parts = stimuli.split("train"), stimuli.split("val")
-        if not isinstance(stimuli, ComposedSet):  # whose splits never share an object
-            parts = without_overlap(*parts, parts[0].keys())
-    elif isinstance(stimuli, ComposedSet):
-        raise ProbeError(
-            f"{stimuli.name} has no training and validation splits: it is for testing only, or its "
-            f"{len(stimuli.objects)} objects are too few. Train on another set."
-        )
-    elif "train" not in stimuli.splits and len(stimuli.splits) > 1:
+LEAST_HELD_PAIRS = 3
+OVERSTATES = "Validation shows objects that were trained on, so its accuracy overstates."
+
+
+def training_and_validation(stimuli: StimulusSet, earlier: Training | None = None) -> Parts:
+    """Validation shows nothing that this run trains on, or that the `earlier` ones did."""
+    if isinstance(stimuli, Design) and stimuli.is_design:
+        if not {"train", "val"} <= set(stimuli.splits):
+            count = len(with_their_copies(stimuli.objects.values()))
+            raise ProbeError(
+                f"{stimuli.name} has no training and validation splits: it is for testing only, or its "
+                f"{count} distinct objects are too few. Train on another set."
+            )
+        if earlier:
+            stimuli = _with_untrained_validation(stimuli, trained_keys(earlier, stimuli))
+        return stimuli.of_split("train"), stimuli.of_split("val")
+
+    if "train" not in stimuli.splits and len(stimuli.splits) > 1:
         raise ProbeError(f"{stimuli.name} has splits, but none for training. Add a train split.")
-    else:
-        parts = _hold_out_images(stimuli)
+    parts = _parts_of_table(stimuli, trained_keys(earlier, stimuli) if earlier else frozenset())
     for part, purpose in zip(parts, ("training", "validation"), strict=True):
-        if part.trials["label"].nunique() < 2:
+        if not _has_both_labels(part):
             raise ProbeError(f'{stimuli.name} needs both "same" and "different" images for {purpose}. Add some.')
     return parts
+
+
+def trained_keys(earlier: Training, stimuli: StimulusSet) -> frozenset[str]:
+    """What a checkpoint's weights were fitted to. One that did not keep this may have been fitted to all it saw."""
+    validated: Set[str] = set(earlier.only_validated or ())
+    if earlier.only_validated is None and earlier.stimuli == stimuli.name and "val" in stimuli.splits:
+        same_split = stimuli.of_split("train")
+        if set(earlier.objects) == set(ids_of(same_split)):
+            validated = stimuli.of_split("val").keys() - same_split.keys()
+    return frozenset(earlier.seen) - validated - {UNRECORDED}
+
+
+def ids_of(stimuli: StimulusSet) -> list[str]:
+    return sorted(member.id for member in stimuli.objects_in_use) if isinstance(stimuli, Design) else stimuli.object_ids
 
 
 def fit_meaning(recipe: Recipe, training: StimulusSet, named: Collection[str]) -> tuple[Recipe, StimulusSet]:
@@ -46,6 +71,8 @@ def fit_meaning(recipe: Recipe, training: StimulusSet, named: Collection[str]) -
             f'{training.name} has labels of its own, so it cannot be given another meaning of "same". '
             "Train on a plain set such as SQU, or on a folder of objects."
         )
+    if not training.is_design:
+        training = Design.of(training.noting('A meaning of "same" has trials of its own, drawn from its objects.'))
     if all(member.outline for member in training.objects.values()):
         return recipe, training
     kept, lost = {}, list[str]()
@@ -56,36 +83,110 @@ def fit_meaning(recipe: Recipe, training: StimulusSet, named: Collection[str]) -
             raise ProbeError(f"--{field} {unmet[0]} needs contours, and {training.name} has pictures. Leave it out.")
     if lost:
         note = f"{training.name} has pictures, so training does without what needs contours: {', '.join(lost)}."
-        training = replace(training, notes=(*training.notes, note))
+        training = training.noting(note)
     return msgspec.structs.replace(recipe, **kept), training
 
 
-def without_overlap(
-    training: StimulusSet, validation: StimulusSet, trained_on: Set[str]
-) -> tuple[StimulusSet, StimulusSet]:
-    """Leave out of validation what has been trained on. If that is all of it, the checkpoint says so."""
-    try:
-        return training, validation.unseen_by(trained_on)
-    except Unsuitable:
-        note = "Validation shows objects that were trained on, so its accuracy overstates."
-        say(note)
-        return replace(training, notes=(*training.notes, note)), validation
-
-
 def identity(training: StimulusSet, validation: StimulusSet, seen: Set[str]) -> str:
-    """Equal for sets that show the same things, wherever their files lie."""
-    digest = xxhash.xxh3_64(repr(sorted(seen)).encode())
+    """Equal for sets that show the same things under the same labels, wherever their files lie."""
+    exact = seen - set(looks_among(seen))  # a look may round otherwise on another machine
+    digest = xxhash.xxh3_64(repr(sorted(exact)).encode())
     for part in (training, validation):
         digest.update(pd.util.hash_pandas_object(part.trials, index=False).to_numpy().tobytes())
         digest.update(part.images(slice(4)).tobytes())
+        if isinstance(part, FinishedSet):
+            digest.update(repr([part.grey, part.masked, *(each.digest for each in part.image_keys())]).encode())
+        elif not part.is_design:
+            digest.update(b"fixed")
     return digest.hexdigest()
 
 
-def _hold_out_images(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
-    """Finished stimuli without a validation split give up some of their images for it."""
+def _with_untrained_validation(design: Design, trained: Set[str]) -> Design:
+    """Validation objects that were trained on change places with training objects that were not."""
+    known = design.objects_among(trained)
+    train, val, test = (with_their_copies(chain(*design.groups[split])) for split in SPLITS)
+    spoilt = [kind for kind in val if kind[0].id in known]
+    if not spoilt:
+        return design
+    least = design.composition.least_objects
+    val = [kind for kind in val if kind not in spoilt]
+    val += [kind for kind in train if kind[0].id not in known][: len(spoilt)]
+    val += [kind for kind in test if kind[0].id not in known][: max(0, least - len(val))]
+    if len(val) < least:
+        raise ProbeError(
+            f"The checkpoint was trained on nearly all the objects of {design.name}, which leaves too few to "
+            "validate on. Add other objects."
+        )
+    held = set(val)
+    parts = {"train": [kind for kind in train + spoilt if kind not in held], "val": val}
+    groups = {split: [tuple(chain(*kinds))] for split, kinds in parts.items()}
+    note = f"{len(spoilt):,} validation objects had been trained on, so they were moved to the training split."
+    count = int((design.trials["split"] == "train").sum())
+    return replace(design.noting(note), groups=groups, comparable=False).redrawn(count, random_stream(0, "trials"))
+
+
+def _parts_of_table(stimuli: StimulusSet, trained: Set[str]) -> Parts:
+    """Its own validation split if any of that is new, or else a part of its training split."""
     source = stimuli.split("train") if "train" in stimuli.splits else stimuli
-    lots = pd.Series(random_stream(0, "hold out").random(len(source)), index=source.trials.index)
-    by_label = lots.groupby(source.trials["label"])
-    held = by_label.rank() <= np.ceil(SPLIT_SHARES["val"] * by_label.transform("size"))
-    note = "Validation used held-out images, whose objects may also occur in training."
-    return replace(source.where(~held), notes=(*source.notes, note)), source.where(held)
+    if "train" in stimuli.splits and "val" in stimuli.splits:
+        validation = stimuli.split("val")
+        met = validation.trials_among((source.keys() | trained) - {UNRECORDED})
+        if not met.any():
+            return source, validation
+        if _has_both_labels(validation.where(~met)):
+            note = f"{met.sum():,} validation images show what was trained on, or seem to, and are not used."
+            return source.noting(note), validation.where(~met)
+        return _hold_out_objects(source, trained) or (source.noting(OVERSTATES), validation)
+    if parts := _hold_out_objects(source, trained):
+        return parts
+    held = _some_of_each_label(source, np.ones(len(source), bool), _quotas(source))
+    note = f"Its objects recur too often to be set apart, so validation used held-out images. {OVERSTATES}"
+    return source.where(~held).noting(note), source.where(held)
+
+
+def _hold_out_objects(source: StimulusSet, trained: Set[str]) -> Parts | None:
+    """Validation takes some trials, and training loses all that show their objects. None if too little is left."""
+    keys = source.keys_of_objects()
+    kinds = pd.Series(first_of_its_kind([*chain(*keys)]), np.repeat(np.arange(len(source)), [*map(len, keys)]))
+    is_new = ~source.trials_among(trained) if trained else np.ones(len(source), bool)
+    quotas = _quotas(source)
+
+    def showing_only(chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return kinds.isin(kinds[chosen[kinds.index]]).groupby(level=0).all().to_numpy() & is_new
+
+    # "Different" trials first, since their objects often bring "same" trials along.
+    pairs = min(quotas[0], max(LEAST_HELD_PAIRS, int(SPLIT_SHARES["val"] * kinds.nunique() / 2)))
+    within = showing_only(_some_of_each_label(source, is_new, {0: pairs}))
+    labels = source.trials["label"].to_numpy()
+    different = min(quotas[0], int((within & (labels == 0)).sum()))
+    same = int(np.ceil(different * quotas[1] / max(quotas[0], 1)))
+    held = _some_of_each_label(source, within, {0: different, 1: same})
+    held |= _some_of_each_label(source, is_new & ~within, {1: same - int((held & (labels == 1)).sum())})
+
+    touched = kinds.isin(kinds[held[kinds.index]]).groupby(level=0).any().to_numpy()
+    training, validation = source.where(~touched), source.where(held)
+    if not (_has_both_labels(training) and _has_both_labels(validation)):
+        return None
+    note = f"Validation used {held.sum():,} held-out images."
+    if shared := (touched & ~held).sum():
+        note += f" Another {shared:,} show the same objects, and were not trained on."
+    if any(len(each) < 2 for each in keys):
+        note += " Objects that could not be told apart in their images may also occur in training."
+    return training.noting(note), validation
+
+
+def _quotas(source: StimulusSet) -> dict[int, int]:
+    """By label, the most trials that validation takes."""
+    return {label: int(np.ceil(SPLIT_SHARES["val"] * (source.trials["label"] == label).sum())) for label in (0, 1)}
+
+
+def _some_of_each_label(source: StimulusSet, among: NDArray[np.bool_], counts: dict[int, int]) -> NDArray[np.bool_]:
+    order, chosen = np.argsort(random_stream(0, "hold out").random(len(source))), np.zeros(len(source), bool)
+    for label, count in counts.items():
+        eligible = among & (source.trials["label"] == label).to_numpy()
+        chosen[order[eligible[order]][:count]] = True
+    return chosen
+
+
+def _has_both_labels(stimuli: StimulusSet) -> bool:
+    return stimuli.trials["label"].nunique() == 2

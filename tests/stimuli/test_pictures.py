@@ -58,6 +58,22 @@ def test_every_way_of_saving_gives_what_a_viewer_shows(tmp_path, file, image, op
     assert abs(np.asarray(read_picture(tmp_path / file), int) - GREY[..., None]).max() <= 2
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        GREY.astype(np.float32),
+        GREY / np.float32(127.5) - 1,
+        GREY * np.float32("nan"),
+        GREY.astype(np.int32),
+        GREY * np.uint16(16),
+    ],
+)
+def test_a_deep_picture_that_does_not_say_what_white_is_is_refused(tmp_path, values):
+    Image.fromarray(values).save("deep.tiff")
+    with pytest.raises(ProbeError, match=r"deep\.tiff: its values run from"):
+        read_picture(tmp_path / "deep.tiff")
+
+
 def test_a_wide_picture_is_neither_cropped_nor_stretched():
     square = fit_square(Image.new("RGB", (400, 100)), 64)
     assert (square[24:40] == 0).all()

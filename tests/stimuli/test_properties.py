@@ -73,7 +73,7 @@ def test_the_label_is_what_the_objects_show(name):
     for row, label in enumerate(made.trials["label"]):
         a, b = (pixels.crop_to_ink(made.tile(row, slot)) for slot in "ab")
         assert np.array_equal(a, b) == bool(label)
-        if made.design.only_pastes:
+        if made.composition.only_pastes:
             assert np.array_equal(cut_out(made, row, "b"), made.tile(row, "b"))
 
 

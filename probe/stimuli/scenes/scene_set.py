@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from probe.errors import Unsuitable
-from probe.stimuli.options import CANVAS, Options, random_stream
+from probe.stimuli.options import CANVAS, Options
 from probe.stimuli.pixels import TRANSFORMS, Pixels, greyscale
 from probe.stimuli.scenes import rounded, sided, store, tracer
 from probe.stimuli.scenes.meshes import Solid, joined
 from probe.stimuli.scenes.staging import CAMERAS, Shot, Stand, draw_trials
-from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, box_columns, labels_in_turn
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, box_columns, objects_shown
 
 # Objects that would fill their whole place are made smaller, to look at home beside the others.
 SIZES = {"apple": 0.8, "doughnut": 0.88, "mug": 0.92, "pumpkin": 0.95}
@@ -32,6 +33,7 @@ class SceneSet(StimulusSet):
 
     solids: Mapping[str, Solid]
     grey: bool = False
+    is_design: bool = False  # true of all its scenes, as they are loaded
 
     @classmethod
     def of(cls, name: str, solids: Callable[[], dict[str, Solid]], modifiers: Set[str], options: Options) -> Self:
@@ -67,27 +69,23 @@ class SceneSet(StimulusSet):
     def keys(self) -> frozenset[str]:
         raise Unsuitable(f"{self.name} is for testing only. Train on another set.")
 
-    def unseen_by(self, seen: Set[str]) -> Self:
-        if not seen.isdisjoint(self.origins.values()):
-            raise Unsuitable(f"The objects of {self.name} were used in training, through an export. Use other meshes.")
-        return self
-
-    def sample(self, trials: int, seed: int | np.random.Generator = 0) -> Self:
-        """Round by round, so that objects stay balanced, and a larger sample reuses a smaller one's pictures."""
-        if trials >= len(self):
-            return self
-        rng = seed if isinstance(seed, np.random.Generator) else random_stream(seed, "sample")
-        rounds = self.trials["round"].to_numpy()
-        order = np.argsort(rng.permutation(rounds.max() + 1)[rounds], kind="stable")
-        kept = labels_in_turn(self.trials.iloc[order]).index[:trials]
-        note = f"A subset: {trials:,} of {len(self):,} images."
-        return replace(self.where(self.trials.index.isin(kept)), notes=(*self.notes, note))
+    def trials_among(self, seen: Set[str]) -> NDArray[np.bool_]:
+        known = [name for name, origin in self.origins.items() if origin in seen]
+        return objects_shown(self.trials).isin(known).any(axis=1).to_numpy()
 
     def with_copy(self, transform: str = "identity") -> Self:
         """The same scene, camera and noise, with an object of a's kind in b's place, and turned as b was."""
         if transform != "identity" and transform in TRANSFORMS:
             raise self._not_flat()
-        return replace(self, trials=self._copy_trials(transform))._with_boxes()
+        return self._copied(self._copy_trials(transform), transform)._with_boxes()
+
+    def _with_trials(self, trials: pd.DataFrame, **changes: Any) -> Self:
+        return replace(self, trials=trials, is_design=False, **changes)
+
+    def _shuffled(self, rng: np.random.Generator) -> NDArray[np.intp]:
+        """Round by round, so that objects stay balanced, and a larger sample reuses a smaller one's pictures."""
+        rounds = self.trials["round"].to_numpy()
+        return np.argsort(rng.permutation(rounds.max() + 1)[rounds], kind="stable")
 
     @property
     def _sides(self) -> tuple[int, int]:
