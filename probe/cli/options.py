@@ -28,12 +28,13 @@ MODEL_HELP = "A checkpoint or saved folder, a short name from `probe list`, or a
 
 # For a checkpoint from elsewhere. They are lists, since with several checkpoints each may be FILE=VALUE.
 Values = list[str] | None
-HINTS = ("model", "activation", "heads", "pooling", "normalization", "size", "labels", "part")
+HINTS = ("model", "activation", "heads", "pooling", "epsilon", "normalization", "size", "labels", "part")
 ARCHITECTURE_HELP = "The architecture that a checkpoint from elsewhere holds, or the model that it was tuned from."
 Architecture = Annotated[Values, Option("--model", "--architecture", metavar="NAME", help=ARCHITECTURE_HELP)]
 Activation = Annotated[Values, Option(metavar="NAME", help="Its activation: gelu, quick_gelu, gelu_tanh, relu, silu.")]
 Heads = Annotated[Values, Option(metavar="N", help="Its attention heads in each block.")]
 Pooling = Annotated[Values, Option(metavar="NAME", help="What its head reads: token, mean, token+mean or pooler.")]
+Epsilon = Annotated[Values, Option(metavar="NUMBER", help="The epsilon of its LayerNorms, such as 1e-6.")]
 Normalization = Annotated[
     Values,
     Option(

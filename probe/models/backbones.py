@@ -16,6 +16,8 @@ from probe.models.names import MODELS, RANDOM
 from probe.models.records import Architecture, Preprocessing
 
 STIMULUS_SIZE = 224
+# open_clip lists these with QuickGELU, and timm lacks its usual note. A test compares the two libraries' tables.
+UNNOTED_QUICK_GELU = {"vit_base_patch16_clip_224.dfn2b"}
 
 
 class Blueprint(NamedTuple):
@@ -51,6 +53,27 @@ def build(architecture: Architecture, weights: str | None = None) -> nn.Module:
         ) from error
 
 
+def timm_config(name: str, tag: str | None) -> Any:
+    """timm lists every CLIP under the name that builds plain GELU, and only some under the other."""
+    return timm.get_pretrained_cfg(f"{without_quick_gelu(name)}.{tag}")
+
+
+def is_quick_gelu(name: str, tag: str | None) -> bool:
+    """Whether these weights were published with QuickGELU. With plain GELU they run, and are wrong."""
+    listed = f"{without_quick_gelu(name)}.{tag}"
+    if "_clip_" not in name or not timm.list_pretrained(listed):
+        return False
+    return listed in UNNOTED_QUICK_GELU or "quickgelu" in "".join(timm_config(name, tag).notes or ())
+
+
+def with_quick_gelu(name: str) -> str:
+    return without_quick_gelu(name).replace("_clip_", "_clip_quickgelu_")
+
+
+def without_quick_gelu(name: str) -> str:
+    return name.replace("_clip_quickgelu_", "_clip_")
+
+
 def _from_timm(name: str, typed: str, needs_weights: bool) -> Blueprint:
     base, _, tag = name.partition(".")
     if not timm.is_model(base):
@@ -61,9 +84,8 @@ def _from_timm(name: str, typed: str, needs_weights: bool) -> Blueprint:
         raise ProbeError(f"timm has no pretrained weights named '{name}'. {choices} use {RANDOM}{base}.")
     config = timm.get_pretrained_cfg(name)
     tag = config.tag or ""
-    # timm also lists these weights under a name that builds plain GELU, which runs and is wrong.
-    if "quickgelu" in "".join(config.notes or ()) and "quickgelu" not in base:
-        base = base.replace("_clip_", "_clip_quickgelu_")
+    if is_quick_gelu(base, tag):
+        base = with_quick_gelu(base)
     has_projection = "clip" in f"{base}.{tag}" and "ft_" not in tag
     # DINOv2 is listed at 518 px, but is made for any size; enlarged stimuli would only cost more.
     size = STIMULUS_SIZE if "dinov2" in base else None
@@ -94,8 +116,9 @@ def _build_timm(architecture: Architecture, tag: str | None) -> nn.Module:
         options["img_size"] = architecture.image_size
     if tag == "openai":  # these repositories serve open_clip's file, which timm converts
         options["pretrained_cfg_overlay"] = {"hf_hub_filename": "open_clip_model.safetensors"}
-    name = f"{architecture.name}.{tag}" if tag else architecture.name
-    backbone: nn.Module = timm.create_model(name, pretrained=tag is not None, **options)
+    if tag:
+        options["pretrained_cfg"] = timm_config(architecture.name, tag)
+    backbone: nn.Module = timm.create_model(architecture.name, pretrained=tag is not None, **options)
     if tag is None and isinstance(backbone, timm.models.ResNet):
         # timm starts each residual branch at zero; the paper's torchvision network does not.
         for module in backbone.modules():

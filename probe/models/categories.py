@@ -6,7 +6,6 @@ from functools import cache, partial
 
 import msgspec
 import numpy as np
-import timm
 import torch
 from scipy import special
 from torch import nn
@@ -147,7 +146,7 @@ def _published(model: Model, before: Model | None) -> Readout:
     if architecture.library == "open_clip" or architecture.outputs:
         prompts = cache(partial(zero_shot.prompt_weights, zero_shot.towers_of(architecture, tag), CLASSES, model.cache))
         return Readout(model, before, lambda outputs: zero_shot.logits(outputs, prompts()), zero_shot.WORDS)
-    classes = timm.get_pretrained_cfg(f"{architecture.name}.{tag}").num_classes
+    classes = backbones.timm_config(architecture.name, tag).num_classes
     if classes != IMAGENET or "in1k" not in tag:  # timm also lists 1,000 classes for some weights without a head
         head = "no classifier" if classes in (0, IMAGENET) else f"a head of {classes:,} classes"
         raise Unsuitable(f"{origin.name} has {head}. {REMEDY}")

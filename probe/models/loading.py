@@ -14,12 +14,12 @@ from torch import nn
 from probe.console import say
 from probe.errors import ProbeError, Unavailable
 from probe.files import StrPath
-from probe.models import backbones, checkpoint
+from probe.models import backbones, checkpoint, trial_run
 from probe.models.foreign import sources
 from probe.models.foreign.facts import as_hints
 from probe.models.foreign.importing import imported
 from probe.models.model import Model
-from probe.models.records import Hints, Preprocessing
+from probe.models.records import Architecture, Hints, Preprocessing
 from probe.models.runtime import Runtime
 from probe.models.tensor_files import check_archive, read_tensor_file
 
@@ -44,7 +44,7 @@ def load(
     from timm. `seed` draws the weights of a `random-` model.
 
     `hints` say what the tensors of a checkpoint from elsewhere cannot show: `model`, `activation`, `heads`,
-    `pooling`, `normalization`, `size`, `labels` and `part`. `headless` accepts such a file without a head.
+    `pooling`, `epsilon`, `normalization`, `size`, `labels` and `part`. `headless` accepts such a file without a head.
     """
     runtime = Runtime.choose(device, precision)
     if isinstance(source, nn.Module):
@@ -63,23 +63,35 @@ def load(
 def open_model(source: StrPath, runtime: Runtime, hints: Hints, headless: bool, seed: int = 0) -> Model:
     """Any source but a module. Only a checkpoint from elsewhere looks at the hints."""
     if not is_checkpoint(source):
-        architecture, preprocessing, weights = backbones.resolve(str(source))
-        with backbones.seeded(seed):
-            backbone = backbones.build(architecture, weights)
-        return Model(str(source), backbone.eval().to(runtime.device), None, preprocessing, runtime, architecture)
+        model = _by_name(str(source), runtime, seed)
+        trial_run.check_edges(model)
+        return model
     if sources.is_repository(source):
-        place, name = sources.download(str(source)), str(source)
+        name = str(source)
+        path = sources.weights_in(sources.download(name), repository=name)
     else:
         source = place = Path(source).expanduser()
         name = place.resolve().name if place.is_dir() else place.stem
-    path = sources.weights_in(place) if place.is_dir() else place
+        path = sources.weights_in(place) if place.is_dir() else place
     files = {file: read_tensor_file(file) for file in sources.shards(path)}
     if checkpoint.is_ours(files.get(path)):
         return checkpoint.restore(files[path], path, runtime)
+    sources.refuse_adapter(path.parent, str(source))
     for file in files:
         check_archive(file)
     content = files[path] if path in files else {key: part[key] for part in files.values() for key in part}
-    return replace(imported(str(source), path, content, hints, headless, runtime), name=name)
+    model = replace(imported(str(source), path, content, hints, headless, runtime), name=name)
+    trial_run.check_edges(model)
+    return model
+
+
+def _by_name(name: str, runtime: Runtime, seed: int, trained_as: Architecture | None = None) -> Model:
+    architecture, preprocessing, weights = backbones.resolve(name)
+    if trained_as and trained_as.name == backbones.without_quick_gelu(architecture.name):
+        architecture = msgspec.structs.replace(architecture, name=trained_as.name)  # it keeps the activation it had
+    with backbones.seeded(seed):
+        backbone = backbones.build(architecture, weights)
+    return Model(name, backbone.eval().to(runtime.device), None, preprocessing, runtime, architecture)
 
 
 def announce(models: Sequence[Model], hints: Sequence[Mapping[str, Any]]) -> None:
@@ -105,14 +117,20 @@ def before_tuning(model: Model) -> Model:
     training = model.training
     assert training
     if not training.origin:
-        start = open_model(training.model, model.runtime, Hints(), True, training.weights_seed)
+        if is_checkpoint(training.model):
+            start = open_model(training.model, model.runtime, Hints(), headless=True)
+        else:
+            start = _by_name(training.model, model.runtime, training.weights_seed, model.architecture)
         return replace(start, cache=model.cache)
     try:
         start = open_model(training.origin.source, model.runtime, training.origin.hints, headless=True)
     except ProbeError as error:
         raise Unavailable(str(error)) from error
     if identity(start) != training.origin_weights:
-        raise Unavailable(f"{training.origin.source} has changed since training started from it. Put the old one back.")
+        raise Unavailable(
+            f"{training.origin.source} has changed since training started from it, or the settings beside it have. "
+            "Put the old one back, or train again."
+        )
     return replace(start, cache=model.cache)
 
 
@@ -147,7 +165,9 @@ def _wrap(module: nn.Module, head: nn.Module | None, preprocessing: Preprocessin
     except msgspec.ValidationError as error:
         raise ProbeError(f"The preprocessing needs three means and three deviations: {error}.") from error
     parts = _placed(module, runtime), _placed(nn.Identity() if head is None else head, runtime)
-    return Model(type(module).__name__, *parts, preprocessing, runtime)
+    model = Model(type(module).__name__, *parts, preprocessing, runtime)
+    trial_run.check_module(model)
+    return model
 
 
 def _placed(module: nn.Module, runtime: Runtime) -> nn.Module:

@@ -84,6 +84,7 @@ class Hints(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_
     activation: Activation | None = None
     heads: Count | None = None
     pooling: Pooling | None = None
+    epsilon: Annotated[float, Meta(gt=0, lt=1)] | None = None
     normalization: str | None = None
     size: Size | None = None
     labels: str | None = None

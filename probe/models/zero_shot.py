@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
@@ -26,7 +25,7 @@ def towers_of(architecture: Architecture, tag: str) -> tuple[str, str]:
 
     if architecture.library == "open_clip":
         return architecture.name, tag
-    repository = timm.get_pretrained_cfg(f"{architecture.name}.{tag}").hf_hub_id
+    repository = backbones.timm_config(architecture.name, tag).hf_hub_id
     for towers in open_clip.list_pretrained():
         if open_clip.get_pretrained_cfg(*towers).get("hf_hub") == f"{repository}/":
             return towers

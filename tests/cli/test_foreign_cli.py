@@ -12,7 +12,7 @@ from probe.studies.plan import Plan
 from tests.models.foreign_models import hugging_face, saved, saved_folder, timm_vit
 from tests.support import matches, planted, small_set
 
-FLAGS = ("--heads", "4", "--normalization", "half")
+FLAGS = ("--heads", "4", "--normalization", "half", "--epsilon", "1e-5")
 FEW = ("--stimuli", "SQU", "--objects", "48", "--trials", "8")
 
 
@@ -21,6 +21,7 @@ def test_predict_states_the_label_order_and_follows_the_flag(run):
     command = ("predict", saved(timm_vit()), "pictures/test", *FLAGS)
     (_, assumed, said), (_, flipped, _) = run(*command), run(*command, "--labels", "same,different")
     assert "label 0 is “different” and label 1 is “same” (--labels)" in said.partition("Assumed:")[2]
+    assert "epsilon 1e-05" in said.partition("Given:")[2]
     first, second = (pd.read_csv(io.StringIO(table))["margin"] for table in (assumed, flipped))
     assert first.ne(0).all()
     assert first.tolist() == pytest.approx((-second).tolist())
@@ -46,8 +47,10 @@ def test_train_and_study_take_the_same_hints(run):
     assert "as in --architecture imagenet-vit-b16" in run(*command)[2]
     assert run(*command, *FLAGS)[0] == 0
     study = 'models = ["theirs.pt"]\ntraining_sets = ["SQU"]\nstimuli.objects = 48\nanalysis.objects = 64\n'
-    Path("s.toml").write_text(study + '[hints."theirs.pt"]\nheads = 4\nnormalization = "half"')
-    assert Plan.read(Path("s.toml")).searches[0].candidates[0].start.hints == {"heads": 4, "normalization": "half"}
+    Path("s.toml").write_text(study + '[hints."theirs.pt"]\nheads = 4\nnormalization = "half"\nepsilon = 1e-5')
+    hints = Plan.read(Path("s.toml")).searches[0].candidates[0].start.hints
+    assert hints == {"heads": 4, "normalization": "half", "epsilon": 1e-5}
+    assert probe.load("tuned.pt").architecture.shape.epsilon == 1e-5
 
 
 def test_the_report_says_what_was_read_and_assumed(run):

@@ -56,6 +56,8 @@ def training_state(state):
         "best": np.float64(0.9),
         "epoch": np.int64(3),
         "loss": torch.tensor(0.1),
+        "confusion_matrix": torch.ones(2, 2),
+        "curve": [torch.tensor(0.1)],
         "generators": [torch.get_rng_state(), np.random.RandomState(0).get_state()],
     }
 
@@ -167,7 +169,9 @@ def test_a_folders_labels_give_the_order(names, sign):
     ("change", "cause"),
     [
         ({"id2label": {"0": "cat", "1": "dog"}}, "which of its labels, cat, dog, .*--labels"),
-        ({"model_type": "vit_mae"}, "model_type is 'vit_mae'"),
+        ({"model_type": "beit"}, "model_type is 'beit'"),
+        ({"auto_map": {"AutoModel": "own.Model"}}, "code of its own"),
+        ({"pooler_act": "relu"}, "pooler_act"),
         ({"hidden_act": "mish"}, "mish"),
         ({"num_hidden_layers": 3}, "2 blocks .* not the model of config.json"),
     ],
@@ -194,7 +198,7 @@ def test_a_missing_tensor_is_named(kind):
     network, hints = NETWORKS[kind]()
     state = network.state_dict()
     keys = [key for key in state if not key.endswith(("num_batches_tracked", "mask_token"))]
-    for lost in {*keys[:4], *keys[4::7], *keys[-4:]}:
+    for lost in {*keys[:4], *keys[4::7], *keys[-4:]} - {keys[-1]}:  # a head may have no bias
         with pytest.raises(probe.ProbeError) as refusal:
             load(saved({key: tensor for key, tensor in state.items() if key != lost}), **hints)
         assert lost in str(refusal.value)
@@ -214,6 +218,7 @@ def test_a_missing_tensor_is_named(kind):
         (lambda state: state.clear(), {}, "holds no state dict"),
         (len, {"model": "deit-s"}, "which is not deit-s"),
         (len, {"model": "imagenet-rn50"}, "imagenet-rn50"),
+        (len, {"epsilon": 0}, "for --epsilon"),
         (len, {"heads": 5}, "5 heads cannot share"),
         (len, {"heads": "many"}, "for --heads"),
         (len, {"labels": "yes,no"}, "--labels is different,same or"),
@@ -226,6 +231,29 @@ def test_a_file_that_is_not_whole_or_not_as_said_is_refused(vit, change, hints, 
     change(state := vit.state_dict())
     with pytest.raises(probe.ProbeError, match=cause):
         load_vit(saved(state), **hints)
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside", "named"),
+    [
+        ({"transformer.norm.weight": torch.ones(32)}, {}, "transformer.norm.weight"),
+        ({"logit_scale": torch.tensor(2.0)}, {}, "logit_scale"),
+        ({"metric_norm.running_mean": torch.ones(32)}, {}, "metric_norm.running_mean"),
+        ({"net.blocks.0.step_size": torch.ones(1)}, {}, "step_size"),
+        ({"net.decoder_pred.weight": torch.ones(2, 32)}, {}, "decoder_pred"),
+        ({"net.blocks.0.attn.qkv.lora_A.default.weight": torch.ones(2, 32)}, {}, "merge_and_unload"),
+        ({}, {"prompts": [torch.ones(4, 32)]}, "prompts.0"),
+        ({}, {"temperature": torch.tensor(2.0)}, "temperature"),
+    ],
+)
+def test_no_tensor_that_could_change_the_answer_is_passed_over(vit, inside, outside, named):
+    with pytest.raises(probe.ProbeError, match=named):
+        load_vit(saved({"model": under("net.", vit.state_dict()) | inside} | outside))
+
+
+def test_a_table_of_prototypes_is_not_taken_for_a_head_without_a_bias():
+    with pytest.raises(probe.ProbeError, match=r"criterion\.bias"):
+        load_vit(saved(timm_vit(num_classes=0).state_dict() | {"criterion.weight": torch.ones(2, 32)}))
 
 
 def test_a_hint_that_would_change_nothing_is_refused(checkpoint):

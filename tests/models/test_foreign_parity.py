@@ -201,6 +201,63 @@ def test_hugging_faces_resnets(options):
     assert [site.grid for site in model.sites.values()][1:] == grids[1:]
 
 
+def test_a_head_without_a_bias_in_the_place_of_clips_projection():
+    """As in the files of Lepori et al."""
+    network = hugging_face("CLIPVisionModelWithProjection", projection_dim=2)
+    model = load(saved(network), heads=4, activation="quick_gelu")
+    assert_equal(model, lambda x: network(x).image_embeds, CLIP)
+    assert model.judges_pairs
+    assert_equal(load(saved_folder(network)), lambda x: network(x).image_embeds, HALF)
+    tower = open_clip_model(outputs=2)[0].visual
+    assert_equal(load(saved(tower), heads=4, activation="quick_gelu"), tower, CLIP)
+
+
+def test_a_missing_bias_is_stated_and_is_a_loss_where_the_settings_promise_one():
+    network = hugging_face("ViTForImageClassification")
+    network.classifier.bias = None
+    model = load(saved(network), heads=4, normalization="half")
+    assert_equal(model, network, HALF)
+    assert "classifier.bias" in model.origin.notes[1].partition("Assumed:")[2]
+    with pytest.raises(probe.ProbeError, match=r"lacks classifier\.bias"):
+        load(saved_folder(network))
+
+
+def test_maes_encoder_sees_every_patch():
+    sizes = {"decoder_hidden_size": 16, "decoder_num_hidden_layers": 1, "decoder_intermediate_size": 8}
+    network = hugging_face("ViTMAEForPreTraining", decoder_num_attention_heads=2, **sizes)
+    models = load(saved(network), heads=4), load(saved_folder(network, IMAGENET))
+    network.config.mask_ratio = 0
+    for model in models:
+        assert_equal(model, lambda x: network.vit(x).last_hidden_state[:, 0], IMAGENET)
+
+
+def test_maes_own_files_but_not_dinov2s():
+    encoder = timm_vit(num_classes=0)
+    decoder = nn.Module()
+    decoder.mask_token, decoder.decoder_pos_embed = (nn.Parameter(torch.ones(1, n, 16)) for n in (1, 17))
+    decoder.decoder_embed, decoder.decoder_pred = nn.Linear(32, 16), nn.Linear(16, 192)
+    decoder.decoder_blocks, decoder.decoder_norm = timm_vit(embed_dim=16).blocks, nn.LayerNorm(16)
+    assert_equal(load(saved({"model": encoder.state_dict() | decoder.state_dict()}), heads=4), encoder, IMAGENET)
+    with pytest.raises(probe.ProbeError, match="mask_token"):
+        load(saved(timm_vit(init_values=1).state_dict() | {"mask_token": torch.ones(1, 32)}), heads=4)
+
+
+def test_epsilon_is_stated_and_can_be_given():
+    network, hints = hugging_face("ViTForImageClassification", layer_norm_eps=1e-4), {"normalization": "half"}
+    assert "1e-12 (--epsilon)" in load(saved(network), heads=4, **hints).origin.notes[1]
+    assert_equal(load("theirs.pt", heads=4, epsilon=1e-4, **hints), network, HALF)
+    network = scrambled(timm.create_model("test_vit", num_classes=2, norm_layer=partial(nn.LayerNorm, eps=1e-3)))
+    assert_equal(load(saved(network), model="test_vit", epsilon=1e-3), network, HALF, 160)
+
+
+@pytest.mark.parametrize(("classes", "activation"), [(512, "quick_gelu"), (2, "gelu")])
+def test_a_timm_folder_of_clip_has_the_published_activation_unless_timm_tuned_it(classes, activation):
+    sizes = {"img_size": SIZE, "embed_dim": 32, "depth": 1, "num_heads": 4}
+    create = partial(timm.create_model, "vit_base_patch16_clip_224.dfn2b", num_classes=classes, **sizes)
+    timm.models._hub.save_for_hf(scrambled(create()), "saved", model_args=sizes, safe_serialization=True)
+    assert_equal(load("saved"), scrambled(create(act_layer=activation)), CLIP)
+
+
 @pytest.mark.weights
 @pytest.mark.parametrize(
     ("name", "normalization"),

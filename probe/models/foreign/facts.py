@@ -27,6 +27,7 @@ _WORDS = {
     "heads": "{} attention heads",
     "activation": "{} activation",
     "pooling": "{} pooling",
+    "epsilon": "LayerNorm epsilon {:g}",
     "normalization": "mean {} and deviation {}",
     "size": "{} px input",
 }

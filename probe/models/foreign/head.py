@@ -1,5 +1,6 @@
 """Finds the linear layers that follow the backbone, and puts the logits in the order (different, same)."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from probe.models.foreign.settings import label_order
 from probe.models.foreign.weights import Weights, some
 
 IMAGENET_CLASSES = (1000, 11821, 21841, 21843)
+# Without a bias, a matrix could also be a table of embeddings or a loss's prototypes. Only its name tells.
+HEAD_NAMES = re.compile(r"(?i)(^|[.])(\d+|\w*(head|fc|classif|linear|probe|proj|out|logit)\w*)[.]weight$|(^|[.])proj$")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,10 @@ def top_weight(weights: Weights) -> torch.Tensor:
     return weights[key] if weights.keys(key)[0].endswith("weight") else weights[key].T.contiguous()
 
 
+def head_weight(weights: Weights, key: str) -> torch.Tensor:
+    return weights.take([key])[0] if key.endswith("weight") else top_weight(weights)
+
+
 def usual_keys(weights: Weights, is_clip: bool) -> list[str]:
     """Where the head of such a file would be."""
     if weights.prefix.split(".")[-2:] == ["0", ""]:
@@ -62,9 +69,14 @@ def usual_keys(weights: Weights, is_clip: bool) -> list[str]:
 
 
 def read_head(weights: Weights, key: str, facts: Facts) -> nn.Linear:
-    if _bias(key) not in weights.tensors:
-        raise weights.lacking([_bias(key)], "Save the whole state_dict() again; a head without a bias needs zeros")
-    weight, bias = weights.take([key, _bias(key)])
+    weight = head_weight(weights, key)
+    if _bias(key) in weights.tensors:
+        [bias] = weights.take([_bias(key)])
+    elif facts.get("head_has_bias") or not HEAD_NAMES.search(key):
+        raise weights.lacking([_bias(key)], "Save the whole model again, or pass the module to probe.load")
+    else:
+        bias = torch.zeros(len(weight))
+        facts.state(f"the head never had a bias (the file has no {_bias(key)})")
     if bias.shape != weight.shape[:1] or not weight.numel():
         raise ProbeError(f"In {weights.name}, {key} and {_bias(key)} do not fit each other. Save the model again.")
     if len(weight) <= 2:
@@ -81,10 +93,9 @@ def read_head(weights: Weights, key: str, facts: Facts) -> nn.Linear:
 def _labels(facts: Facts) -> tuple[str, ...] | None:
     names, source = facts.known.get("label_names", ((), ""))
     facts.learn({"labels": label_order(names)}, source)
-    is_unnamed = len(names) > 2 or all(name.upper() in (f"LABEL_{number}", "0") for number, name in enumerate(names))
     question = f"which of its labels, {some(names)}, is “same”: pass --labels different,same or same,different"
-    return facts.settle("labels", LABELS if is_unnamed else None, question)
+    return facts.settle("labels", None if names else LABELS, question)
 
 
 def _bias(key: str) -> str:
-    return key.removesuffix("weight") + "bias"
+    return key.removesuffix("weight") + "bias" if key.endswith("weight") else f"{key}_bias"

@@ -21,12 +21,14 @@ from probe.models.model import Model
 from probe.models.records import Architecture, Hints, Origin, ViTShape
 from probe.models.runtime import Runtime
 
+_MARKS: dict[Layout, Sequence[str]] = {layout: MARKS[layout.family] for layout in LAYOUTS}
+
 
 def imported(source: str, path: Path, content: object, hints: Hints, headless: bool, runtime: Runtime) -> Model:
     """`source` is what the user named, and `path` the file of weights that it led to."""
-    facts, named = _gather(path, hints)
+    facts, named = _gather(path, content, hints)
     marks: dict[Layout, Sequence[str]] = {named.layout: named.marks} if named else {}
-    weights = locate(source, content, marks | {layout: MARKS[layout.family] for layout in LAYOUTS}, hints.part)
+    weights = locate(source, content, marks | _MARKS, hints.part)
     architecture, preprocessing, top = infer(weights, facts, named)
 
     # A file that is not whole is refused before the user is asked anything.
@@ -34,8 +36,8 @@ def imported(source: str, path: Path, content: object, hints: Hints, headless: b
     state = _state(weights, backbone, architecture, top)
     head = heads.read_head(weights, top.head, facts) if top.head else None
     # timm's settings count CLIP's projection as a head.
-    is_backbone = facts.get("has_head") is False or (facts.get("has_head") and top.projection) or weights.text_tower()
-    if not (head or headless or is_backbone):
+    is_backbone = facts.get("has_head") is False or (facts.get("has_head") and top.projection)
+    if not (head or headless or is_backbone or weights.text_tower() or weights.decoder()):
         remedy = "Without a head it suits `probe train`, probes and similarity (in Python, pass headless=True)"
         raise weights.lacking(heads.usual_keys(weights, is_clip(architecture)), remedy)
     notes = [_summary(weights, architecture, top), *facts.close(source)]
@@ -54,20 +56,29 @@ def imported(source: str, path: Path, content: object, hints: Hints, headless: b
 def _summary(weights: Weights, architecture: Architecture, top: heads.Top) -> str:
     head = "no head"
     if top.head:
-        outputs = len(weights.tensors[top.head])
+        outputs = len(heads.head_weight(weights, top.head))
         head = f"a head of {outputs:,} output{'s' * (outputs > 1)} ({top.head})"
     return f"Read as {architecture.describe()}, in the layout of {weights.layout.library}, with {head}."
 
 
-def _gather(path: Path, hints: Hints) -> tuple[Facts, Named | None]:
-    """Flags come first, then --model, then the settings that a library saved with these weights."""
-    facts = Facts.given(hints)
+def _gather(path: Path, content: object, hints: Hints) -> tuple[Facts, Named | None]:
+    """Flags come first, then --model, then the settings that were saved with these weights."""
+    facts, files = Facts.given(hints), settings.files_for(path, _library(content, hints))
+    settings.learn_labels(facts, path, content, files)  # before --model, whose labels are another head's
     named = learn_from_name(facts, hints.model) if hints.model else None
-    if path.name in sources.WEIGHTS:
-        settings.learn_from_folder(facts, path.parent, open_clip=path.name.startswith("open_clip"))
+    settings.learn_from_folder(facts, path.parent, files)
+    if settings.CONFIG in files:
+        facts.learn({"head_has_bias": settings.names_a_classifier(path.parent)}, f"From {settings.CONFIG}")
     if not named and (name := facts.get("architecture")):
         named = learn_from_network(facts, name, Architecture("timm", name))
     return facts, named
+
+
+def _library(content: object, hints: Hints) -> str:
+    try:
+        return locate("", content, _MARKS, hints.part).layout.library
+    except ProbeError:  # only timm's other architectures can still be read, by their name
+        return "timm"
 
 
 def _state(weights: Weights, network: Any, architecture: Architecture, top: heads.Top) -> dict[str, Tensor]:
@@ -82,6 +93,8 @@ def _state(weights: Weights, network: Any, architecture: Architecture, top: head
     if isinstance(architecture.shape, ViTShape) and architecture.shape.final_norm == "none":
         unread += ["norm.weight", "norm.bias"]
     extra = [key for key in weights.others([*expected, *unread]) if key not in top.keys]
+    if not top.head:  # there are no logits to scale
+        extra = [key for key in extra if not key.endswith(("logit_scale", "logit_bias"))]
     missing = [own for key in needed for own in weights.keys(key) if own not in weights.tensors]
     if not missing and len(extra) == 1 and extra[0].endswith(".bias"):
         weight = extra[0].removesuffix("bias") + "weight"
@@ -90,7 +103,7 @@ def _state(weights: Weights, network: Any, architecture: Architecture, top: head
         lacks = f"lacks {some(missing)}, and " if missing else ""
         raise ProbeError(
             f"{weights.name} {lacks}has {some(extra)}, for which {architecture.name} has no place. "
-            "Name its timm architecture with --model, or pass the module to probe.load."
+            "Name its timm architecture with --model, pass the module to probe.load, or save it without what is unused."
         )
     if missing:
         raise weights.lacking(missing)

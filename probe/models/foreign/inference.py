@@ -29,6 +29,10 @@ def infer(weights: Weights, facts: Facts, named: Named | None) -> tuple[Architec
     top = heads.find_top(weights, [*network.state_dict(), "attn_pool.weight"], is_clip(architecture))
     if isinstance(architecture.shape, ViTShape):
         architecture = vit.complete(architecture, weights, top, facts)
+    if top.unread:
+        facts.state(f"the head goes around {top.unread[0]}")
+    if weights.decoder():
+        facts.state("no patch is masked, and what serves only to rebuild masked ones is left out")
     if top.head and top.projection:
         facts.state("the head reads CLIP's projection, not scaled to unit length")
 
@@ -49,7 +53,7 @@ def _outline(weights: Weights, facts: Facts, named: Named | None) -> Architectur
     if named:
         # Other libraries' ViTs differ from timm's in ways that a name does not cover, such as their epsilon.
         other_pooling = facts.get("pooling") and facts.get("pooling") != _pooling(named.network)
-        differs = layout.spellings or other_pooling or facts.is_given("activation", "heads", "pooling")
+        differs = layout.spellings or other_pooling or facts.is_given("activation", "heads", "pooling", "epsilon")
         differs = differs or weights.has("fc_norm.weight") != ("fc_norm.weight" in named.network.state_dict())
         restrided = facts.get("strides_first") or facts.get("first_stage_strides")
         if not (facts.get("resized") or restrided or (layout.family == "ViT" and differs)):
@@ -59,7 +63,7 @@ def _outline(weights: Weights, facts: Facts, named: Named | None) -> Architectur
     if layout.family == "ViT":
         architecture = vit.outline(weights, facts)
     else:
-        architecture = resnet.clip_resnet(weights) if layout.family == "CLIP ResNet" else resnet.resnet(weights, facts)
+        architecture = (resnet.clip_resnet if layout.family == "CLIP ResNet" else resnet.resnet)(weights, facts)
     shown = asdict(architecture.shape)  # type: ignore[arg-type]
     shown.setdefault("depth", shown.get("depths"))
     others = [
@@ -70,7 +74,10 @@ def _outline(weights: Weights, facts: Facts, named: Named | None) -> Architectur
     if named and not facts.get("resized") and not _alike(architecture, named):
         others.append(named.name)
     if others:
-        raise ProbeError(f"{weights.name} holds {architecture.describe()}, which is not {others[0]}. Correct that.")
+        raise ProbeError(
+            f"{weights.name} holds {architecture.describe()}, which is not {others[0]}. "
+            "Correct that, or move the file away from another model's settings."
+        )
     return architecture
 
 

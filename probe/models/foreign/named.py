@@ -74,7 +74,7 @@ def learn_from_name(facts: Facts, name: str) -> Named | None:
     )
     if not is_timms and (folder.is_dir() or sources.is_repository(name)):
         folder = folder if folder.is_dir() else sources.download(name, weights=False)
-        if not settings.learn_from_folder(facts, folder, (folder / "open_clip_config.json").exists()):
+        if not settings.learn_from_folder(facts, folder, settings.files_in(folder)):
             raise ProbeError(f"{name} holds no config.json. Give --model an architecture's name.")
         return None
     if not is_timms and (found := _open_clip_settings(name)):

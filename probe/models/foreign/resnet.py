@@ -14,7 +14,7 @@ def resnet(weights: Weights, facts: Facts) -> Architecture:
     if bottleneck and (inner % group or any(width % 4 for width in widths)):
         raise ProbeError(f"The blocks of {weights.name} are not a ResNet's. Pass the module itself to probe.load.")
     if facts.get("strides_first") is None:
-        facts.state("torchvision's strides and ReLU")
+        facts.state("torchvision's strides, ReLU and BatchNorm epsilon")
     shape = ResNetShape(
         stem=weights.shape("conv1.weight", 4)[0],
         depths=tuple(weights.count(f"layer{n}.{{}}.conv1.weight", f"layer{n}.{{}}.conv2.weight") for n in stages),
@@ -28,12 +28,13 @@ def resnet(weights: Weights, facts: Facts) -> Architecture:
     return Architecture("timm", "ResNet", shape=shape)
 
 
-def clip_resnet(weights: Weights) -> Architecture:
+def clip_resnet(weights: Weights, facts: Facts) -> Architecture:
     blocks = [[f"stages.{stage}.{{}}.conv{n}_1x1.conv.weight" for n in (1, 3)] for stage in range(4)]
     depths = tuple(max(1, weights.count(*keys)) for keys in blocks)
     width = weights.shape("stem.conv3.conv.weight", 4)[0]
     if width % 2:
         raise weights.misshapen("stem.conv3.conv.weight", weights["stem.conv3.conv.weight"], "an even width")
+    facts.state("OpenAI's strides, ReLU, BatchNorm epsilon and attention heads of width 64")
     return Architecture("timm", "CLIP ResNet", shape=ClipResNetShape(width, depths))
 
 

@@ -1,21 +1,26 @@
 """Reads the facts that Hugging Face, timm and open_clip save beside their weights."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from probe.errors import ProbeError, brief
+from probe.models import backbones
 from probe.models.foreign.facts import LABELS, NORMALIZATIONS, Facts, normalization
-from probe.models.foreign.sources import read_settings
+from probe.models.foreign.layouts import HUGGING_FACE
+from probe.models.foreign.sources import WEIGHTS, read_settings
 from probe.models.records import Activation, Count, Pooling, Positive, Size
 
 Settings = Mapping[str, Any]
 
+CONFIG, OPEN_CLIP_CONFIG = "config.json", "open_clip_config.json"
+PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 ACTIVATIONS = {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "gelu_python": "gelu", "swish": "silu"}
-MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers", "clip", "clip_vision_model", "resnet")
+MODEL_TYPES = ("vit", "vit_mae", "dinov2", "dinov2_with_registers", "clip", "clip_vision_model", "resnet")
 LABEL_WORDS = {
     "same": "same|identical|match|1",
     "different": "diff|different|not.?same|mismatch|0",
@@ -48,16 +53,40 @@ class _Checked(msgspec.Struct):
     size: Size | None = None
 
 
-def learn_from_folder(facts: Facts, folder: Path, open_clip: bool = False) -> bool:
+def files_in(folder: Path) -> list[str]:
+    return [OPEN_CLIP_CONFIG] if (folder / OPEN_CLIP_CONFIG).exists() else [CONFIG, *PROCESSORS]
+
+
+def files_for(weights: Path, library: str) -> list[str]:
+    """The settings that belong to a file in this library's layout. Its folder may also hold a script's, or others'."""
+    if "open_clip" in library and (weights.parent / OPEN_CLIP_CONFIG).exists():
+        return [OPEN_CLIP_CONFIG]
+    writer = _writer(_config_in(weights.parent))
+    is_usual = weights.name in WEIGHTS and not weights.name.startswith("open_clip")
+    if is_usual or (writer and writer in library):
+        return [CONFIG, *PROCESSORS]
+    return [*PROCESSORS] if library == HUGGING_FACE else []
+
+
+def learn_labels(facts: Facts, weights: Path, content: object, files: Iterable[str]) -> None:
+    """From the file itself, from its library's config.json, or from one that a training script wrote."""
+    config = _config_in(weights.parent)
+    is_own = CONFIG in files
+    for name, settings in ((weights.name, content), (CONFIG, config if is_own or not _writer(config) else {})):
+        names = _label_names(settings) if isinstance(settings, Mapping) else None
+        if names and (label_order(names) or (is_own and name == CONFIG)):
+            facts.learn({"label_names": names}, f"From {name}")
+
+
+def learn_from_folder(facts: Facts, folder: Path, files: Iterable[str]) -> bool:
     """Returns whether there were any settings."""
-    readers: dict[str, Callable[[Settings], Settings]] = (
-        {"open_clip_config.json": from_open_clip}
-        if open_clip
-        else {"config.json": _from_config, "preprocessor_config.json": _from_processor}
-    )
-    if not open_clip:
-        readers["processor_config.json"] = lambda settings: _from_processor(settings.get("image_processor", {}))
-    found = {name: settings for name in readers if (settings := read_settings(folder / name))}
+    readers: dict[str, Callable[[Settings], Settings]] = {
+        OPEN_CLIP_CONFIG: from_open_clip,
+        CONFIG: _from_config,
+        PROCESSORS[0]: _from_processor,
+        PROCESSORS[1]: lambda settings: _from_processor(settings.get("image_processor", {})),
+    }
+    found = {name: settings for name in files if (settings := read_settings(folder / name))}
     for name, settings in found.items():
         facts.learn(checked(readers[name], settings, str(folder / name)), f"From {name}")
     return bool(found)
@@ -98,14 +127,49 @@ def from_open_clip(settings: Settings) -> Settings:
     }
 
 
+def names_a_classifier(folder: Path) -> bool:
+    """Whether its config.json names one of Hugging Face's classifiers."""
+    return _classifies(_config_in(folder))
+
+
+def _config_in(folder: Path) -> Settings:
+    """A script's own file may hold anything. It matters only if it names labels."""
+    try:
+        return read_settings(folder / CONFIG)
+    except ProbeError:
+        if re.search(rb'"(id2label|label2id|label_names)"', (folder / CONFIG).read_bytes()):
+            raise
+        return {}
+
+
+def _writer(config: Settings) -> str | None:
+    """The library that wrote a config.json. Training scripts have a `model_type` too."""
+    if "architecture" in config and "pretrained_cfg" in config:
+        return "timm"
+    is_hugging_faces = "model_type" in config and config.keys() & {
+        "transformers_version",
+        "architectures",
+        "hidden_act",
+    }
+    return HUGGING_FACE if is_hugging_faces else None
+
+
+def _classifies(config: Settings) -> bool:
+    return any(str(name).endswith("ForImageClassification") for name in config.get("architectures") or ())
+
+
 def _from_config(settings: Settings) -> Settings:
-    if "architecture" in settings and "pretrained_cfg" in settings:
+    if _writer(settings) == "timm":
         return _from_timm(settings)
     if (kind := settings["model_type"]) not in MODEL_TYPES:
         raise ValueError(f"its model_type is '{kind}', and not one of {', '.join(MODEL_TYPES)}")
     tower = (settings.get("vision_config") or {}) if kind == "clip" else settings
-    classifies = any(name.endswith("ForImageClassification") for name in settings.get("architectures") or ())
-    facts = {"has_head": classifies, "label_names": _in_order(settings.get("id2label"))}
+    if "auto_map" in settings:
+        raise ValueError("it runs code of its own (auto_map)")
+    if tower.get("pooler_act", "tanh") != "tanh":
+        raise ValueError("its pooler_act is not tanh")
+    classifies = _classifies(settings)
+    facts = {"has_head": classifies, "label_names": _label_names(settings)}
     if kind == "resnet":
         if tower.get("hidden_act", "relu") != "relu":
             raise ValueError("its hidden_act is not relu")
@@ -135,14 +199,18 @@ def _from_timm(settings: Settings) -> Settings:
     if "act_layer" in arguments and "vit" not in settings["architecture"]:
         raise ValueError("its model_args set act_layer")
     pooling = arguments.get("global_pool") or settings.get("global_pool", "")
+    name, tag, classes = settings["architecture"], images.get("tag"), settings.get("num_classes")
+    # With a new classifier, it was trained as timm builds it. Otherwise these are the published weights.
+    if backbones.is_quick_gelu(name, tag) and classes in (None, 0, backbones.timm_config(name, tag).num_classes):
+        name = backbones.with_quick_gelu(name)
     return {
-        "architecture": settings["architecture"],
+        "architecture": name,
         "resized": not TIMM_SHAPE.isdisjoint(arguments),
         "heads": arguments.get("num_heads"),
         "activation": arguments.get("act_layer"),
         "pooling": {"avg": "mean", "map": None, "": None}.get(pooling, pooling),
-        "has_head": bool(settings.get("num_classes")),
-        "label_names": _in_order(settings.get("label_names") or settings.get("id2label")),
+        "has_head": bool(classes),
+        "label_names": _label_names(settings),
         "normalization": normalization(images["mean"], images["std"]),
         "size": _side(*images["input_size"][1:]),
     }
@@ -163,10 +231,23 @@ def _from_processor(settings: Settings) -> Settings:
     return facts
 
 
-def _in_order(names: Any) -> list[str] | None:
+def _label_names(settings: Settings) -> tuple[str, ...] | None:
+    """Those of one or two outputs, in their order, unless they are a library's placeholders."""
+    for key in ("label_names", "id2label", "label2id", "class_to_idx"):
+        with suppress(AttributeError, TypeError, ValueError):  # it is absent, or is something else
+            names = _in_order(settings.get(key), by_name=key in ("label2id", "class_to_idx"))
+            is_unnamed = all(name.upper() in (f"LABEL_{number}", "0") for number, name in enumerate(names))
+            if len(names) <= 2 and not is_unnamed:
+                return names
+    return None
+
+
+def _in_order(names: Any, by_name: bool) -> tuple[str, ...]:
+    if by_name:
+        names = {number: name for name, number in names.items()}
     if isinstance(names, dict):
         names = [names[number] for number in sorted(names, key=int)]
-    return [str(name) for name in names] if names else None
+    return tuple(map(str, names))
 
 
 def _side(height: int, width: int) -> int:

@@ -1,14 +1,16 @@
 """Finds the weights of a saved folder or a Hugging Face repository, and the settings saved with them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
 
 from probe.errors import ProbeError, Unavailable
 from probe.files import read_text
+from probe.models.tensor_files import read_tensor_file
 
 SUFFIXES = {".pt", ".pth", ".ckpt", ".bin", ".safetensors"}
 INDEX = ".index.json"
@@ -20,6 +22,12 @@ WEIGHTS = (
     "open_clip_pytorch_model.bin",
     "pytorch_model.bin",
     f"pytorch_model.bin{INDEX}",
+)
+# What Hugging Face's Trainer and Accelerate save beside the weights.
+TRAINING_STATE = re.compile(r"(optimizer|scheduler|scaler|sampler|rng_state|random_states|training_args)(_\d+)?")
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
+MERGE_ADAPTER = (
+    "probe does not merge adapters: call peft's merge_and_unload(), and save the result in a folder of its own."
 )
 
 
@@ -53,17 +61,48 @@ def download(repository: str, weights: bool = True) -> Path:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """The one that a library would load, or else all that look like weights."""
+    """All that look like weights, beginning with the one that a library would load."""
     usual = [folder / name for name in WEIGHTS if (folder / name).is_file()]
-    return usual[:1] or sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != ".")
+    listed = {shard for file in usual for shard in shards(file)}
+    files = (file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES and file.name[0] != ".")
+    return usual + sorted(file for file in files if file not in listed and not TRAINING_STATE.fullmatch(file.stem))
 
 
-def weights_in(folder: Path) -> Path:
+def weights_in(folder: Path, repository: str | None = None) -> Path:
+    """A folder of the user's must hold one model. A repository often offers its model to several libraries."""
+    name = repository or str(folder)
+    refuse_adapter(folder, name)
     if not (files := weight_files(folder)):
-        raise ProbeError(f"{folder} holds no weights, such as model.safetensors. Name the checkpoint file itself.")
-    if len(files) > 1:
-        raise ProbeError(f"{folder} holds several checkpoints, such as {files[0].name} and {files[1].name}. Name one.")
+        raise ProbeError(f"{name} holds no weights, such as model.safetensors. Name the checkpoint file itself.")
+    if repository:
+        return files[0]
+    if adapter := next(folder.glob(f"*/{ADAPTER_FILES[0]}"), None):
+        raise ProbeError(f"{name} has an adapter in {adapter.parent.name}. {MERGE_ADAPTER} Or name {files[0]} alone.")
+    if other := next((file for file in files[1:] if not _is_copy(file, files[0])), None):
+        raise ProbeError(
+            f"{name} holds several checkpoints, such as {files[0].name} and {other.name}. "
+            "Name one. If they are parts of one model, save it as one state_dict()."
+        )
     return files[0]
+
+
+def refuse_adapter(folder: Path, source: str) -> None:
+    """transformers applies an adapter that lies beside the weights, so they alone are another model."""
+    if found := [name for name in ADAPTER_FILES if (folder / name).exists()]:
+        raise ProbeError(f"{source} comes with a PEFT adapter ({found[0]}). {MERGE_ADAPTER}")
+
+
+def _is_copy(file: Path, original: Path) -> bool:
+    """Libraries may save the same weights in two formats. Either may also be left over from an earlier run."""
+    if file.name not in WEIGHTS:
+        return False
+    first, second = _weights(file), _weights(original)
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def _weights(path: Path) -> dict[str, torch.Tensor]:
+    parts = (part for part in map(read_tensor_file, shards(path)) if isinstance(part, Mapping))
+    return {key: x for part in parts for key, x in part.items() if torch.is_tensor(x) and x.is_floating_point()}
 
 
 def shards(path: Path) -> Iterator[Path]:

@@ -38,7 +38,6 @@ def outline(weights: Weights, facts: Facts) -> Architecture:
     hidden = weights.shape("blocks.0.mlp.fc1.weight", 2)[0]
     registers = weights.shape("reg_token", 3)[1] if weights.has("reg_token") else facts.get("registers", 0)
     pre_norm = weights.has("norm_pre.weight", "norm_pre.bias")
-    epsilon = weights.layout.epsilon or (not weights.layout.spellings and facts.get("named_epsilon"))
     shape = ViTShape(
         width=width,
         depth=weights.count("blocks.{}.norm1.weight", "blocks.{}.mlp.fc1.weight"),
@@ -51,7 +50,7 @@ def outline(weights: Weights, facts: Facts) -> Architecture:
         prefix_positions=_grid(weights, 1 + registers)[1] > 0,
         pre_norm=pre_norm,
         final_norm="after_pooling" if weights.has("fc_norm.weight", "fc_norm.bias") else "before_pooling",
-        epsilon=facts.get("epsilon", epsilon or (1e-5 if pre_norm else 1e-6)),
+        epsilon=weights.layout.epsilon or (1e-5 if pre_norm else 1e-6),
     )
     if not (shape.prefix_positions or shape.layer_scale or registers):  # more likely 12 × 14 patches and a token
         raise weights.misshapen("pos_embed", weights["pos_embed"], "a square grid of patches")
@@ -72,6 +71,8 @@ def complete(architecture: Architecture, weights: Weights, top: Top, facts: Fact
             f"pass --model {short} or --model {plain}"
         )
     activation = "silu" if shape.gated else facts.settle("activation", None if shape.pre_norm else "gelu", question)
+    if shape.gated:
+        facts.state("its gated MLPs are SwiGLU")
     heads = facts.settle("heads", usual_heads, "the number of its attention heads: pass --heads N")
     if heads and shape.width % heads:
         raise ProbeError(f"{weights.name} has width {shape.width}, which {heads} heads cannot share. Correct --heads.")
@@ -82,6 +83,10 @@ def complete(architecture: Architecture, weights: Weights, top: Top, facts: Fact
     )
     if shape.pre_norm and pooling == "mean" and weights.layout.library == HUGGING_FACE:
         shape = replace(shape, final_norm="none")  # there the last LayerNorm sees only the class token
+    if not weights.layout.spellings and "named_epsilon" in facts.known:  # a name gives timm's, and no other library's
+        epsilon, source = facts.known["named_epsilon"]
+        facts.learn({"epsilon": epsilon}, source)
+    shape = replace(shape, epsilon=facts.settle("epsilon", shape.epsilon))
     shape = replace(shape, activation=activation or "gelu", heads=heads or 1, pooling=pooling or "token")
     return replace(architecture, shape=shape)
 
@@ -94,6 +99,8 @@ def usual_normalization(architecture: Architecture, weights: Weights) -> str | N
     """Plain ViTs are published with several, so only their descent can tell."""
     if architecture.name != "ViT":
         return {"CLIP ViT": "clip", "DINOv2": "imagenet"}.get(architecture.name)
+    if any("decoder_pred" in key for key in weights.decoder()):  # MAE
+        return "imagenet"
     signs = (weights["patch_embed.proj.weight"][:256, 0, 0, 0] > 0).numpy()
     googles = np.unpackbits(np.frombuffer(GOOGLE_VIT_SIGNS, np.uint8))
     return "half" if len(signs) == len(googles) and (signs == googles).mean() >= 7 / 8 else None
@@ -138,6 +145,8 @@ def _usual_pooling(shape: ViTShape, weights: Weights, top: Top) -> str | None:
     if shape.final_norm == "after_pooling":
         return "mean"
     if not top.head or top.projection:
+        return "token"
+    if shape.pre_norm and [top.head] == weights.keys("head.weight"):  # in the place of CLIP's projection
         return "token"
     if top.reads == 2 * shape.width:
         return "token+mean" if shape.layer_scale else None

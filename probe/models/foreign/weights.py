@@ -10,11 +10,19 @@ from torch import Tensor
 
 from probe.errors import ProbeError
 from probe.models.foreign.layouts import Layout
+from probe.models.foreign.sources import MERGE_ADAPTER
 
 KEYS_SHOWN, DEEPEST, LEAST_MARKS = 4, 8, 0.6
 # DDP, torch.compile, FSDP and activation checkpointing can each wrap any part of a model.
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)[.]")
 _BOOKKEEPING = re.compile(r"(?i)(^|[._])(loss\w*|criterion|epoch|step|acc|accuracy|metrics?|n_averaged)([._]|$)")
+_OF_A_LAYER = re.compile(r"(^|[.])(bias|running_mean|gamma)$|(^|[.])(blocks|resblocks|layers?\d?)[.]")
+# Outside a state dict: what training code records, and the vectors and numbers that act on an answer.
+_RECORDS = re.compile(r"(?i)optim|exp_avg|momentum|callbacks|histor|confusion|(^|[._])(val|valid|test|train)[._]")
+_CORRECTIONS = re.compile(r"(?i)bias|temperature|threshold|ia3")
+_ADAPTER = re.compile(r"(^|[.])(lora_[AB]|ia3_l|base_layer|modules_to_save)([.]|$)")
+_DECODER = re.compile(r"(decoder[.])?(mask_token$|decoder_(embed|pos_embed|blocks|layers|encoder|norm|pred)([.]|$))")
+_VOCABULARY = ("token_embedding.weight", "word_embeddings.weight")
 _UNUSED_BY_IMAGES = re.compile(r"embeddings[.](mask_token|position_ids)$")
 _TEXT_TOWER = re.compile(
     r"(text|text_model|text_projection|transformer|token_embedding|positional_embedding|ln_final|attn_mask"
@@ -76,15 +84,25 @@ class Weights:
 
     def text_tower(self) -> set[str]:
         beside = (key for key in self.tensors if key.startswith(self.parent) and not key.startswith(self.prefix))
-        return {key for key in beside if _TEXT_TOWER.match(key, len(self.parent))}
+        tower = {key for key in beside if _TEXT_TOWER.match(key, len(self.parent))}
+        # Without a vocabulary, a `transformer` or a `logit_scale` is the user's own, and acts on the image.
+        return tower if any(key.endswith(_VOCABULARY) for key in tower) else set()
+
+    def decoder(self) -> set[str]:
+        """What a masked autoencoder needs only to rebuild the patches that it hides in pretraining."""
+        if self.has("blocks.0.ls1.gamma"):  # DINOv2's own code, which resamples positions unlike timm
+            return set()
+        keys = {key for key in self.tensors if _DECODER.match(key.removeprefix(self.prefix).removeprefix(self.parent))}
+        is_head = any(key.endswith("pred.weight") and self.tensors[key].shape[:1] <= (2,) for key in keys)
+        return set() if is_head else keys
 
     def others(self, keys: Iterable[str]) -> list[str]:
         """The file's keys beyond these of timm's, less those that cannot affect the answer to an image."""
-        known = {own for key in keys for own in self.keys(key)} | self.text_tower()
+        known = {own for key in keys for own in self.keys(key)} | self.text_tower() | self.decoder()
         return [
             key
             for key, tensor in self.tensors.items()
-            if not (key in known or _UNUSED_BY_IMAGES.search(key) or (tensor.dim() < 2 and _BOOKKEEPING.search(key)))
+            if not (key in known or _UNUSED_BY_IMAGES.search(key) or _is_bookkeeping(key, tensor))
         ]
 
     def lacking(
@@ -99,17 +117,28 @@ class Weights:
         )
 
 
+def _is_bookkeeping(key: str, tensor: Tensor) -> bool:
+    return tensor.dim() < 2 and bool(_BOOKKEEPING.search(key)) and not _OF_A_LAYER.search(key)
+
+
+def _may_act(key: str, tensor: Tensor) -> bool:
+    """Whether a tensor outside any state dict could be part of the model, as a prompt or a head's bare matrix is."""
+    if not tensor.is_floating_point() or _BOOKKEEPING.search(key) or _RECORDS.search(key):
+        return False
+    return tensor.dim() >= 2 or bool(_CORRECTIONS.search(key))
+
+
 def flatten(content: object, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
     """The tensors of every state dict in a file, however it is nested. Optimisers and counters hold no weight."""
     if isinstance(content, list | tuple):
-        content = {str(number): part for number, part in enumerate(content) if isinstance(part, Mapping)}
-    if not isinstance(content, Mapping) or depth > DEEPEST:
+        content = {str(number): part for number, part in enumerate(content) if isinstance(part, Mapping | Tensor)}
+    if not isinstance(content, Mapping) or "param_groups" in content or depth > DEEPEST:
         return
     is_state = any(re.search(r"(^|[.])weight$", str(key)) for key in content)
     for key, value in content.items():
         if not isinstance(value, Tensor):
             yield from flatten(value, f"{prefix}{key}.", depth + 1)
-        elif is_state:
+        elif is_state or _may_act(f"{prefix}{key}", value):
             yield f"{prefix}{key}", value
 
 
@@ -119,6 +148,8 @@ def locate(name: str, content: object, marks: Mapping[Layout, Sequence[str]], pa
     tensors = {_WRAPPERS.sub("", key): tensor for key, tensor in wrapped.items()}
     if len(tensors) < len(wrapped):  # a wrapper is all that tells two models apart
         tensors = wrapped
+    if adapter := [key for key in tensors if _ADAPTER.search(key)]:
+        raise ProbeError(f"{name} holds an adapter ({some(adapter[:1])}). {MERGE_ADAPTER}")
     found: dict[str, tuple[float, Layout]] = {}
     for layout, keys in marks.items():
         spelled = [layout.spell(key)[0] for key in keys]
