@@ -116,9 +116,10 @@ def _build_timm(architecture: Architecture, tag: str | None) -> nn.Module:
         options["img_size"] = architecture.image_size
     if tag == "openai":  # these repositories serve open_clip's file, which timm converts
         options["pretrained_cfg_overlay"] = {"hf_hub_filename": "open_clip_model.safetensors"}
-    if tag:
+    if tag and "quickgelu" in architecture.name:
         options["pretrained_cfg"] = timm_config(architecture.name, tag)
-    backbone: nn.Module = timm.create_model(architecture.name, pretrained=tag is not None, **options)
+    name = f"{architecture.name}.{tag}" if tag else architecture.name
+    backbone: nn.Module = timm.create_model(name, pretrained=tag is not None, **options)
     if tag is None and isinstance(backbone, timm.models.ResNet):
         # timm starts each residual branch at zero; the paper's torchvision network does not.
         for module in backbone.modules():

@@ -78,7 +78,7 @@ def _check_edges(backbone: nn.Module, model: Model) -> None:
     if windows.unseen:
         raise ProbeError(
             f"At {size} px, {model.name} never sees the last {windows.unseen} px on the right and at the bottom, since "
-            f"its patches do not tile the picture. Use it, or a variant of it, at {size - windows.unseen} px."
+            f"its first layer does not tile the picture. Use it, or a variant of it, at {size - windows.unseen} px."
         )
 
 

@@ -226,7 +226,7 @@ def test_maes_encoder_sees_every_patch():
     sizes = {"decoder_hidden_size": 16, "decoder_num_hidden_layers": 1, "decoder_intermediate_size": 8}
     network = hugging_face("ViTMAEForPreTraining", decoder_num_attention_heads=2, **sizes)
     models = load(saved(network), heads=4), load(saved_folder(network, IMAGENET))
-    network.config.mask_ratio = 0
+    network.config.mask_ratio = 0.0
     for model in models:
         assert_equal(model, lambda x: network.vit(x).last_hidden_state[:, 0], IMAGENET)
 
