@@ -1,12 +1,10 @@
 """Keeps a model's outputs on disk, under the content of all that produced them."""
 
-import inspect
 import io
 import sqlite3
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -16,6 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from probe import provenance
+from probe.code_digest import code_digest
 from probe.files import cache_folder
 
 MAX_BYTES = 4 * 2**30
@@ -29,7 +28,9 @@ def key(*parts: str | bytes | NDArray[Any]) -> bytes:
     """A hash of the parts, and of the versions of all that computes on them."""
     digest = xxhash.xxh3_128(_versions())
     for part in parts:
-        if isinstance(part, np.ndarray):
+        if isinstance(part, np.ndarray) and part.dtype.hasobject:  # its bytes are addresses
+            digest.update(repr(part.tolist()).encode())
+        elif isinstance(part, np.ndarray):
             digest.update(f"{part.dtype}{part.shape}".encode())
             digest.update(np.ascontiguousarray(part).data)
         else:
@@ -44,11 +45,15 @@ def _versions() -> bytes:
 
 def remembered(compute: Callable[..., Floats], *arguments: NDArray[Any], enabled: bool) -> Floats:
     """`compute(*arguments)`, flattened, for a slow function of a model's outputs that depends on nothing else."""
+
+    def flattened() -> Floats:
+        return np.asarray(compute(*arguments), np.float32).ravel()
+
     if not enabled:
-        return compute(*arguments).ravel()
-    name = key(inspect.getsource(sys.modules[compute.__module__]), compute.__name__, *arguments)
+        return flattened()
+    name = key(code_digest(compute), *arguments)
     if name not in (known := get([name])):
-        known = {name: compute(*arguments).ravel()}
+        known = {name: flattened()}
         put(known)
     return known[name]
 
@@ -105,7 +110,8 @@ def _best_effort() -> Iterator[None]:
     except (sqlite3.OperationalError, OSError):
         pass
     except sqlite3.DatabaseError:
-        (cache_folder() / FILE).unlink(missing_ok=True)
+        with suppress(OSError):
+            (cache_folder() / FILE).unlink(missing_ok=True)
 
 
 def _checksum(name: bytes, value: bytes) -> bytes:

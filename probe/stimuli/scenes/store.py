@@ -1,11 +1,11 @@
 """Keeps rendered pictures on disk, a file each, under a hash of all that decides their pixels."""
 
-import inspect
 import os
 import threading
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -15,10 +15,11 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from probe.code_digest import code_digest
 from probe.console import progress, say
+from probe.errors import ProbeError
 from probe.files import atomic_write, cache_folder, check_writable
-from probe.stimuli.options import random_stream
-from probe.stimuli.scenes import darkroom, meshes, paint, staging, surfaces, tracer
+from probe.stimuli.scenes import darkroom, tracer
 from probe.stimuli.scenes.staging import Shot
 
 LEAST_SHOTS_A_WORKER = 4  # fewer do not repay its start
@@ -38,8 +39,7 @@ def render_missing(shots: Sequence[Shot], name: str, announce: bool = False) -> 
             say(f"Rendering {len(missing):,} images of {name}" + (f"; {done:,} more are cached." if done else "."))
         with progress(f"Rendering {name}", len(wanted), done) as advance:
             for path, layers in zip(missing, _rendered([wanted[path] for path in missing]), strict=True):
-                with atomic_write(path) as file:
-                    np.savez_compressed(file, allow_pickle=False, **layers)
+                _save(path, layers)
                 advance(1)
 
 
@@ -61,16 +61,19 @@ def _render(shot: Shot) -> dict[str, NDArray[Any]]:
 def read(shot: Shot, layer: str) -> NDArray[Any]:
     """The "image" or the "masks" of a shot that has been rendered. A damaged file is rendered again."""
     try:
-        return _load(shot, layer)
-    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
-        _path(shot).unlink(missing_ok=True)
-        render_missing([shot], "a damaged image")
-        return _load(shot, layer)
+        with _path(shot).open("rb") as file:
+            return np.load(file, allow_pickle=False)[layer]
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
+        with _one_at_a_time:
+            layers = _render(shot)
+        with suppress(ProbeError, OSError):  # the folder may be read-only
+            _save(_path(shot), layers)
+        return layers[layer]
 
 
-def _load(shot: Shot, layer: str) -> NDArray[Any]:
-    with _path(shot).open("rb") as file:
-        return np.load(file, allow_pickle=False)[layer]
+def _save(path: Path, layers: dict[str, NDArray[Any]]) -> None:
+    with atomic_write(path) as file:
+        np.savez_compressed(file, allow_pickle=False, **layers)
 
 
 def _path(shot: Shot) -> Path:
@@ -82,9 +85,5 @@ def _path(shot: Shot) -> Path:
 
 @cache
 def _renderer() -> str:
-    code = [
-        *map(inspect.getsource, (darkroom, meshes, paint, staging, surfaces, tracer)),
-        inspect.getsource(random_stream),
-    ]
     versions = map(metadata.version, ("mitsuba", "drjit", "numpy", "scipy"))
-    return xxhash.xxh3_128_hexdigest(repr([*code, *versions, tracer.mitsuba().variant()]).encode())
+    return xxhash.xxh3_128_hexdigest(repr([code_digest(_render), *versions, tracer.mitsuba().variant()]).encode())
