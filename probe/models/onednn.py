@@ -8,14 +8,20 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+# torch's oneDNN operators are private, so a release may drop or change them.
+PRIVATE_CALL_ERRORS = (AttributeError, TypeError, RuntimeError)
+
 
 def supports(dtype: torch.dtype) -> bool:
     """Whether this processor has instructions for it. Emulated bf16 is slower than fp32."""
     if not torch.backends.mkldnn.is_available():
         return False
-    if dtype == torch.bfloat16:
-        return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return torch.cpu._is_avx2_supported()
+    try:
+        if dtype == torch.bfloat16:
+            return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        return torch.cpu._is_avx2_supported()
+    except PRIVATE_CALL_ERRORS:
+        return False
 
 
 class Products(TorchFunctionMode):
@@ -44,14 +50,22 @@ class Products(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def multiply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool = False) -> Any:
+        inputs = inputs.to(self.dtype)
+        bias = None if bias is None else bias.detach().to(self.dtype)
+        try:
+            matrix = self._matrix(weight, transposed, inputs.numel() // inputs.shape[-1])
+            return torch.ops.mkldnn._linear_pointwise(inputs, matrix, bias, "none", [], "")
+        except PRIVATE_CALL_ERRORS:
+            return F.linear(inputs, (weight.T if transposed else weight).detach().to(self.dtype), bias)
+
+    def _matrix(self, weight: Tensor, transposed: bool, rows: int) -> Tensor:
         key = id(weight), transposed
         if key not in self.matrices:
             matrix = (weight.T if transposed else weight).detach().to(self.dtype).contiguous()
         elif not (matrix := self.matrices[key][1]).is_mkldnn:  # packing it pays only if it is used again
-            matrix = torch.ops.mkldnn._reorder_linear_weight(matrix, inputs.numel() // inputs.shape[-1])
+            matrix = torch.ops.mkldnn._reorder_linear_weight(matrix, rows)
         self.matrices[key] = weight, matrix
-        bias = None if bias is None else bias.detach().to(self.dtype)
-        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), matrix, bias, "none", [], "")
+        return matrix
 
 
 class _Linear(torch.autograd.Function):

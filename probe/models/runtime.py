@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -10,10 +12,14 @@ from functools import cache
 import torch
 from torch import nn
 
-from probe.errors import ProbeError, unknown
+from probe.console import say
+from probe.errors import ProbeError, brief, unknown
 from probe.models import onednn
+from probe.models.full_precision import unrounded_fp32
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Only CUDA's allocator has an error class of its own. These are the words of the CPU's, of Apple's and of C++.
+OUT_OF_MEMORY = re.compile("out of memory|DefaultCPUAllocator|Invalid buffer size|bad_alloc")
 
 
 @dataclass(frozen=True)
@@ -52,8 +58,9 @@ class Runtime:
         with ExitStack() as stack:
             if self.precision != "fp32":
                 stack.enter_context(torch.autocast(self.device.type, DTYPES[self.precision]))
-            elif self.device.type == "cuda":  # by default, "fp32" convolutions round their inputs to 10 bits
-                stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+            else:
+                stack.enter_context(torch.autocast(self.device.type, enabled=False))
+                stack.enter_context(unrounded_fp32(self.device))
             yield
 
     def products(self) -> AbstractContextManager[object]:
@@ -79,27 +86,87 @@ def evaluating(network: nn.Module) -> Iterator[None]:
             module.training = mode
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and bool(OUT_OF_MEMORY.search(str(error)))
+
+
 def smaller_batch(size: int, model: str, least: int = 1) -> int:
     """What to try once a batch of this size has run out of memory."""
     if size <= least:
         raise ProbeError(
-            f"{model} runs out of memory even on the smallest batch. Free the device, or use --device cpu."
+            f"{model} runs out of memory even on the smallest batch. Free some memory, or choose another --device."
         )
     return max(least, size // 2)
+
+
+def usable_gpus() -> list[str]:
+    """The CUDA devices that this build of torch can run on. `device_count` counts others too."""
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count()) if not _gpu_fault(index)]
+
+
+@cache
+def can_compile(device: torch.device) -> bool:
+    """Found by trying, which takes seconds: it needs compilers, Python's headers, and on a GPU Triton's support."""
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.zeros(8, device=device))
+    except Exception:  # each missing part has an error of its own
+        return False
+    return True
 
 
 def _device(name: str) -> torch.device:
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     if name == "auto":
-        name = next(kind for kind, count in present.items() if count)
+        name = _best_device()
     kind, _, index = name.partition(":")
     if kind not in present or not (index or "0").isdecimal():
         raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"])
     if int(index or 0) >= present[kind]:
         raise ProbeError(f"This machine has no device '{name}' that torch can use. Try --device auto.")
-    if kind == "cuda":
-        return torch.device(kind, int(index) if index else torch.cuda.current_device())
-    return torch.device(kind)
+    if kind != "cuda":
+        return torch.device(kind)
+    number = int(index) if index else _current_gpu()
+    if fault := _gpu_fault(number):
+        raise ProbeError(f"{fault} Install a torch that suits the card and its driver, or use --device cpu.")
+    return torch.device(kind, number)
+
+
+def _best_device() -> str:
+    if gpus := usable_gpus():
+        current = f"cuda:{_current_gpu()}"
+        return current if current in gpus else gpus[0]
+    if torch.cuda.device_count():
+        _say_once(f"{_gpu_fault(0)} Running on the CPU.")
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def _current_gpu() -> int:
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+
+
+def _gpu_fault(index: int) -> str | None:
+    """Why torch cannot run on this card. No kernel is tried, since that would hold memory on every card."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # torch says the same, at length
+            major, minor = torch.cuda.get_device_capability(index)
+            built_for = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+        return f"torch cannot start cuda:{index}: {brief(error)}."
+    # Machine code (sm) runs on later cards of its own generation, and PTX (compute) on all later ones.
+    suits = (
+        (int(its_major), int(its_minor)) <= (major, minor) and (kind == "compute" or int(its_major) == major)
+        for kind, its_major, its_minor in built_for
+    )
+    if built_for and not any(suits):  # AMD's architectures have other names, and are not checked
+        return f"torch {torch.__version__} has no code for cuda:{index}, whose compute capability is {major}.{minor}."
+    return None
+
+
+@cache
+def _say_once(message: str) -> None:
+    say(message)
 
 
 def _native_precision(device: torch.device) -> str:

@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 
-from probe.models.runtime import Runtime
+from probe.models.runtime import Runtime, usable_gpus
 from probe.studies.jobs import Job, Outcome
 from probe.training.safekeeping import Interrupted, stop_requests
 
 
 def devices(names: str) -> list[str]:
-    if names == "auto" and torch.cuda.device_count():
-        return [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    if names == "auto" and (gpus := usable_gpus()):
+        return gpus
     return [str(Runtime.choose(name.strip()).device) for name in names.split(",")]
 
 

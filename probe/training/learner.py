@@ -14,9 +14,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from probe.console import say
 from probe.errors import ProbeError
+from probe.models.full_precision import unrounded_fp32
 from probe.models.inputs import prepare
 from probe.models.model import Model
-from probe.models.runtime import evaluating, smaller_batch
+from probe.models.runtime import evaluating, is_out_of_memory, smaller_batch
 from probe.training import ink, sketch
 from probe.training.feed import Batch
 from probe.training.recipe import Recipe
@@ -73,6 +74,8 @@ class Learner:
         self.replays &= recipe.optimizer != "sgd" and not self.scaler.is_enabled()
         self.graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Batch, Tensor]] = {}
         self.eager_steps: Counter[torch.Size] = Counter()
+        # torch's own stream for capturing stays on the GPU that used it first, and records nothing of another's work.
+        self.capture_stream = torch.cuda.Stream(device) if self.replays else None
 
         heads = nn.ModuleList(filter(None, [self.classifier.head, self.classifier.reader]))
         groups: list[tuple[nn.Module, float | None]] = [(heads, recipe.head_learning_rate or recipe.learning_rate)]
@@ -132,7 +135,9 @@ class Learner:
             try:
                 loss = self._accumulate(batch)
                 break
-            except torch.OutOfMemoryError as error:
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
                 if self.team.size > 1:  # the other processes are in the middle of the exchange
                     raise ProbeError(
                         f"Passes of {self.micro_batch} images run out of memory. Run again with a lower --micro-batch."
@@ -149,10 +154,13 @@ class Learner:
         mine, weight = (slice(rank, None, size), 1 / count) if rank < count else (slice(1), 0.0)
         passes = -(-len(batch.labels[mine]) // self.micro_batch)
         parts = zip(*(tensor[mine].tensor_split(passes) for tensor in (batch.labels, *batch.inputs)), strict=True)
-        losses = []
+        losses, runtime = [], self.classifier.runtime
         for number, (labels, *inputs) in enumerate(parts, start=1):
             more_to_come = number < passes and isinstance(self.network, DistributedDataParallel)
-            with self.network.no_sync() if more_to_come else nullcontext():  # type: ignore[operator]
+            with (
+                self.network.no_sync() if more_to_come else nullcontext(),  # type: ignore[operator]
+                unrounded_fp32(runtime.device) if runtime.precision == "fp32" else nullcontext(),  # gradients too
+            ):
                 logits, sketch_loss = self.network(*inputs)
                 loss = F.cross_entropy(logits, labels, reduction="sum") * weight
                 # DDP averages where we need the sum.
@@ -175,7 +183,7 @@ class Learner:
         # Thread-local, because the feed prepares the next epoch on another thread.
         with (
             torch.cuda.device(static.labels.device),
-            torch.cuda.graph(graph, pool, capture_error_mode="thread_local"),
+            torch.cuda.graph(graph, pool, self.capture_stream, capture_error_mode="thread_local"),
         ):
             loss = self._accumulate(static)
             self._update()
