@@ -10,7 +10,7 @@ from probe.models.records import Preprocessing
 
 
 def resize(pictures: Tensor, size: int) -> Tensor:
-    """uint8 [batch, height, width, 3] in and out."""
+    """uint8 [batch, height, width, 3] in and out. For training, which makes its pictures on the device."""
     if pictures.shape[1:3] == (size, size):
         return pictures
     resized = F.interpolate(pictures.permute(0, 3, 1, 2).float(), (size, size), mode="bicubic", antialias=True)

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
+from probe.models.fitting import Images, fitted_images
 from probe.models.model import Model
-from probe.models.runner import Images, inputs_for
+from probe.models.runner import inputs_for
 from probe.models.runtime import evaluating
 from probe.models.sites import hooked
 
@@ -32,7 +33,7 @@ class HookedModel(HookedRootModule):  # type: ignore[misc]
         """A stimulus set, as one batch, or normalised images. Gives the logits, or without a head the embeddings."""
         model = self.source
         if not isinstance(images, Tensor):
-            images = inputs_for(model, images.images(np.arange(len(images))))
+            images = inputs_for(model, fitted_images(images, np.arange(len(images)), model.preprocessing.size))
         in_use = {site: point for site, point in self.hook_dict.items() if point.has_hooks()}
         with evaluating(self.network), model.runtime.exact.arithmetic(), hooked(model.backbone, model.sites, in_use):
             return self.network(images)

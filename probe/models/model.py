@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.models.cache import Floats
 from probe.models.close_calls import CHECKED, settle
-from probe.models.hooks import Patch, apply
+from probe.models.fitting import Images
+from probe.models.hooks import Patch, as_hook
 from probe.models.recorder import Recorder
 from probe.models.records import Architecture, Origin, Preprocessing, Training
-from probe.models.runner import Images, Runner, fingerprint
+from probe.models.runner import Runner, fingerprint
 from probe.models.runtime import Runtime, evaluating
 from probe.models.sites import EMBEDDING, Site, find_sites, has_hooks, hooked
 from probe.stimuli.recognition import UNRECORDED
@@ -117,13 +118,18 @@ class Model:
 
     def patching(self, patch: Mapping[str, Patch]) -> AbstractContextManager[None]:
         """Inside the block, every pass calls `patch[site](activation, rows)` and goes on with what that returns."""
-        return hooked(self.backbone, self.sites, {site: partial(apply, each) for site, each in patch.items()})
+        return hooked(self.backbone, self.sites, {site: as_hook(each) for site, each in patch.items()})
 
     @contextmanager
     def recording(self, sites: Sequence[str]) -> Iterator[dict[str, Floats]]:
-        """Yields a dict that fills with the activations of the set that runs in the block, or of the last one."""
+        """Yields a dict that fills with the activations of the set that runs in the block, or of the last one.
+
+        The block runs in fp32. Any row may become a close call once it is patched in, and scoring that again
+        could not undo the rounding in a recording.
+        """
         sites = [sites] if isinstance(sites, str) else sites
         with (
+            self._in_fp32(),
             closing(Recorder(len(sites))) as recorder,
             hooked(self.backbone, self.sites, {site: partial(recorder.keep, site) for site in sites}),
         ):
@@ -140,11 +146,19 @@ class Model:
     def margins_from(self, outputs: Tensor) -> Tensor:
         """From the backbone's outputs, through the head."""
         assert self.head is not None
-        with evaluating(self.head):
+        with evaluating(self.head), self.runtime.exact.arithmetic():
             logits: Tensor = self.head(outputs).reshape(len(outputs), -1)
         if logits.shape[1] > 2:
             raise Unsuitable(f"{self.name} gives {logits.shape[1]} outputs. A same-different model gives 1 or 2.")
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits[:, 0]
+
+    @contextmanager
+    def _in_fp32(self) -> Iterator[None]:
+        usual, self.runtime = self.runtime, self.runtime.exact
+        try:
+            yield
+        finally:
+            self.runtime = usual
 
     def _margins(self, outputs: Floats) -> Floats:
         with torch.no_grad():

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from probe.models import vit
+from probe.models.fitting import Images, fitted_images, scaled_batch
 from probe.models.hooks import Indices
 from probe.models.runner import as_vectors, cpu_batch_size, inputs_for
-from probe.models.runtime import Runtime, evaluating, smaller_batch
+from probe.models.runtime import Runtime, evaluating, is_out_of_memory, smaller_batch
 from probe.models.sites import Hook, has_hooks, hooked
 
 if TYPE_CHECKING:
@@ -33,7 +34,9 @@ def within_memory(work: Callable[[], T], model: str) -> T:
         token = _largest_batch.set(size)
         try:
             return work()
-        except torch.OutOfMemoryError:
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
             size = smaller_batch(size, model)
         finally:
             _largest_batch.reset(token)
@@ -45,7 +48,7 @@ class Passes:
     def __init__(self, model: "Model", runtime: Runtime | None = None) -> None:
         self.model, self.runtime, self.sites = model, runtime or model.runtime, model.sites
         suited = cpu_batch_size(model.backbone) if self.runtime.device.type == "cpu" else GPU_BATCH_SIZE
-        self.batch_size = min(suited, _largest_batch.get())
+        self.batch_size = min(scaled_batch(suited, model.preprocessing.size), _largest_batch.get())
         self._products = self.runtime.products()  # keeps its packed weights from pass to pass
         # The user's hooks must meet every layer and every token.
         self._unhooked = not has_hooks(model.backbone)
@@ -57,6 +60,11 @@ class Passes:
 
     def inputs(self, images: NDArray[np.uint8]) -> Tensor:
         return inputs_for(self.model, images)
+
+    def inputs_of(self, rows: Indices, *sets: Images) -> Tensor:
+        """These rows of each set in turn."""
+        size = self.model.preprocessing.size
+        return self.inputs(np.concatenate([fitted_images(stimuli, rows, size) for stimuli in sets]))
 
     def margins(self, inputs: Tensor, hooks: Mapping[str, Hook] | None = None) -> Tensor:
         return self._run(self.model.backbone, inputs, hooks or {})

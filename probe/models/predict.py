@@ -33,13 +33,13 @@ def predict(model: Model, *pictures: StrPath) -> pd.DataFrame:
 @dataclass
 class _Pictures:
     files: Sequence[Path]
-    size: int
+    canvas: int
 
     def __len__(self) -> int:
         return len(self.files)
 
     def images(self, rows: Indices) -> Pixels:
-        return np.stack([fit_square(read_picture(self.files[row]), self.size) for row in rows])
+        return np.stack([fit_square(read_picture(self.files[row]), self.canvas) for row in rows])
 
 
 def _files(paths: Iterable[Path]) -> Iterable[Path]:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,25 +13,20 @@ import xxhash
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from probe.code_digest import code_digest
 from probe.console import progress
 from probe.errors import ProbeError
 from probe.models import cache as disk
 from probe.models.cache import Floats
+from probe.models.fitting import Images, adapted, few_at_a_time, fit, scaled_batch
 from probe.models.hooks import Indices, batch_of
 from probe.models.inputs import prepare
-from probe.models.runtime import Runtime, smaller_batch
+from probe.models.runtime import Runtime, is_out_of_memory, smaller_batch
 from probe.models.sites import EMBEDDING, has_hooks, hooked, pooled
 from probe.models.vit import lean_activations, skipping_unread_tokens
 
 if TYPE_CHECKING:
     from probe.models.model import Model
-
-
-class Images(Protocol):
-    """Anything that gives pictures by row, as a stimulus set does."""
-
-    def __len__(self) -> int: ...
-    def images(self, rows: Indices, /) -> NDArray[np.uint8]: ...
 
 
 @dataclass
@@ -45,9 +40,10 @@ class Runner:
     def __post_init__(self) -> None:
         model, kind = self.model, self.runtime.device.type
         self._plain = is_known(model)
-        self._batch_size = {"cpu": cpu_batch_size(model.backbone), "cuda": 256}.get(kind, 32)
-        self._chunk_size = 64 if kind == "cpu" else 512
-        self._stimuli: Images
+        usual = {"cpu": cpu_batch_size(model.backbone), "cuda": 256}.get(kind, 32)
+        self._batch_size = scaled_batch(usual, model.preprocessing.size)
+        self._chunk_size = scaled_batch(64 if kind == "cpu" else 512, model.preprocessing.size)
+        self._stimuli: Images  # as it was given, which is how hooks know it from pass to pass
         self._found: dict[str, Tensor] = {}
 
     def run(self, stimuli: Images, rows: Indices | None = None) -> dict[str, Floats]:
@@ -57,16 +53,17 @@ class Runner:
         context = cache_context(self.model, self.runtime) if self._plain and self.model.cache else None
         outputs: dict[str, Floats] = {}
         with progress(f"Running {self.model.name} in {self.runtime.precision}", len(rows)) as advance, self._ready():
-            starts = range(0, len(rows), self._chunk_size)
-            parts = [rows[start : start + self._chunk_size] for start in starts]
+            source = adapted(stimuli, self.model.preprocessing.size)
+            parts, start = few_at_a_time(source, rows, self._chunk_size), 0
             draw = one_ahead if self.runtime.device.type == "cuda" else map  # a CPU has no core to spare
-            for start, some, drawn in zip(starts, parts, draw(stimuli.images, parts), strict=True):
+            for some, drawn in zip(parts, draw(source.images, parts), strict=True):
                 images = np.ascontiguousarray(drawn)
                 chunk = self._through_cache(context, images, some) if context else self._forward(images, some)
                 for layer, values in chunk.items():
                     if layer not in outputs:
                         outputs[layer] = np.empty((len(rows), values.shape[1]), np.float32)
                     outputs[layer][start : start + len(some)] = values
+                start += len(some)
                 advance(len(some))
         return outputs
 
@@ -95,7 +92,9 @@ class Runner:
                 inputs = inputs_for(self.model, images[part])
                 with batch_of(self._stimuli, rows[part]):
                     output = self.model.backbone(inputs)
-            except torch.OutOfMemoryError:
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
                 self._batch_size = smaller_batch(min(self._batch_size, len(rows) - done), self.model.name)
                 continue
             batches.append(self._found | {EMBEDDING: as_vectors(output, len(inputs), self.model.name)})
@@ -129,7 +128,8 @@ def one_ahead(draw: Callable[[Indices], NDArray[np.uint8]], parts: Sequence[Indi
 
 
 def inputs_for(model: "Model", images: NDArray[np.uint8]) -> Tensor:
-    inputs = prepare(torch.from_numpy(images).to(model.runtime.device), model.preprocessing)
+    pictures = torch.from_numpy(fit(images, model.preprocessing.size))
+    inputs = prepare(pictures.to(model.runtime.device), model.preprocessing)
     return inputs if model.architecture else inputs.contiguous()  # the user's own code may not expect channels last
 
 
@@ -153,14 +153,20 @@ def as_vectors(output: object, count: int, model: str) -> Tensor:
 
 def cache_context(model: "Model", runtime: Runtime) -> str:
     """All but the image that the backbone's output depends on."""
+    parts = code_digest(Runner, type(model)), network_identity(model.backbone), repr(model.preprocessing)
+    return disk.key(*parts, runtime.device.type, runtime.precision).hex()
+
+
+def network_identity(network: nn.Module) -> str:
+    """Its weights, its layers, their settings and their code."""
     settings = [
         (name, value)
-        for module in model.backbone.modules()
+        for module in network.modules()
         for name, value in vars(module).items()
         if name != "training" and isinstance(value, str | float | int | tuple)
     ]
-    parts = fingerprint(model.backbone.state_dict()), model.backbone, settings, model.preprocessing
-    return disk.key(repr(parts), runtime.device.type, runtime.precision).hex()
+    code = code_digest(*{type(module) for module in network.modules()})
+    return repr((fingerprint(network.state_dict()), network, settings, code))
 
 
 def fingerprint(*states: Mapping[str, Tensor]) -> str:

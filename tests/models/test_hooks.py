@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import probe
+from probe.models.hooks import analysing
 from probe.models.passes import Passes
 from tests.support import TINY_CNN, TINY_VIT, small_set
 
@@ -35,7 +36,56 @@ def test_a_recording_keeps_its_rows_through_batches_and_rescoring(checkpoint):
     with half.recording([SITE]) as recorded:
         half.margins(STIMULI.sample(4, seed=1))
         half.margins(STIMULI)
-    np.testing.assert_allclose(recorded[SITE], exact.record(STIMULI, [SITE])[SITE], atol=0.05)
+    np.testing.assert_allclose(recorded[SITE], exact.record(STIMULI, [SITE])[SITE], atol=1e-5)
+    assert half.runtime.precision == "bf16"
+
+
+@pytest.mark.parametrize("tokens", [slice(None), slice(1)])
+def test_a_recording_that_is_patched_in_gives_the_decisions_of_fp32(tokens):
+    """The head is set to cut through the middle of the patched trials, where rounding flips many."""
+    exact, half = (with_head(TINY_VIT, precision=precision) for precision in ("fp32", "bf16"))
+
+    def patched(model):
+        recorded = torch.from_numpy(model.record(STIMULI.with_copy("mirrored"), [SITE])[SITE])
+
+        def patch(activation, rows):
+            activation[:, tokens] = recorded[rows, tokens].to(activation)
+
+        return model.margins(STIMULI, {SITE: patch})
+
+    exact.head.bias.data[1] -= float(np.median(patched(exact)))
+    half.head = exact.head
+    truth, found = patched(exact), patched(half)
+    assert np.array_equal(found > 0, truth > 0)
+    closest = np.argsort(abs(truth))[:4]
+    np.testing.assert_allclose(found[closest], truth[closest], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda rows: np.zeros(40)[rows],
+        lambda rows: torch.zeros(40, 2)[rows],
+        lambda rows: torch.zeros(40, 2)[rows, 0],
+        lambda rows: STIMULI.trials.iloc[rows],
+        lambda rows: rows % 2 == 0,
+        lambda rows: rows.tolist(),
+        torch.from_numpy,
+        torch.tensor,
+        list,
+    ],
+)
+def test_only_a_patch_from_inside_an_analysis_may_read_its_rows(checkpoint, use):
+    def patch(_, rows):
+        met.append(len(rows))
+        use(rows)
+
+    model, two, met = probe.load(checkpoint), STIMULI.sample(2), []
+    with model.patching({SITE: patch}), analysing(), pytest.raises(probe.ProbeError, match="`rows`"):
+        model.margins(two)
+    with analysing():
+        model.margins(two, {SITE: patch})
+    assert met == [2, 2]
 
 
 def test_a_patch_holds_for_its_block_alone_and_never_enters_the_cache(checkpoint):

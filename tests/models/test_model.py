@@ -4,11 +4,13 @@ import os
 import sqlite3
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from timm.layers.activations import QuickGELU
 
 import probe
@@ -41,7 +43,9 @@ def images_run(monkeypatch):
 
 def plainly(model, stimuli):
     with torch.no_grad():
-        inputs = prepare(torch.from_numpy(stimuli.images()).to(model.runtime.device), model.preprocessing)
+        size = (model.preprocessing.size,) * 2
+        pictures = np.stack([Image.fromarray(each).resize(size, Image.Resampling.BICUBIC) for each in stimuli.images()])
+        inputs = prepare(torch.from_numpy(pictures).to(model.runtime.device), model.preprocessing)
         logits = model.head(model.backbone(inputs)).cpu()
     return (logits[:, 1] - logits[:, 0]).numpy()
 
@@ -71,10 +75,15 @@ def test_nan_is_an_error_and_never_an_answer(checkpoint, stimuli):
         model.margins(stimuli)
 
 
-def test_a_batch_that_does_not_fit_is_halved(model, stimuli):
+def on_apple_silicon():
+    raise RuntimeError("MPS backend out of memory (MPS allocated: 9.00 GiB, other allocations: 1.00 MiB)")
+
+
+@pytest.mark.parametrize("exhaust", [on_apple_silicon, lambda: torch.empty(2**55), lambda: np.empty(2**55)])
+def test_a_batch_that_does_not_fit_is_halved(model, stimuli, exhaust):
     def refuse_large(_, args):
         if len(args[0]) > 2:
-            raise torch.OutOfMemoryError
+            exhaust()
 
     expected = model.margins(stimuli)
     model.backbone.register_forward_pre_hook(refuse_large)
@@ -165,6 +174,14 @@ def test_a_damaged_cache_is_never_served(model, stimuli):
     assert np.array_equal(model.margins(stimuli), expected)
     path.write_bytes(b"rubbish" * 999)
     assert np.array_equal(model.margins(stimuli), expected)
+
+
+def test_a_damaged_cache_that_cannot_be_removed_does_not_stop_the_run(model, stimuli, monkeypatch):
+    expected, path = model.margins(stimuli), Path(os.environ["PROBE_CACHE"], cache.FILE)
+    path.write_bytes(b"rubbish" * 999)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", Mock(side_effect=PermissionError))  # a read-only folder does not stop root
+        assert np.array_equal(model.margins(stimuli), expected)
 
 
 def test_the_cache_stays_within_its_limit(monkeypatch):

@@ -39,10 +39,11 @@ def patterns(model: Model, stimuli: StimulusSet) -> Arrays:
     """For a few trials: `patterns` [trials, layers, heads, query, key], `rollout` [trials, tokens] and `owners`."""
     sites = regions.sites_ending(model, PATTERN)
     recorded = torch.stack([torch.from_numpy(each) for each in model.record(stimuli, sites).values()], dim=1)
+    covered = regions.covered_in(model, np.arange(len(stimuli)), stimuli)
     return {
         "patterns": finite(model, recorded).astype(np.float16),
         "rollout": finite(model, rollout(model, list(_with_skip(recorded.mean(2)).unbind(1)))),
-        "owners": finite(model, regions.owners(regions.at_input_size(model, stimuli.masks()), model.sites[sites[0]])),
+        "owners": finite(model, regions.owners(covered, model.sites[sites[0]])),
     }
 
 
@@ -83,7 +84,7 @@ class _Tally:
 
     def _start(self, rows: Indices) -> None:
         self.steps: list[Tensor] = []
-        self.owners = regions.owners(regions.at_input_size(self.model, self.stimuli.masks(rows)), self.site)
+        self.owners = regions.owners(regions.covered_in(self.model, rows, self.stimuli), self.site)
         objects, (background, prefix) = self.owners[:, :-2], self.owners[:, -2:, None].unbind(1)
         partners = [slot ^ 1 for slot in range(objects.shape[1])]
         others = objects.sum(1, keepdim=True) - objects - objects[:, partners]

@@ -13,6 +13,7 @@ from probe.analyses.mechanisms.memory import finite, measurement
 from probe.analyses.mechanisms.saliency_maps import Explainer, Subject
 from probe.console import progress
 from probe.models.cache import Arrays, Floats
+from probe.models.fitting import fit
 from probe.models.model import Model
 from probe.stimuli import StimulusSet
 from probe.stimuli.options import random_stream
@@ -57,7 +58,8 @@ def explain_shuffled(model: Model, stimuli: StimulusSet, margins: Floats, steps:
 def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, margins: Floats) -> Iterator[Subject]:
     with progress(title, len(stimuli)) as advance:
         for row, margin in enumerate(margins):
-            yield Subject(explainer, stimuli.images([row])[0], 1.0 if margin > 0 else -1.0)
+            [image] = fit(stimuli.images([row]), explainer.model.preprocessing.size)
+            yield Subject(explainer, image, 1.0 if margin > 0 else -1.0)
             advance(1)
 
 

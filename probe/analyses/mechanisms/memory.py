@@ -1,24 +1,26 @@
 """Keeps whole measurements in the cache."""
 
 import functools
+import uuid
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 import torch
 
+from probe.code_digest import code_digest
 from probe.errors import ProbeError
 from probe.models import cache
 from probe.models.cache import Arrays
+from probe.models.fitting import few_at_a_time
+from probe.models.full_precision import unrounded_fp32
 from probe.models.model import Model
 from probe.models.passes import within_memory
-from probe.models.runner import cache_context, fingerprint, is_known
+from probe.models.runner import cache_context, fingerprint, is_known, network_identity
 from probe.stimuli import StimulusSet
 
 P = ParamSpec("P")
 Measurement = Callable[Concatenate[Model, P], Arrays]
-CHUNK = 64
 
 
 def measurement(measure: Measurement[P]) -> Measurement[P]:
@@ -26,22 +28,21 @@ def measurement(measure: Measurement[P]) -> Measurement[P]:
 
     @functools.wraps(measure)
     def run(model: Model, /, *args: P.args, **options: P.kwargs) -> Arrays:
-        for stimuli in (each for each in args if isinstance(each, StimulusSet)):
-            stimuli.prepare()
+        values = [_ready(value, model) for value in args]
+        named = {name: _ready(value, model) for name, value in options.items()}
 
         def compute() -> Arrays:
-            with torch.inference_mode(False), torch.enable_grad():
-                return within_memory(lambda: measure(model, *args, **options), model.name)
+            with torch.inference_mode(False), torch.enable_grad(), unrounded_fp32(model.runtime.device):
+                return within_memory(lambda: measure(model, *values, **named), model.name)
 
         if model.is_hooked or not (model.cache and is_known(model)):
             return compute()
-        given = (part for value in (*args, *options, *options.values()) for part in _content(value))
         context = (
+            code_digest(measure, measurement),
             cache_context(model, model.runtime),
-            fingerprint(model.head.state_dict() if model.head else {}),
-            _source(),
+            network_identity(model.head) if model.head else "",
         )
-        return cache.remembered_arrays(cache.key(*context, measure.__module__, measure.__name__, *given), compute)
+        return cache.remembered_arrays(cache.key(*context, *_content([values, named])), compute)
 
     return run
 
@@ -52,14 +53,27 @@ def finite(model: Model, values: torch.Tensor) -> cache.Floats:
     return values.detach().float().cpu().numpy()
 
 
+def _ready(value: Any, model: Model) -> Any:
+    if isinstance(value, StimulusSet):
+        value = value.for_input(model.preprocessing.size)
+        value.prepare()
+    return value
+
+
 def _content(value: object) -> Iterator[str | bytes]:
     if isinstance(value, StimulusSet):
+        yield code_digest(type(value))  # which makes its masks
         yield value.trials.to_csv()
-        yield from (cache.key(value.images(slice(start, start + CHUNK))) for start in range(0, len(value), CHUNK))
-    else:
-        yield cache.key(value) if isinstance(value, np.ndarray) else repr(value)
-
-
-@functools.cache
-def _source() -> bytes:
-    return cache.key(*(path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))))
+        yield from (cache.key(value.images(rows)) for rows in few_at_a_time(value, np.arange(len(value))))
+    elif isinstance(value, list | tuple | dict):
+        yield f"{type(value).__name__} of {len(value)}"
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _content(item)
+    elif isinstance(value, np.ndarray):
+        yield cache.key(value)
+    elif isinstance(value, torch.Tensor):
+        yield fingerprint({str(value.dtype): value})
+    elif value is None or isinstance(value, str | int | float | range | np.generic):
+        yield repr(value)
+    else:  # its repr may leave things out, so it equals nothing
+        yield uuid.uuid4().hex

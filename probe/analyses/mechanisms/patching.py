@@ -36,7 +36,7 @@ def by_region(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays
 
     def measure(rows: Indices, inputs: Tensor) -> dict[str, Tensor]:
         margins, recorded = passes.record(inputs, sites)
-        covered = regions.at_input_size(model, different.masks(rows) | same.masks(rows))
+        covered = regions.covered_in(model, rows, different, same)
         patched = []
         for name, activation in recorded.items():
             site = passes.sites[name]
@@ -137,7 +137,7 @@ def _over_pairs(
     batches = []
     with progress(title, len(same)) as advance:
         for rows in passes.batches(len(same), images_each=2):
-            found = measure(rows, passes.inputs(np.concatenate([different.images(rows), same.images(rows)])))
+            found = measure(rows, passes.inputs_of(rows, different, same))
             batches.append({name: finite(passes.model, torch.stack(both.chunk(2), 1)) for name, both in found.items()})
             advance(len(rows))
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

@@ -1,13 +1,18 @@
 """Which of a site's tokens or cells show which object."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from probe.models.fitting import few_at_a_time
+from probe.models.hooks import Indices
 from probe.models.model import Model
 from probe.models.sites import Site
+from probe.stimuli import StimulusSet
 
 
 def sites_ending(model: Model, ending: str) -> list[str]:
@@ -15,10 +20,20 @@ def sites_ending(model: Model, ending: str) -> list[str]:
     return [name for name in model.sites if name.endswith(ending)]
 
 
+def covered_in(model: Model, rows: Indices, *sets: StimulusSet) -> Tensor:
+    """`at_input_size` for these rows. With several matched sets, a slot covers what it covers in any of them."""
+    parts = []
+    for some in few_at_a_time(sets[0], rows):
+        parts.append(at_input_size(model, reduce(np.logical_or, (stimuli.masks(some) for stimuli in sets))))
+    return torch.cat(parts)
+
+
 def at_input_size(model: Model, masks: NDArray[np.bool_]) -> Tensor:
     """[batch, slots, size, size]: how much of each input pixel an object covers."""
-    covered, size = torch.from_numpy(masks).to(model.runtime.device).float(), model.preprocessing.size
-    return covered if covered.shape[-1] == size else F.interpolate(covered, (size, size), mode="area")
+    covered, size = torch.from_numpy(masks), model.preprocessing.size
+    if covered.shape[-1] != size:  # on the CPU, since MPS can only average over sizes that divide
+        covered = torch.cat([F.interpolate(each.float(), (size, size), mode="area") for each in covered.split(1)])
+    return covered.to(model.runtime.device).float()
 
 
 def in_cells(maps: Tensor, side: int) -> Tensor:

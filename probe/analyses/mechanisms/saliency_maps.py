@@ -15,13 +15,16 @@ from torch import Tensor, nn
 from probe.analyses.mechanisms import regions
 from probe.analyses.mechanisms.attention import PATTERN, rollout
 from probe.errors import Unsuitable, brief
+from probe.models.fitting import scaled_batch
 from probe.models.model import Model
 from probe.models.passes import Passes
+from probe.models.runtime import is_out_of_memory
 from probe.models.sites import Hook, Site
 from probe.stimuli.pixels import Pixels
 
 CELLS_ACROSS = 14  # for a model without patches
 STEPS_A_PIECE = 4
+OCCLUSIONS_AT_ONCE = 32
 CAM = "grad_cam"
 
 
@@ -37,9 +40,9 @@ class Explainer:
         try:
             inputs = self.baseline.clone().requires_grad_()
             torch.autograd.grad(self.passes.margins(inputs), inputs)
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             raise Unsuitable(f"{model.name} gives no gradients, which attribution needs: {brief(error)}.") from error
         self.patterns = regions.sites_ending(model, PATTERN)
         if cam := self._cam_site():
@@ -148,8 +151,10 @@ class Subject:
                 margins[changed] = torch.cat([exact.margins(part) for part in inputs[changed].split(exact.batch_size)])
             return self.sign * margins
 
-        window = (3, side, side)
-        drops = attr.Occlusion(support).attribute(self.inputs, window, window, self.emptied, perturbations_per_eval=32)
+        window, together = (3, side, side), scaled_batch(OCCLUSIONS_AT_ONCE, self.inputs.shape[-1])
+        drops = attr.Occlusion(support).attribute(
+            self.inputs, window, window, self.emptied, perturbations_per_eval=together
+        )
         return drops[0, 0, ::side, ::side].clone()  # a view would keep every pixel alive
 
     def grad_cam(self) -> Tensor:
