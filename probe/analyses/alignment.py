@@ -8,6 +8,7 @@ import pandas as pd
 
 from probe.analyses import scoring
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Curve, Curves, Dots
+from probe.analyses.evidence import beats_chance, reliably_above, reliably_below
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
@@ -37,7 +38,7 @@ METHOD = [
     "is its offset from the grid. Two objects with one phase are cut into the same patches, even off the grid. So the "
     "grid effect is both on the grid minus same phase, and the phase effect is same phase minus different phases.",
     "The sweeps shift along the diagonal, from zero to a whole patch. Distances are between the objects’ corners, in "
-    "the two conditions with different phases, and are split at their quartiles.",
+    "the two conditions with different phases, and are split at their quartiles within each label.",
     "The paper trained on aligned and on unaligned stimuli instead (Table 17). ImageNet ViT-B/16 reached 100% on both, "
     "and transferred to SHA at 85.6% and 91.0%; ResNet-50 reached 68.9% and 66.9%.",
     scoring.INTERVAL_METHOD,
@@ -57,7 +58,7 @@ def alignment(model: "Model", stimuli: Stimuli = None, *, trials: int = 192, **o
     result = Result(
         title="Alignment",
         finding=_finding(model.name, tests),
-        details=[test.in_words() for test in tests],
+        details=[_effects_in_words(test.name, test.estimates["all"]) for test in tests],
         summary=stack(summary_rows(test.name, *item) for test in tests for item in test.estimates.items()),
         trials=stack(test.trials for test in tests),
         method=METHOD,
@@ -69,7 +70,8 @@ def alignment(model: "Model", stimuli: Stimuli = None, *, trials: int = 192, **o
         tables={"stimuli": held_out.table()},
     )
     for number, (name, conditions) in enumerate(shown.items()):
-        pictures = np.concatenate([conditions[key].images([1]) for key in CONDITIONS])
+        row = min(1, len(conditions["aligned"]) - 1)
+        pictures = np.concatenate([conditions[key].images([row]) for key in CONDITIONS])
         result.add_gallery(f"{name}: the conditions", f"example_{number}", pictures, list(CONDITIONS.values()))
     return result
 
@@ -110,6 +112,7 @@ class _Test:
     trials: pd.DataFrame
     estimates: dict[str, dict[str, Estimate]]
     distances: dict[str, float]  # the mean of each bin
+    above_chance: bool  # at some alignment
 
     @classmethod
     def run(cls, model: "Model", name: str, conditions: dict[str, StimulusSet]) -> "_Test":
@@ -118,16 +121,22 @@ class _Test:
         table["distance"] = np.hypot(table["x_a"] - table["x_b"], table["y_a"] - table["y_b"])
         selections = {key: (table["condition"] == key).to_numpy() for key in conditions}
 
-        mixed = table["distance"][selections["unaligned"] | selections["one_aligned"]]
-        bins = pd.qcut(mixed.rank(method="first"), DISTANCE_BINS, labels=False) + 1
-        distances = {f"distance_{number}": float(part.mean()) for number, part in mixed.groupby(bins)}
-        selections |= {key: (bins.reindex(table.index) == n).to_numpy() for n, key in enumerate(distances, start=1)}
+        mixed = table[selections["unaligned"] | selections["one_aligned"]]
+        # Within each label, or a model that leans to one answer would do better wherever that label is commoner.
+        bins = np.ceil(DISTANCE_BINS * mixed.groupby("label")["distance"].rank(method="first", pct=True))
+        distances = {}
+        for number, part in mixed["distance"].groupby(bins):
+            distances[f"distance_{number:.0f}"] = float(part.mean())
+            selections[f"distance_{number:.0f}"] = table.index.isin(part.index)
 
         units = Units(table)
-        estimates: dict[str, dict[str, Estimate]] = {}
-        for key, rows in selections.items():
-            metrics = decision_metrics(units, table["margin"], table["label"], rows)
-            estimates[key] = {metric: metrics[metric] for metric in ("accuracy", "auc", "p_same") if metric in metrics}
+        measured = {
+            key: decision_metrics(units, table["margin"], table["label"], rows) for key, rows in selections.items()
+        }
+        estimates = {
+            key: {metric: metrics[metric] for metric in ("accuracy", "auc", "p_same") if metric in metrics}
+            for key, metrics in measured.items()
+        }
         estimates["all"] = {
             effect: difference(
                 units, table["correct"], table["layout"].map(scored[second]["correct"]), selections[first]
@@ -136,7 +145,8 @@ class _Test:
         }
         near, *_, far = (estimates[key]["accuracy"] for key in distances)
         estimates["all"]["distance_effect"] = far + near.scaled(-1)
-        return cls(name, table, estimates, distances)
+        above_chance = any(beats_chance(measured[key], len(CONDITIONS)) for key in CONDITIONS)
+        return cls(name, table, estimates, distances, above_chance)
 
     def steps(self, sweep: str) -> dict[str, int]:
         keys = [key for key in self.estimates if key.startswith(f"{sweep}_") and key.endswith("px")]
@@ -145,24 +155,6 @@ class _Test:
     def labels(self) -> dict[str, str]:
         shifts = {key: f"{words} by {step} px" for s, words in SWEEPS.items() for key, step in self.steps(s).items()}
         return CONDITIONS | shifts | {key: f"Distance, quartile {key[-1]}" for key in self.distances}
-
-    def verdict(self) -> str:
-        if all(self.estimates[key]["accuracy"].low <= 0.5 for key in CONDITIONS):
-            return "is not reliably above chance at any alignment"
-        causes = {"grid_effect": "the objects lie on the patch grid", "phase_effect": "the two share a phase"}
-        found = [
-            f"{'better' if effect.value > 0 else 'worse'} by {100 * abs(effect.value):.0f} points when {words}"
-            for key, words in causes.items()
-            if (effect := self.estimates["all"][key]).low > 0 or effect.high < 0
-        ]
-        return f"does {listing(found)}" if found else "shows no reliable effect of the grid or of a shared phase"
-
-    def in_words(self) -> str:
-        grid, phase, distance = map(points, self.estimates["all"].values())
-        return (
-            f"{self.name}: being on the grid is worth {grid}, sharing a phase {phase}, "
-            f"and being far apart rather than near {distance}."
-        )
 
     def charts(self) -> list[Chart]:
         caption = "Accuracy, with its 95% interval as a band."
@@ -176,4 +168,25 @@ class _Test:
 
 
 def _finding(model: str, tests: list[_Test]) -> str:
-    return f"{model} " + "; it ".join(f"{test.verdict()} on {test.name}" for test in tests) + "."
+    verdicts = [f"{_verdict(test.estimates['all'], test.above_chance)} on {test.name}" for test in tests]
+    return f"{model} {'; it '.join(verdicts)}."
+
+
+def _verdict(effects: dict[str, Estimate], above_chance: bool) -> str:
+    if not above_chance:
+        return "is not shown to be above chance at any alignment"
+    causes = {"grid_effect": "the objects lie on the patch grid", "phase_effect": "the two share a phase"}
+    found = [
+        f"{'better' if effects[key].value > 0 else 'worse'} by {100 * abs(effects[key].value):.0f} points when {words}"
+        for key, words in causes.items()
+        if reliably_above(effects[key], 0, len(causes)) or reliably_below(effects[key], 0, len(causes))
+    ]
+    return f"does {listing(found)}" if found else "shows no reliable effect of the grid or of a shared phase"
+
+
+def _effects_in_words(name: str, effects: dict[str, Estimate]) -> str:
+    grid, phase, distance = map(points, effects.values())
+    return (
+        f"{name}: accuracy differs by {grid} on the grid, by {phase} with a shared phase, "
+        f"and by {distance} far apart rather than near."
+    )

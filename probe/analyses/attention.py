@@ -1,7 +1,7 @@
 """Where does each head send an object's attention, and from which layer on does it go to the partner?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from probe.analyses import scoring, selection
 from probe.analyses.charts import Chart, Curve, Curves, HeadGrid
+from probe.analyses.evidence import reliably_above
 from probe.analyses.held_out import SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, head_name, layer_name, stack, summary_rows
-from probe.analyses.scoring import LABELS, listing, percent
+from probe.analyses.scoring import LABELS, listing, percent, points
 from probe.analyses.statistics import Estimate, Units, difference, ratio, share
 from probe.stimuli import StimulusSet
 
@@ -28,13 +29,22 @@ TARGETS = {
     "prefix": "Prefix tokens",
 }
 ROLLOUT = ("rollout_objects", "rollout_background", "rollout_prefix")
-LEAD = 0.05  # by which the partner must outdraw the object itself, for a head to count as comparing
+LEAD = 0.05  # by which the partner must outdraw the object itself, and the corresponding patch its uniform share
 EXAMPLES, EXAMPLE_WEIGHTS = 4, 25e6  # the most pictures to show, and attention weights to keep for them
-GRIDS = {"within": "its own object", "partner": "its partner", "corresponding_same": "the corresponding patch"}
+GRIDS = {
+    "within": "to its own object",
+    "partner": "to its partner",
+    "partner_lead": "partner minus own object",
+    "corresponding_same": "to the corresponding patch",
+}
 GRID_CAPTION = (
     "Each head’s share of an object’s attention. That of the corresponding patch is a share of what goes to the "
     "partner, on “same” trials."
 )
+CAVEAT = "Attention alone does not show that the objects are compared."
+
+Head = tuple[int, int]  # layer, head
+ByHead = dict[Head, dict[str, Estimate]]
 
 METHOD = [
     "A patch belongs to the object that has the most pixels in it. Each share is the attention that an object’s "
@@ -42,9 +52,10 @@ METHOD = [
     "class and register tokens. Layers and heads count from 0.",
     "The corresponding patch lies at the same place in the partner’s box, to the nearest patch. Its share is of the "
     "attention that goes to the partner.",
-    f"Comparison begins in the first layer with a head that gives the partner at least {100 * LEAD:.0f} points more "
-    "than the object itself. The range is that of the layers which the heads’ intervals allow. Attention shows where "
-    "information can flow; the patching suite shows whether the answer depends on it.",
+    f"The onset is the first layer with a head that gives the partner at least {100 * LEAD:.0f} points more than the "
+    "object itself. Its range runs from the first layer that the heads’ intervals allow to the first where the lead is "
+    "reliable, and the finding names the latter. Attention shows where information can flow; the patching suite shows "
+    "whether the answer depends on it.",
     "Rollout (Abnar and Zuidema, 2020) multiplies the layers’ mean attention, each averaged with the identity.",
     scoring.INTERVAL_METHOD,
 ]
@@ -52,15 +63,15 @@ METHOD = [
 
 @analysis(needs=["attention"])
 def attention(model: "Model", stimuli: Stimuli = None, *, trials: int = 512, **options: Unpack[SetOptions]) -> Result:
-    """Each head's attention within an object, to its partner and elsewhere, and where comparison begins."""
+    """Each head's attention within an object, to its partner and elsewhere, and where it turns to the partner."""
     from probe.analyses.mechanisms import attention as measure
 
     held_out = selection.with_boxes(model, stimuli, trials, options)
     tests = [_Test(each, measure.shares(model, each)) for each in held_out.sets]
     result = Result(
         title="Attention",
-        finding=f"In {model.name}, {listing([test.verdict() for test in tests])}.",
-        details=[line for test in tests for line in test.in_words()],
+        finding=f"In {model.name}, {listing([_verdict(test.name, test.onset) for test in tests])}. {CAVEAT}",
+        details=[line for test in tests for line in _in_words(test.name, test.by_head, test.uniform)],
         summary=stack(frame for test in tests for frame in test.summary()),
         trials=stack(test.trials() for test in tests),
         method=METHOD,
@@ -95,21 +106,12 @@ class _Test:
             head: self._measure(self.shares[:, *head], self.found["matched"][:, *head])
             for head in np.ndindex(self.layers, self.heads)
         }
-        leads = [self._lead(self.shares[:, *head]) for head in self.by_head]
-        high, self.leads, low = np.transpose(leads).reshape(3, self.layers, self.heads)
-        # The earliest layer that the intervals allow, the estimate, and the first that is sure.
-        self.onset = [self._first_layer(each >= LEAD) for each in (high, self.leads, low)]
-
-    def _lead(self, shares: NDArray[Any]) -> tuple[float, float, float]:
-        lead = difference(self.units, shares[:, 1], shares[:, 0], self.every)
-        return lead.high, lead.value, lead.low
-
-    def _first_layer(self, comparing: NDArray[np.bool_]) -> int:
-        """One past the last, if there is none."""
-        return next((layer for layer, heads in enumerate(comparing) if heads.any()), self.layers)
+        self.uniform = self._measure(self.found["even"], self.found["matched_even"])
+        self.onset = _onset(self.by_head)
 
     def _measure(self, shares: NDArray[Any], matched: NDArray[Any]) -> dict[str, Estimate]:
         estimates = {name: share(self.units, shares[:, at], self.every) for name, at in self.targets.items()}
+        estimates["partner_lead"] = difference(self.units, shares[:, 1], shares[:, 0], self.every)
         for label, words in LABELS.items():
             if matched[rows := (self.stimuli.trials["label"] == label).to_numpy(), 1].any():
                 estimates[f"corresponding_{words}"] = ratio(self.units, matched[:, 0], matched[:, 1], rows).within(0, 1)
@@ -125,10 +127,9 @@ class _Test:
             for name, end in zip(ROLLOUT, self.found["rollout"].T, strict=True)
         }
         yield summary_rows(self.name, "all", ends)
-        if (onset := self.onset)[1] < self.layers:
-            layer = Estimate(onset[1], onset[0], onset[2], self.units, self.every, np.zeros(len(self.every)))
-            yield summary_rows(self.name, "all", {"onset_layer": layer})
-        yield summary_rows(self.name, "uniform", self._measure(self.found["even"], self.found["matched_even"]))
+        if self.onset:
+            yield summary_rows(self.name, "all", {"onset_layer": self.onset})
+        yield summary_rows(self.name, "uniform", self.uniform)
         for number in range(self.layers):
             of_layer = self.shares[:, number].mean(axis=1), self.found["matched"][:, number].mean(axis=1)
             yield summary_rows(self.name, layer_name(number), self._measure(*of_layer))
@@ -141,47 +142,21 @@ class _Test:
         trials = self.stimuli.trials.assign(stimuli=self.name, condition="all")
         return trials.join(pd.DataFrame(columns, index=trials.index))
 
-    def verdict(self) -> str:
-        earliest, onset, latest = self.onset
-        if onset == self.layers:
-            return f"no head gives the partner {100 * LEAD:.0f} points more than its own object on {self.name}"
-        doubt = "possibly none" if latest == self.layers else f"{earliest} to {latest}" if earliest < latest else ""
-        return f"comparison begins in layer {onset}{f' ({doubt})' * bool(doubt)} on {self.name}"
-
-    def in_words(self) -> Iterator[str]:
-        layer, head = self._best(self.leads)
-        within, partner = (self.by_head[layer, head][target] for target in ("within", "partner"))
-        yield (
-            f"{self.name}: head {layer}.{head} favours the partner most, with {percent(partner)} of its attention "
-            f"against {percent(within)} to the object itself."
-        )
-        layer, head = self._best(self._grid("corresponding_same") * self._grid("partner"))
-        if "corresponding_same" in (best := self.by_head[layer, head]):
-            even = self._measure(self.found["even"], self.found["matched_even"])["corresponding_same"]
-            yield (
-                f"{self.name}: head {layer}.{head} attends most to the corresponding patch, which on “same” trials "
-                f"gets {percent(best['corresponding_same'])} of what goes to the partner; uniform attention gives "
-                f"{even.value:.1%}."
-            )
-
-    def _best(self, scores: NDArray[np.float64]) -> tuple[int, int]:
-        return divmod(int(np.nan_to_num(scores).argmax()), self.heads)
-
     def charts(self) -> Iterator[Chart]:
-        points = tuple((layer_name(layer), layer) for layer in range(self.layers))
-        curves = tuple(Curve(TARGETS[name], self.name, points, name) for name in self.targets)
+        layers = tuple((layer_name(layer), layer) for layer in range(self.layers))
+        curves = tuple(Curve(TARGETS[name], self.name, layers, name) for name in self.targets)
         yield Curves(
             self.name, "Layer", curves, "Where an object’s attention goes, over all of a layer’s heads.", floor=0
         )
-        for metric, target in GRIDS.items():
+        for metric, title in GRIDS.items():
             if np.isfinite(values := self._grid(metric)).any():
-                yield HeadGrid.of(f"{self.name}: to {target}", values, GRID_CAPTION)
+                yield HeadGrid.of(f"{self.name}: {title}", values, GRID_CAPTION)
 
     def illustrate(
         self, result: Result, number: int, shown: StimulusSet, found: dict[str, NDArray[Any]], grid: tuple[int, int]
     ) -> None:
         patterns, prefix = found["patterns"], found["patterns"].shape[-1] - grid[0] * grid[1]
-        layer, head = self._best(self.leads)
+        layer, head = _highest(self.by_head, "partner_lead")
         pictures, labels = shown.images(), [LABELS[label] for label in shown.trials["label"]]
         from_first = np.einsum("nq,nqk->nk", found["owners"][:, 0], patterns[:, layer, head].astype(np.float32))
         left = shown.boxes[:, 0, 0] <= shown.boxes[:, 1, 0]
@@ -196,4 +171,51 @@ class _Test:
             )
         result.add_viewer(
             [f"{self.name}, {label}" for label in labels], pictures, patterns[..., prefix:], (layer, head)
+        )
+
+
+def _onset(by_head: ByHead) -> Estimate | None:
+    """The first layer with a head that leads by `LEAD`, between the first that may and the first that reliably does."""
+    leads = [(layer, found["partner_lead"]) for (layer, _), found in by_head.items()]
+    sure = [layer for layer, lead in leads if reliably_above(lead, LEAD, among=len(leads))]
+    if not sure:
+        return None
+    first = min(layer for layer, lead in leads if lead.value >= LEAD)
+    earliest = min(layer for layer, lead in leads if lead.high >= LEAD)
+    _, any_lead = leads[0]  # for the trials that it rests on
+    return replace(any_lead.scaled(0), value=first, low=earliest, high=min(sure))
+
+
+def _highest(by_head: ByHead, metric: str) -> Head:
+    return max((head for head in by_head if metric in by_head[head]), key=lambda head: by_head[head][metric].value)
+
+
+def _verdict(name: str, onset: Estimate | None) -> str:
+    lead = f"reliably gives the partner {100 * LEAD:.0f} points more attention than its own object"
+    return f"a head first {lead} in layer {onset.high:.0f} on {name}" if onset else f"no head {lead} on {name}"
+
+
+def _in_words(name: str, by_head: ByHead, uniform: dict[str, Estimate]) -> Iterator[str]:
+    """Each sentence names the highest cell of one chart, if that cell stands out reliably."""
+    layer, head = _highest(by_head, "partner_lead")
+    found = by_head[layer, head]
+    if reliably_above(found["partner_lead"], LEAD, among=len(by_head)):
+        yield (
+            f"{name}: the partner’s lead over the object itself is largest in head {layer}.{head}, at "
+            f"{points(found['partner_lead'])}: {found['partner'].value:.1%} against {found['within'].value:.1%}."
+        )
+    if not any("corresponding_same" in found for found in by_head.values()):
+        return
+    layer, head = _highest(by_head, "corresponding_same")
+    found, even = by_head[layer, head], uniform["corresponding_same"].value
+    if reliably_above(found["corresponding_same"], even + LEAD, among=len(by_head)):
+        yield (
+            f"{name}: on “same” trials, the corresponding patch’s share of what goes to the partner is largest in head "
+            f"{layer}.{head}, at {percent(found['corresponding_same'])}; uniform attention gives {even:.1%}. That head "
+            f"gives the partner {percent(found['partner'])} of its attention."
+        )
+    else:
+        yield (
+            f"{name}: even the largest share on the corresponding patch is not reliably {100 * LEAD:.0f} points above "
+            "that of uniform attention."
         )

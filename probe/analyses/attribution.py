@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from probe.analyses import scoring, selection
 from probe.analyses.charts import Chart, Curve, Curves, Dots
+from probe.analyses.evidence import ranks_pairs, reliably_above, reliably_below
 from probe.analyses.held_out import SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
@@ -122,7 +123,7 @@ class _Test:
         if name in METHODS:
             maps, on_object = self.found[f"map_{name}"].astype(float), self.found["map_ink"] > 0
             for control in ("ink", "random"):
-                its_deletion, its_insertion = self.found[f"curves_{control}"].mean(axis=2).T
+                its_deletion, its_insertion = self.found[f"curves_{control}"].mean(axis=2, dtype=float).T
                 estimates[f"over_{control}"] = mean(units, insertion - deletion - (its_insertion - its_deletion), every)
             mass = abs(maps).sum(axis=(1, 2))
             columns["on_objects"] = (abs(maps) * on_object).sum(axis=(1, 2)) / np.where(mass > 0, mass, np.nan)
@@ -148,23 +149,19 @@ class _Test:
         if "on_objects" not in found:
             yield "its maps are empty"
             return
-        if found["over_random"].low <= 0:
+        if not reliably_above(found["over_random"], 0, len(self.methods)):
             yield "it is not reliably more faithful than a random order"
-        elif found["over_ink"].low <= 0:
+        elif not reliably_above(found["over_ink"], 0, len(self.methods)):
             yield "it is not reliably more faithful than the ink order"
-        if not (likeness := found.get("like_shuffled")) or likeness.high >= MOST_ALIKE:
+        if not (likeness := found.get("like_shuffled")) or not reliably_below(likeness, MOST_ALIKE):
             yield "it is not reliably unlike the map of shuffled weights"
         if (error := found.get("completeness_error")) and error.value >= MOST_INCOMPLETE:
             yield "it does not add up to the change of the margin"
 
     def verdict(self) -> str:
-        trusted = [name for name in self.methods if not any(self.doubts(name))]
-        if trusted:
-            others = ", and not the other maps" * (len(trusted) < len(self.methods))
-            return f"trust {listing([*map(_in_a_sentence, trusted)])} on {self.name}{others}"
-        words = f"no method passes all its checks on {self.name}, so trust none of the maps to say which parts matter"
-        finding_objects = [_in_a_sentence(name) for name in self.methods if self.estimates[name]["over_random"].low > 0]
-        return words + (f", though a random order is beaten by {listing(finding_objects)}" if finding_objects else "")
+        passing = [name for name in self.methods if not any(self.doubts(name))]
+        over_random = {name: self.estimates[name]["over_random"] for name in self.methods}
+        return _verdict(self.name, passing, over_random, ranks_pairs(scoring.measure(self.scored)))
 
     def in_words(self) -> Iterator[str]:
         for name in self.methods:
@@ -208,6 +205,20 @@ class _Test:
                 [METHODS[name] + " (not trusted)" * any(self.doubts(name)) for name in self.methods],
                 maps,
             )
+
+
+def _verdict(stimuli: str, passing: list[str], over_random: dict[str, Estimate], does_the_task: bool) -> str:
+    if not does_the_task:
+        return (
+            f"the margins are not shown to rank the pairs of {stimuli} above chance, so no map there explains a "
+            "same-different judgement"
+        )
+    if passing:
+        others = ", and not the other maps" if len(passing) < len(over_random) else ""
+        return f"trust {listing([*map(_in_a_sentence, passing)])} on {stimuli}{others}"
+    words = f"no method passes all its checks on {stimuli}, so trust none of the maps to say which parts matter"
+    beating = [_in_a_sentence(name) for name, lead in over_random.items() if reliably_above(lead, 0, len(over_random))]
+    return f"{words}, though a random order is beaten by {listing(beating)}" if beating else words
 
 
 def _points(name: str, shares: NDArray[Any]) -> tuple[tuple[str, float], ...]:

@@ -10,10 +10,11 @@ import pandas as pd
 
 from probe.analyses import paper, scoring
 from probe.analyses.charts import ACCURACY_AND_AUC, Dots, Heatmap
+from probe.analyses.evidence import reliably_above
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.registry import analysis
 from probe.analyses.result import Gallery, Result, stack, summary_rows
-from probe.analyses.scoring import listing, percent
+from probe.analyses.scoring import listing, percent, points
 from probe.analyses.statistics import Estimate, Units, share, weighted_sum
 from probe.stimuli import StimulusSet
 from probe.stimuli.shapes import DISSOCIATIONS
@@ -134,14 +135,24 @@ def _observers_chart(says_same: dict[str, Estimate], published: pd.DataFrame) ->
     )
 
 
+def _is_nearer(says_same: dict[str, Estimate], observer: str, rival: str) -> bool:
+    """Whether the model agrees reliably more with one ideal observer than with the other."""
+    contrast = np.subtract(_ideal(OBSERVERS[observer]), _ideal(OBSERVERS[rival])) / len(DISSOCIATIONS)
+    return reliably_above(weighted_sum(says_same.values(), 2 * contrast, shift=-contrast.sum()), 0)
+
+
 def _finding(
     model: str, says_same: dict[str, Estimate], weights: dict[str, Estimate], agreements: dict[str, Estimate]
 ) -> str:
-    if says_same["CTS"].low <= says_same["none"].high:
-        return f"{model} does not reliably tell identical from wholly different objects: it has no bias to measure."
-    nearest = max(agreements, key=lambda observer: agreements[observer].value)
-    given = listing([f"{100 * weight.value:z.0f} points to {feature}" for feature, weight in weights.items()])
-    return (
-        f"{model} is most like an observer that {WORDS[nearest].lower()} ({agreements[nearest].value:.0%} agreement): "
-        f"it gives {given}."
-    )
+    if not reliably_above(says_same["CTS"] + says_same["none"].scaled(-1), 0):
+        return (
+            f"On these trials, {model} does not reliably tell identical from wholly different objects, so no bias can "
+            "be measured."
+        )
+    nearest, *others = sorted(agreements, key=lambda observer: -agreements[observer].value)
+    if all(_is_nearer(says_same, nearest, rival) for rival in others):
+        likeness = f"is most like the one that {WORDS[nearest].lower()}, agreeing on {percent(agreements[nearest])}"
+    else:
+        likeness = "is not reliably nearer to one than to the others"
+    given = listing([f"{points(weight)} to {feature}" for feature, weight in weights.items()])
+    return f"Of four ideal observers, {model} {likeness}. It gives {given}."

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probe.analyses import scoring
+from probe.analyses.evidence import reliably_above
 from probe.analyses.statistics import Estimate, Units, auc, mean, ratio
 from probe.stimuli import StimulusSet
 
@@ -21,7 +22,7 @@ class Effects:
         self.gaps = margins[:, 1] - margins[:, 0]
         # A ratio to a gap that may be zero is noise.
         gap = mean(self.units, self.gaps, self.every)
-        self.has_gap = bool(gap.low > max(0, gap.value / 3))
+        self.has_gap = reliably_above(gap, max(0, gap.value / 3))
         self.metric = "recovered" if self.has_gap else "shift"
 
     def of(self, changes: NDArray[Any], prefix: str = "") -> dict[str, Estimate]:

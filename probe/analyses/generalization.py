@@ -6,12 +6,13 @@ import pandas as pd
 
 from probe.analyses import paper, scoring, teaching
 from probe.analyses.charts import ACCURACY_AND_AUC, Dots, Heatmap, Margins
+from probe.analyses.evidence import beats_chance, ranks_pairs, reliably_above
 from probe.analyses.folds import thresholds_from_other_objects
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.rotation import add_rotation
-from probe.analyses.scoring import LABELS, MAIN_SETS, listing, percent
+from probe.analyses.scoring import LABELS, MAIN_SETS, extremes, listing, points
 from probe.analyses.statistics import Estimate, difference, mean, share
 from probe.stimuli import SceneSet
 
@@ -112,17 +113,14 @@ def _confusion_chart(confusion: pd.DataFrame) -> Heatmap:
 
 
 def _finding(model: str, estimates: dict[str, dict[str, Estimate]]) -> str:
-    accuracy = {name: metrics["accuracy"] for name, metrics in estimates.items()}
-    worst, *_, best = sorted([*accuracy] * 2, key=lambda name: accuracy[name].value)
-    words = (
-        f"{model} is right on {percent(accuracy[best])} of the trials of {best}"
-        if len(accuracy) == 1
-        else f"The accuracy of {model} runs from {percent(accuracy[worst])} on {worst} "
-        f"to {percent(accuracy[best])} on {best}"
-    )
+    accuracy = {f"on {name}": metrics["accuracy"] for name, metrics in estimates.items()}
+    words = f"The accuracy of {model} {extremes(accuracy)}."
+    if unproven := [name for name, metrics in estimates.items() if "auc" in metrics and not beats_chance(metrics)]:
+        words += f" It is not reliably above chance on {listing(unproven)}."
     mended = [
-        f"{gain.value / (1 - metrics['refit_accuracy'].value + gain.value):.0%} of its errors on {name}"
+        f"{gain.value / (1 - metrics['refit_accuracy'].value + gain.value):.0%} of its errors on {name}, "
+        f"for {points(gain)}"
         for name, metrics in estimates.items()
-        if (gain := metrics.get("refit_gain")) and gain.low > 0
+        if (gain := metrics.get("refit_gain")) and reliably_above(gain, 0, len(estimates)) and ranks_pairs(metrics)
     ]
-    return words + (f"; a better threshold alone would remove {listing(mended)}." if mended else ".")
+    return f"{words} A better threshold alone would remove {'; and '.join(mended)}." if mended else words

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from probe.analyses import scoring, selection
 from probe.analyses.charts import Chart, Curve, Curves
 from probe.analyses.effects import DIRECTIONS, Effects
+from probe.analyses.evidence import reliably_above, reliably_below
 from probe.analyses.held_out import SetOptions, Stimuli
 from probe.analyses.important_heads import Heads
 from probe.analyses.registry import analysis
@@ -25,12 +26,13 @@ REGIONS = {"swapped": "Swapped object", "partner": "Partner", "background": "Bac
 PARTS = REGIONS | {"mlp": "MLP", "readout": "Readout"}
 ELSEWHERE = {"partner": "its partner", "background": "the background", "prefix": "the prefix tokens"}
 MATTERS = 0.1  # of the gap
+READABLE = 0.75  # of the AUC
 
 METHOD = [
     "Each pair is a “different” image and its “same” match, in which one object is replaced in place by a copy of its "
     "partner. One image is run with some activations of the other, in both directions. The shift is how far the margin "
     "moves towards the other image’s. What is recovered is the mean shift over the mean gap between the two images; "
-    "it is given only where that gap’s lower bound exceeds a third of it.",
+    "it is given only where that gap is reliably above a third of its own estimate.",
     "Regions are patched at a ViT block’s input, or a CNN stage’s output, and count from 0. A position that shows both "
     "objects counts as the swapped one’s, and the class token is a prefix token. A CNN’s cell sees beyond its own "
     "pixels, so there the background soon holds both objects. Heads and MLPs are patched at all positions.",
@@ -136,32 +138,25 @@ class _Test:
     def _condition(self, layer: int, part: str) -> str:
         return f"{layer_name(layer, self.unit)}_{part}"
 
-    def _first(self, part: str, metric: str, least: float) -> int | None:
-        """The first layer at which the estimate is reliably above `least`."""
-        found: list[Estimate] = [self.estimates[self._condition(layer, part)][metric] for layer in range(self.depth)]
-        return next((layer for layer, estimate in enumerate(found) if estimate.low > least), None)
+    def _by_layer(self, part: str, metric: str) -> list[Estimate]:
+        return [self.estimates[self._condition(layer, part)][metric] for layer in range(self.depth)]
 
     def verdict(self) -> str:
-        gap, swapping = self.estimates["unpatched"]["gap"], f"swapping an object of {self.name}"
-        if gap.high < 0:
-            return f"{swapping} moves the margin the wrong way, as it would if its logits were in the other order"
         if not self.effects.has_gap:
-            how = "moves the margin too unevenly to give shares" if gap.low > 0 else "does not reliably move the margin"
-            return f"{swapping} {how}, so there is little to trace"
-        firsts = {part: self._first(part, "recovered", MATTERS) for part in self.parts if part in ELSEWHERE}
-        in_order = sorted((layer, part) for part, layer in firsts.items() if layer is not None)
-        arrivals = [f"{ELSEWHERE[part]} by {self.unit} {layer}" for layer, part in in_order]
-        spread = f"reaches {listing(arrivals)}" if arrivals else "is not reliably carried by any other one region"
-        return f"the swap of an object of {self.name} {spread}{self.heads.verdict() if self.heads else ''}"
+            return _without_a_gap(self.name, self.estimates["unpatched"]["gap"])
+        recovered = {part: self._by_layer(part, "recovered") for part in self.parts if part in ELSEWHERE}
+        spread = _spread(self.name, self.unit, recovered)
+        return f"{spread}. {self.heads.verdict()}" if self.heads else spread
 
     def in_words(self) -> Iterator[str]:
-        gap = self.estimates["unpatched"]["gap"]
-        yield f"{self.name}: the swap moves the margin by {gap.value:z.1f} ({gap.low:z.1f} to {gap.high:z.1f})."
+        yield f"{self.name}: the swap moves the margin by {scoring.number(self.estimates['unpatched']['gap'])}."
         if self.effects.has_gap:
-            where = " at a layer’s input" * (self.unit == "layer")
+            where = " at a layer’s input" if self.unit == "layer" else ""
             yield f"The swap has reached a region once patching it{where} reliably recovers {MATTERS:.0%} of that."
-        if "readout" in self.parts and (layer := self._first("readout", "auc", 0.75)) is not None:
-            yield f"{self.name}: the readout’s AUC is reliably above 0.75 after layer {layer}."
+        if "readout" in self.parts:
+            layer = _first_above(self._by_layer("readout", "auc"), READABLE, among=self.depth)
+            if layer is not None:
+                yield f"{self.name}: the readout’s AUC is first reliably above {READABLE} after layer {layer}."
         if self.heads:
             yield from self.heads.in_words()
 
@@ -207,3 +202,26 @@ class _Test:
             )
         if self.heads:
             yield from self.heads.charts()
+
+
+def _first_above(by_layer: list[Estimate], level: float, among: int) -> int | None:
+    return next((layer for layer, estimate in enumerate(by_layer) if reliably_above(estimate, level, among)), None)
+
+
+def _without_a_gap(name: str, gap: Estimate) -> str:
+    swapping = f"swapping an object of {name}"
+    if reliably_below(gap, 0):
+        return f"{swapping} moves the margin the wrong way, as it would if its logits were in the other order"
+    if reliably_above(gap, 0):
+        return f"{swapping} moves the margin too unevenly to give shares, so there is little to trace"
+    return f"{swapping} does not reliably move the margin on these trials, so there is little to trace"
+
+
+def _spread(name: str, unit: str, recovered: dict[str, list[Estimate]]) -> str:
+    """`recovered` holds each region's share of the gap, by layer."""
+    among = sum(map(len, recovered.values()))
+    firsts = {part: _first_above(by_layer, MATTERS, among) for part, by_layer in recovered.items()}
+    in_order = sorted((layer, part) for part, layer in firsts.items() if layer is not None)
+    arrivals = [f"{ELSEWHERE[part]} by {unit} {layer}" for layer, part in in_order]
+    spread = f"reaches {listing(arrivals)}" if arrivals else "is not reliably carried by any other one region"
+    return f"the swap of an object of {name} {spread}"

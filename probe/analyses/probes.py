@@ -1,7 +1,8 @@
 """Can a linear probe read the relation from frozen features, and from which layer on? (A.7, Table 12.)"""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -9,12 +10,13 @@ import pandas as pd
 
 from probe.analyses import paper, scoring
 from probe.analyses.charts import Chart, Curve, Curves, Heatmap
+from probe.analyses.evidence import beats_chance
 from probe.analyses.folds import object_folds
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.logistic import Floats, fit_probe, predict
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import MAIN_SETS, listing
+from probe.analyses.scoring import MAIN_SETS, extremes, listing, percent
 from probe.analyses.selection import some
 from probe.analyses.statistics import Estimate
 from probe.console import say
@@ -27,13 +29,17 @@ if TYPE_CHECKING:
     from probe.models.model import Model
 
 FOLDS = 3
+SHOWN_METRICS = ("accuracy", "auc")
 PIXEL_SIDE, MOST_PIXEL_TRIALS = 28, 6400
 BASELINES = {"permuted_labels": "Permuted labels", "raw_pixels": "Raw pixels", "random_backbone": "Random backbone"}
 
+Estimates = Mapping[tuple[str, str], dict[str, Estimate]]  # by test set and condition
+
 METHOD = [
-    "Each probe is a logistic regression on frozen features. It is fitted on a set’s training objects and tested on "
-    "other objects, on a quarter as many trials. Features are standardised, and the penalty is chosen, inside "
-    "three folds of the training objects. A ViT block is read at its class token, and a CNN stage as its mean.",
+    "Each probe is a logistic regression that tells “same” pairs from “different” ones by a picture’s frozen features. "
+    "It is fitted on a set’s training objects and tested on other objects. Features are standardised, and the penalty "
+    "is chosen, inside three folds of the training objects. "
+    "A ViT block is read at its class token, and a CNN stage as its mean.",
     f"The baselines are the same probe with all labels permuted, on the raw pixels at {PIXEL_SIDE} px of at most "
     f"{MOST_PIXEL_TRIALS:,} trials, and on the same architecture with random weights.",
     scoring.INTERVAL_METHOD + " They leave out the variation between training samples.",
@@ -82,7 +88,7 @@ def probes(
         for (name, key), values in margins.items()
     }
     scored = {key: table.assign(condition=key[1]) for key, table in scored.items()}
-    estimates = {key: _measure(table) for key, table in scored.items()}
+    estimates = {key: scoring.measure(table) for key, table in scored.items()}
     accuracy = {key: metrics["accuracy"] for key, metrics in estimates.items()}
     is_like_the_paper = model.training is None and layer == "embedding"
     published = stack(
@@ -97,9 +103,9 @@ def probes(
     )
     return Result(
         title="Probes",
-        finding=_finding(model.name, layer, list(training), accuracy) + _caveat(tests),
-        details=[_by_layer_in_words(name, model.layers, accuracy) for name in training],
-        summary=stack(summary_rows(*key, metrics) for key, metrics in estimates.items()),
+        finding=" ".join([_finding(model.name, layer, list(training), estimates), *_caveats(tests)]),
+        details=[_by_layer_in_words(name, model.layers, estimates) for name in training],
+        summary=stack(summary_rows(*key, _shown(metrics)) for key, metrics in estimates.items()),
         trials=stack(scored.values()),
         method=METHOD,
         notes=[
@@ -174,9 +180,8 @@ def _from_random_backbone(
     }
 
 
-def _measure(table: pd.DataFrame) -> dict[str, Estimate]:
-    metrics = scoring.measure(table)
-    return {metric: metrics[metric] for metric in ("accuracy", "auc") if metric in metrics}
+def _shown(metrics: dict[str, Estimate]) -> dict[str, Estimate]:
+    return {metric: metrics[metric] for metric in SHOWN_METRICS if metric in metrics}
 
 
 def _matrix(
@@ -191,16 +196,15 @@ def _matrix(
         tuple(rows),
         tuple(columns),
         values=tuple(tuple(accuracy[cell].value for cell in row) for row in cells),
-        texts=tuple(
-            tuple(
-                f"{100 * accuracy[c].value:.1f}" + (f"\npaper {100 * theirs[c]:.1f}" if c in theirs else "")
-                for c in row
-            )
-            for row in cells
-        ),
-        caption="Every cell is tested on trials that no probe was fitted on.",
+        texts=tuple(tuple(_cell_text(accuracy[cell], theirs.get(cell)) for cell in row) for row in cells),
+        caption="Every cell is tested on trials that no probe was fitted on, and has its 95% interval below it.",
         palest=0.45,
     )
+
+
+def _cell_text(accuracy: Estimate, published: float | None) -> str:
+    ours = f"{100 * accuracy.value:.1f}\n{100 * accuracy.low:.0f}–{100 * accuracy.high:.0f}"
+    return ours if published is None else f"{ours}\npaper {100 * published:.1f}"
 
 
 def _by_layer(name: str, layers: list[str], accuracy: Mapping[tuple[str, str], Estimate]) -> Chart:
@@ -210,29 +214,44 @@ def _by_layer(name: str, layers: list[str], accuracy: Mapping[tuple[str, str], E
     return Curves(name, "Layer", tuple(curves), caption)
 
 
-def _by_layer_in_words(name: str, layers: list[str], accuracy: Mapping[tuple[str, str], Estimate]) -> str:
-    best = max(layers, key=lambda layer: accuracy[name, layer].value)
+def _by_layer_in_words(name: str, layers: list[str], estimates: Estimates) -> str:
+    """No layer is called the best: the highest of many is flattered by the trials that it was picked on."""
+    if readable := [layer for layer in layers if beats_chance(estimates[name, layer], among=len(layers))]:
+        words = (
+            f"{name}: a probe is reliably above chance at {len(readable)} of {len(layers)} layers, first at "
+            f"{readable[0]} with {percent(estimates[name, readable[0]]['accuracy'])}."
+        )
+    else:
+        words = f"{name}: no layer’s probe is reliably above chance."
     floors = [
-        f"{words.lower()} {accuracy[name, key].value:.0%}"
-        for key, words in BASELINES.items()
-        if (name, key) in accuracy
+        f"{baseline.lower()} {percent(estimates[name, key]['accuracy'])}"
+        for key, baseline in BASELINES.items()
+        if (name, key) in estimates
     ]
-    return f"{name}: the best layer on these trials is {best}, at {scoring.percent(accuracy[name, best])}." + (
-        f" The baselines are {listing(floors)}." if floors else ""
-    )
+    return f"{words} The baselines are {listing(floors)}." if floors else words
 
 
-def _caveat(tests: Mapping[str, StimulusSet]) -> str:
-    blind = [name for name, each in tests.items() if not each.object_ids]
-    return f" The objects of {listing(blind)} are unknown, so a probe may have memorised them." if blind else ""
+def _caveats(tests: Mapping[str, StimulusSet]) -> Iterator[str]:
+    if folders := [name for name, each in tests.items() if _is_from_a_folder(each)]:
+        yield f"The pairs are made from the pictures of {listing(folders)}; subfolders are not treated as classes."
+    if blind := [name for name, each in tests.items() if not each.object_ids]:
+        yield f"The objects of {listing(blind)} are unknown, so a probe may have memorised them."
 
 
-def _finding(model: str, layer: str, names: list[str], accuracy: Mapping[tuple[str, str], Estimate]) -> str:
-    own = listing([f"{accuracy[name, layer].value:.0%} on {name}" for name in names])
-    across = [
-        e.value
-        for (tested, key), e in accuracy.items()
-        if key.startswith("trained_on_") and key != f"trained_on_{tested}"
-    ]
-    transfer = f", and {np.mean(across):.0%} on average on the sets that it was not fitted on" if across else ""
-    return f"A linear probe on {layer} of {model} reaches {own}{transfer}."
+def _is_from_a_folder(stimuli: StimulusSet) -> bool:
+    """A folder's objects are named by their files, and no source is credited for them."""
+    return not stimuli.credit and any(PurePosixPath(name).suffix for name in stimuli.object_ids)
+
+
+def _finding(model: str, layer: str, names: list[str], estimates: Estimates) -> str:
+    own = listing([f"{percent(estimates[name, layer]['accuracy'])} on {name}" for name in names])
+    words = f"At telling “same” pairs from “different” ones, a linear probe on {layer} of {model} scores {own}."
+    if unproven := [name for name in names if not beats_chance(estimates[name, layer], among=len(names))]:
+        words += f" It is not reliably above chance on {listing(unproven)}."
+    across = {
+        f"on {tested} (fitted on {fitted})": metrics["accuracy"]
+        for (tested, key), metrics in estimates.items()
+        for fitted in names
+        if key == f"trained_on_{fitted}" and fitted != tested
+    }
+    return f"{words} On sets that it was not fitted on, accuracy {extremes(across)}." if across else words

@@ -10,6 +10,7 @@ import pandas as pd
 
 from probe.analyses import paper, scoring, teaching
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, Margins
+from probe.analyses.evidence import CHANCE, beats_chance, reliably_above, reliably_below
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
@@ -62,7 +63,10 @@ def reflection(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **
     result = Result(
         title="Reflection",
         finding=_finding(model.name, tests) + _verdict_on_teaching(meaning, tests),
-        details=[*(test.in_words() for test in tests.values()), *_teaching_in_words(model.name, meaning)],
+        details=[
+            *(_in_words(name, test.estimates) for name, test in tests.items()),
+            *_teaching_in_words(model.name, meaning),
+        ],
         summary=stack(
             summary_rows(name, condition, estimates)
             for name, test in tests.items()
@@ -147,32 +151,6 @@ class _Test:
                     units, table["decision"], if_rotated, rows
                 )
 
-    def verdict(self) -> str:
-        if "mirrored" not in self.estimates:
-            return "cannot be tested on {}, whose objects are all symmetric"
-        if self.estimates["original"]["accuracy"].low <= 0.5:
-            return (
-                "is not reliably above chance even on ordinary pairs of {}, so its answers to mirror images say little"
-            )
-        fooled = self.estimates["mirrored"]["false_same_rate"]
-        if fooled.low > 0.5:
-            return "mostly takes mirror images for the same object on {}"
-        if fooled.high < 0.5:
-            return "mostly tells mirror images from the original on {}"
-        return "neither mostly tells mirror images apart nor mostly confuses them, as far as these trials show, on {}"
-
-    def in_words(self) -> str:
-        original, mirrored = self.estimates["original"], self.estimates.get("mirrored")
-        words = f"{self.name}: accuracy is {percent(original['accuracy'])} on ordinary pairs"
-        if not mirrored:
-            return words + "."
-        words += f" and {percent(mirrored['accuracy'])} with mirror images, where AUC is {mirrored['auc'].value:.2f}."
-        if excess := mirrored.get("excess_over_rotated"):
-            words += f" The share called “same” differs from that of 90° copies by {scoring.points(excess)}."
-        if half_turn := self.estimates.get("rotated_180"):
-            words += f" Of copies rotated by 180°, {half_turn['false_same_rate'].value:.0%} are called “same”."
-        return words
-
     def accuracy_chart(self) -> Chart:
         rows = tuple((self.name, condition, words) for condition, words in CONDITIONS.items())
         return Dots(self.name, ACCURACY_AND_AUC, rows)
@@ -198,10 +176,41 @@ def _left_out(counts: pd.DataFrame) -> pd.DataFrame:
     return counts[reasons.any(axis=1)].drop(columns=[] if reasons["too_large"].any() else ["too_large"])
 
 
+def _verdict(estimates: dict[str, dict[str, Estimate]]) -> str:
+    """With {} where the set's name belongs."""
+    if "mirrored" not in estimates:
+        return "cannot be tested on {}, where the objects of these trials are all symmetric"
+    original, fooled = estimates["original"], estimates["mirrored"]["false_same_rate"]
+    if not beats_chance(original):
+        return "is not reliably above chance even on ordinary pairs of {}, so its answers to mirror images say little"
+    # An answer to mirror images says something of them only if the model would otherwise give the other one.
+    if reliably_above(fooled, CHANCE):
+        if reliably_below(original["false_same_rate"], CHANCE):
+            return "mostly takes mirror images for the same object on {}"
+        return "mostly calls mirror images “same”, but does not reliably reject other objects either, on {}"
+    if reliably_below(fooled, CHANCE):
+        if reliably_above(original["hit_rate"], CHANCE):
+            return "mostly tells mirror images from the original on {}"
+        return "mostly calls mirror images “different”, but does not reliably accept identical pairs either, on {}"
+    return "neither mostly tells mirror images apart nor mostly confuses them, as far as these trials show, on {}"
+
+
+def _in_words(name: str, estimates: dict[str, dict[str, Estimate]]) -> str:
+    words = f"{name}: accuracy is {percent(estimates['original']['accuracy'])} on ordinary pairs"
+    if not (mirrored := estimates.get("mirrored")):
+        return words + "."
+    words += f" and {percent(mirrored['accuracy'])} with mirror images, where AUC is {scoring.number(mirrored['auc'])}."
+    if excess := mirrored.get("excess_over_rotated"):
+        words += f" The share called “same” differs from that of 90° copies by {scoring.points(excess)}."
+    if half_turn := estimates.get("rotated_180"):
+        words += f" Of copies rotated by 180°, {percent(half_turn['false_same_rate'])} are called “same”."
+    return words
+
+
 def _finding(model: str, tests: dict[str, _Test]) -> str:
     by_verdict: dict[str, list[str]] = {}
     for name, test in tests.items():
-        verdict, figure = test.verdict(), ""
+        verdict, figure = _verdict(test.estimates), ""
         if verdict.endswith("{}"):
             mirrored, other = (test.estimates[key]["false_same_rate"].value for key in ("mirrored", "original"))
             figure = f" ({mirrored:.0%} called “same”, against {other:.0%} of other objects)"
@@ -213,7 +222,7 @@ def _verdict_on_teaching(meaning: Meaning, tests: dict[str, _Test]) -> str:
     if (taught := teaching.taught_label(meaning, "mirrored")) is None:
         return ""
     shares = [
-        f"{test.estimates['mirrored']['as_taught'].value:.0%} on {name}"
+        f"{percent(test.estimates['mirrored']['as_taught'])} on {name}"
         for name, test in tests.items()
         if "mirrored" in test.estimates
     ]

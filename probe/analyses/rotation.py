@@ -60,7 +60,7 @@ class _Test:
             for key, metrics in self.estimates.items()
             if "hit_rate" in metrics
         ]
-        return f"{self.name}: a “same” pair is recognised {hits[0]}, and {hits[-1]}." if len(hits) > 1 else ""
+        return f"{self.name}: a “same” pair is called “same” {hits[0]}, and {hits[-1]}." if len(hits) > 1 else ""
 
     def dots(self) -> Chart:
         return Dots(

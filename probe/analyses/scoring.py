@@ -1,6 +1,6 @@
 """What the behavioural analyses share: scoring trials, picking errors to show, and putting shares in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +21,9 @@ ERRORS_SHOWN = 6
 
 INTERVAL_METHOD = (
     "Intervals are 95%. They resample objects rather than images, because trials that share an object are not "
-    "independent. Where every object gave the same answer, the interval is the binomial bound on their number."
+    "independent. Where every object gave the same answer, the interval is the binomial bound on their number, or on "
+    "that of the trials if they are fewer. An effect is called reliable if it rests on at least six distinct "
+    "trials and its interval excludes zero or chance, after widening for the number of candidates (Bonferroni)."
 )
 METRIC_METHOD = (
     "The margin is the “same” logit minus the “different” logit, and the model answers “same” when it is "
@@ -87,8 +89,21 @@ def percent(estimate: Estimate) -> str:
     return f"{estimate.value:.1%} ({100 * estimate.low:.1f}–{100 * estimate.high:.1f})"
 
 
-def listing(items: Sequence[str]) -> str:
+def number(estimate: Estimate, decimals: int = 2) -> str:
+    value, low, high = (f"{x:z.{decimals}f}".replace("-", "−") for x in (estimate.value, estimate.low, estimate.high))
+    return f"{value} ({low} to {high})"
+
+
+def listing(items: Sequence[str], most: int | None = None) -> str:
+    if most and len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
     return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
+
+
+def extremes(shares: Mapping[str, Estimate]) -> str:
+    """The lowest and the highest, each followed by its key, such as "on SQU"."""
+    ranked = [f"{percent(shares[where])} {where}" for where in sorted(shares, key=lambda where: shares[where].value)]
+    return f"is {ranked[0]}" if len(ranked) == 1 else f"runs from {ranked[0]} to {ranked[-1]}"
 
 
 def points(estimate: Estimate) -> str:

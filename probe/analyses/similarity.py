@@ -67,7 +67,7 @@ def similarity(
         )
         for (name, stage), values in embedded.items()
     }
-    means = {key: mean(Units(table), table["cosine_term"], np.ones(len(table), bool)) for key, table in tables.items()}
+    means = {key: _mean_cosine(table) for key, table in tables.items()}
     result = Result(
         title="Similarity",
         finding=_finding(model.name, list(sets), list(stages), means),
@@ -128,6 +128,12 @@ def _embed(model: "Model", stimuli: StimulusSet | _Noise, layer: str) -> Floats:
     return model.embeddings(stimuli, layer)
 
 
+def _mean_cosine(table: pd.DataFrame) -> Estimate:
+    estimate = mean(Units(table), table["cosine_term"], np.ones(len(table), bool)).within(-1, 1)
+    # Two images give one cosine, which says nothing of how cosines vary.
+    return estimate if len(table) > 2 else replace(estimate, low=-1, high=1)
+
+
 def _published(model: "Model", sets: list[StimulusSet], stages: list[str]) -> pd.DataFrame:
     metrics = {"mean_cosine": "mean_cosine"}
     # Table 13's NOISE is the baseline, and not the set of that name.
@@ -183,11 +189,9 @@ def _add_maps(result: Result, sets: Mapping[str, StimulusSet], embedded: Mapping
 
 
 def _finding(model: str, names: list[str], stages: list[str], means: Mapping[tuple[str, str], Estimate]) -> str:
-    def course(name: str) -> str:
-        return " to ".join(f"{means[name, stage].value:.3f}" for stage in stages)
+    def cosines_of(stage: str) -> str:
+        own = listing([f"{scoring.number(means[name, stage], 3)} on {name}" for name in names])
+        return f"{own}; for noise, {scoring.number(means[NOISE, stage], 3)}"
 
-    values = listing([f"{course(name)} on {name}" for name in names])
-    subject = (
-        "Fine-tuning moved the mean cosine between stimuli" if len(stages) > 1 else "The mean cosine between stimuli"
-    )
-    return f"{subject} in {model} {'from' if len(stages) > 1 else 'is'} {values}; for noise, {course(NOISE)}."
+    words = f"The mean cosine between stimuli in {model} is {cosines_of('all')}."
+    return f"{words} Before fine-tuning it was {cosines_of('before_tuning')}." if "before_tuning" in stages else words

@@ -42,6 +42,10 @@ class Units:
         """Of units, such as distinct pairs of objects."""
         return len(np.unique(self._cast[rows]))
 
+    def independent(self, rows: Mask) -> int:
+        """At most this many of the trials are: a pair shows two units, but is one observation."""
+        return min(self.count(rows), self.combinations(rows))
+
     def degrees_of_freedom(self, influence: Floats, rows: Mask) -> float:
         """Satterthwaite's: fewer than the units, when a handful of them carry all the variance."""
         by_unit = np.bincount(self._unit, influence[self._trial]) ** 2
@@ -117,7 +121,7 @@ def mean(units: Units, values: ArrayLike, rows: Mask) -> Estimate:
     centre = float(values[rows].mean())
     influence = np.where(rows, values - centre, 0) / rows.sum()
     # Trials of one pair of objects say nothing of how pairs differ.
-    freedom = min(units.count(rows), units.combinations(rows)) - 1
+    freedom = units.independent(rows) - 1
     reach = special.stdtrit(freedom, 1 - TAIL) * np.sqrt(units.variance(influence, rows)) if freedom else np.inf
     return Estimate(centre, centre - reach, centre + reach, units, rows, influence)
 
@@ -178,7 +182,7 @@ def _bounded(units: Units, rows: Mask, value: float, influence: Floats, worth_at
     count, variance = units.count(rows), units.variance(influence, rows)
     if variance == 0 or count < 3:
         # Every unit did alike. The exact binomial bound says what share of all units might do otherwise.
-        unmet = 1 - TAIL ** (1 / count)
+        unmet = 1 - TAIL ** (1 / units.independent(rows))
         low, high = value * (1 - unmet), value + (1 - value) * unmet
     else:
         t = special.stdtrit(units.degrees_of_freedom(influence, rows), 1 - TAIL)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from probe.analyses import scoring
 from probe.analyses.charts import Chart, Curve, Curves
+from probe.analyses.evidence import CHANCE, reliably_above
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, layer_name, stack, summary_rows
@@ -29,6 +30,8 @@ SEARCH_TRIALS, SOURCE_TRIALS = 1024, 128
 PARTS = {"shape": "Shape", "colour": "Colour", "relation": "Pair probe"}
 COMPETENT = 0.75  # the accuracy below which an answer that turns says little
 
+Estimates = dict[str, dict[str, Estimate]]  # by condition
+
 METHOD = [
     "Half of the pairs are the same, and the rest differ in shape alone or colour alone. Every intervention aims to "
     "turn the pair’s relation, and so the answer; its score is the share of trials that then get the counterfactual "
@@ -41,8 +44,8 @@ METHOD = [
     "direction, towards the other relation, at a strength chosen on the search’s trials. The control adds it towards "
     "the pair’s own.",
     "The search uses three quarters of the objects, and for speed runs the model on their tokens and a sample of the "
-    "background’s. Every figure comes from whole images of the other objects. The best layer is picked on those same "
-    "trials.",
+    "background’s. Every figure comes from whole images of the other objects. A layer that the finding names was "
+    "picked on separate trials, those that the sources come from, so it need not be the peak of its curve.",
     scoring.INTERVAL_METHOD + " They leave out the variation between searches.",
 ]
 
@@ -79,8 +82,8 @@ def subspaces(
 
     result = Result(
         title="Subspaces",
-        finding=f"In {model.name}, {'; '.join(test.verdict() for test in tests)}.",
-        details=[line for test in tests for line in test.in_words()],
+        finding=f"In {model.name}, {'; '.join(_verdict(test.name, test.estimates, test.chosen) for test in tests)}.",
+        details=[line for test in tests for line in _in_words(test.name, test.estimates, test.chosen, test.found)],
         summary=stack(summary_rows(test.name, *item) for test in tests for item in test.estimates.items()),
         trials=stack(table for test in tests for table in test.tables),
         method=METHOD,
@@ -145,6 +148,7 @@ class _Test:
         for layer, reading in enumerate(found["probe"].T):
             right = (reading > 0) == self.scored["related"]
             self.estimates[_condition(layer, "relation")]["probe_accuracy"] = share(units, right, every)
+        self.chosen = {part: int(found[f"layer_{part}"]) for part in [*self.parts, "probe"]}
 
     def _add(self, part: str, units: Units, rows: NDArray[np.bool_], kind: str) -> None:
         self.parts.append(part)
@@ -161,41 +165,6 @@ class _Test:
                 table.assign(condition=_condition(layer, part), margin=margins, control_margin=controls)[rows]
             )
 
-    def _best(self, part: str, metric: str = "turned") -> tuple[int, dict[str, Estimate]]:
-        layer = max(range(self.depth), key=lambda layer: self.estimates[_condition(layer, part)][metric].value)
-        return layer, self.estimates[_condition(layer, part)]
-
-    def verdict(self) -> str:
-        clauses = []
-        for feature in (part for part in self.parts if part in FEATURES):
-            layer, best = self._best(feature)
-            if (accuracy := self.estimates[f"unpatched_{feature}"]["accuracy"].value) < COMPETENT:
-                clauses.append(f"{feature} is judged too poorly to be traced ({accuracy:.0%} right)")
-            elif best["over_control"].low <= 0:
-                clauses.append(f"no subspace for {feature} reliably beats its control")
-            else:
-                clauses.append(
-                    f"a subspace for {feature} at layer {layer} gives the counterfactual answer on "
-                    f"{best['turned'].value:.0%} of trials (control {best['turned_control'].value:.0%}, unpatched "
-                    f"{1 - accuracy:.0%})"
-                )
-        return f"on {self.name}, {listing(clauses) or 'no source suits these few trials'}"
-
-    def in_words(self) -> Iterator[str]:
-        accuracy = self.estimates["unpatched"]["accuracy"]
-        yield f"{self.name}: without intervention, accuracy on these pairs is {percent(accuracy)}."
-        for feature in (part for part in self.parts if part in FEATURES):
-            layer = self._best(feature)[0]
-            width, kept = self.found[f"axes_{feature}_{layer}"].shape
-            yield f"{self.name}: the subspace for {feature} at layer {layer} has {kept} of {width} dimensions."
-        (read_at, read), (pushed_at, pushed) = self._best("relation", "probe_accuracy"), self._best("relation")
-        yield (
-            f"{self.name}: a probe reads a pair’s relation best at layer {read_at}, with "
-            f"{percent(read['probe_accuracy'])}. With its direction added at the best layer, {pushed_at}, "
-            f"{percent(pushed['turned'])} of the trials get the counterfactual answer, against "
-            f"{percent(pushed['turned_control'])} for the control and {1 - accuracy.value:.1%} with no intervention."
-        )
-
     def charts(self) -> Iterator[Chart]:
         caption = (
             "The share of trials that get the counterfactual answer, and the probe’s accuracy. Bands are 95% intervals."
@@ -210,3 +179,54 @@ class _Test:
 
 def _condition(layer: int, part: str) -> str:
     return f"{layer_name(layer)}_{part}"
+
+
+def _is_competent(accuracy: Estimate) -> bool:
+    return accuracy.value >= COMPETENT and reliably_above(accuracy, CHANCE)
+
+
+def _is_traced(feature: str, estimates: Estimates, layer: int) -> bool:
+    beats_control = reliably_above(estimates[_condition(layer, feature)]["over_control"], 0)
+    return beats_control and _is_competent(estimates[f"unpatched_{feature}"]["accuracy"])
+
+
+def _turning(found: dict[str, Estimate], accuracy: Estimate) -> str:
+    return (
+        f"gives the counterfactual answer on {percent(found['turned'])} of trials, against "
+        f"{found['turned_control'].value:.0%} for the control and {1 - accuracy.value:.0%} unpatched"
+    )
+
+
+def _verdict(name: str, estimates: Estimates, chosen: dict[str, int]) -> str:
+    """`chosen` holds a layer for each part, picked on other trials than these estimates rest on."""
+    clauses = []
+    for feature in (part for part in chosen if part in FEATURES):
+        layer, accuracy = chosen[feature], estimates[f"unpatched_{feature}"]["accuracy"]
+        if _is_traced(feature, estimates, layer):
+            turning = _turning(estimates[_condition(layer, feature)], accuracy)
+            clauses.append(f"a subspace for {feature} at layer {layer} {turning}")
+        elif _is_competent(accuracy):
+            clauses.append(f"the subspace found for {feature} does not reliably beat its control")
+        else:
+            clauses.append(f"{feature} is not shown to be judged well enough to trace, at {percent(accuracy)}")
+    return f"on {name}, {'; '.join(clauses) or 'no source suits these few trials'}"
+
+
+def _in_words(name: str, estimates: Estimates, chosen: dict[str, int], axes: dict[str, NDArray[Any]]) -> Iterator[str]:
+    accuracy = estimates["unpatched"]["accuracy"]
+    yield f"{name}: without intervention, accuracy on these pairs is {percent(accuracy)}."
+    for feature, layer in chosen.items():
+        if feature in FEATURES and _is_traced(feature, estimates, layer):
+            width, kept = axes[f"axes_{feature}_{layer}"].shape
+            yield f"{name}: the subspace for {feature} at layer {layer} has {kept} of {width} dimensions."
+
+    reading = estimates[_condition(chosen["probe"], "relation")]["probe_accuracy"]
+    if reliably_above(reading, CHANCE):
+        yield f"{name}: a probe reads a pair’s relation at layer {chosen['probe']}, with {percent(reading)}."
+    else:
+        yield f"{name}: the probe for a pair’s relation is not reliably above chance, at {percent(reading)}."
+    pushed = estimates[_condition(chosen["relation"], "relation")]
+    if _is_competent(accuracy) and reliably_above(pushed["over_control"], 0):
+        yield f"{name}: adding the probe’s direction at layer {chosen['relation']} {_turning(pushed, accuracy)}."
+    else:
+        yield f"{name}: adding the probe’s direction is not shown to turn a same-different judgement."

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from probe.analyses import cosines, scoring
 from probe.analyses.charts import Chart, Scatter
+from probe.analyses.evidence import CHANCE, reliably_above
 from probe.analyses.folds import best_threshold, thresholds_from_other_objects
 from probe.analyses.result import stack
 from probe.analyses.statistics import Estimate, Units, auc, difference, mean, share, weighted_sum
@@ -73,15 +74,9 @@ class Account:
             "agreement": share(units, agrees, rows),
             "gain_over_label": difference(units, agrees, by_label, rows),
         }
-        self.across_trials = (
-            f"Across trials, a threshold on the two objects’ cosine predicts {scoring.percent(metrics['agreement'])} "
-            f"of the answers, {scoring.points(metrics['gain_over_label'])} against knowing the set and the label."
-        )
         if errors:
             metrics["error_auc"] = weighted_sum(error_aucs, np.divide(errors, sum(errors))).within(0, 1)
-            self.across_trials += (
-                f" Within sets, it finds the false “same” answers with AUC {metrics['error_auc'].value:.2f}."
-            )
+        self.across_trials = _trials_in_words(metrics)
         return metrics
 
     def _across_sets(self, names: list[str]) -> dict[str, Estimate]:
@@ -90,33 +85,47 @@ class Account:
             for metric in ("object_cosine", "auc")
         )
         fails = ranking < FAILING_AUC
-        testable = len(names) >= LEAST_SETS and 0 < fails.sum() < len(names)
-        cut = best_threshold(similarity, fails) if testable else np.inf
-        points = tuple(zip(names, similarity.tolist(), ranking.tolist(), strict=True))
-        caption = "Each point is a set. A dashed line is the similarity that best divides the failures from the rest."
-        labels = "Similarity and failure", "Mean cosine between different objects", "AUC"
-        self.charts.append(Scatter(*labels, points, cut if np.isfinite(cut) else None, caption))
-        if not testable:
+        metrics, cut = {}, None
+        if len(names) >= LEAST_SETS and 0 < fails.sum() < len(names):
+            others, every = ~np.eye(len(names), dtype=bool), np.ones(len(names), bool)
+            cuts = [best_threshold(similarity[rest], fails[rest]) for rest in others]
+            predicted = share(Units(pd.DataFrame({"trial": names})), (similarity > cuts) == fails, every)
+            guessed = max(fails.sum(), (~fails).sum())
+            if holds := reliably_above(predicted, guessed / len(names)):
+                cut = best_threshold(similarity, fails)
+            metrics["sets_predicted"] = predicted
+            self.across_sets = _sets_in_words(predicted, guessed, holds)
+        else:
             self.across_sets = (
                 f"Across sets the account cannot be tested: it needs {LEAST_SETS} sets, with failures and successes, "
-                f"and {fails.sum()} of these {len(names)} fail."
+                f"and the measured AUC is below {FAILING_AUC} on {fails.sum()} of these {len(names)}."
             )
-            return {}
-        others = ~np.eye(len(names), dtype=bool)
-        right = (
-            np.array(
-                [
-                    own > best_threshold(similarity[rest], fails[rest])
-                    for own, rest in zip(similarity, others, strict=True)
-                ]
-            )
-            == fails
-        )
-        self.across_sets = (
-            f"Across sets, the objects’ similarity predicts success or failure for {right.sum()} of {len(names)} "
-            f"left-out sets; always guessing the commoner outcome would get {max(fails.sum(), (~fails).sum())}."
-        )
-        return {"sets_predicted": share(Units(pd.DataFrame({"trial": names})), right, np.ones(len(names), bool))}
+        points = tuple(zip(names, similarity.tolist(), ranking.tolist(), strict=True))
+        caption = "Each point is a set. Where a similarity reliably divides the failures from the rest, it is dashed."
+        labels = "Similarity and failure", "Mean cosine between different objects", "AUC"
+        self.charts.append(Scatter(*labels, points, cut, caption))
+        return metrics
+
+
+def _sets_in_words(predicted: Estimate, guessed: int, holds: bool) -> str:
+    verdict = "predicts success or failure" if holds else "does not reliably predict success or failure"
+    return (
+        f"Across sets, the objects’ similarity {verdict}: it is right on {predicted.value * predicted.n:.0f} of "
+        f"{predicted.n} left-out sets, and always guessing the commoner outcome would get {guessed}."
+    )
+
+
+def _trials_in_words(metrics: dict[str, Estimate]) -> str:
+    gain = metrics["gain_over_label"]
+    verdict = "predicts the answers better" if reliably_above(gain, 0) else "does not reliably predict them better"
+    words = (
+        f"Across trials, a threshold on the two objects’ cosine agrees with {scoring.percent(metrics['agreement'])} of "
+        f"the answers. It {verdict} than the set and the label do: the difference is {scoring.points(gain)}."
+    )
+    if not (errors := metrics.get("error_auc")):
+        return words
+    finds = "finds" if reliably_above(errors, CHANCE) else "does not reliably find"
+    return f"{words} Within sets, it {finds} the false “same” answers, with AUC {scoring.number(errors)}."
 
 
 def check(stimuli: StimulusSet) -> None:

@@ -41,6 +41,7 @@ METRICS = {
     "sets_predicted": Metric("Sets predicted", 1, "%"),
     "within": Metric("Own object", 1, "%"),
     "partner": Metric("Partner", 1, "%"),
+    "partner_lead": Metric("Partner minus own", 1, " pts"),
     "other_pair": Metric("Other pair", 1, "%"),
     "background": Metric("Background", 1, "%"),
     "prefix": Metric("Prefix tokens", 1, "%"),
@@ -49,7 +50,7 @@ METRICS = {
     "rollout_objects": Metric("Rollout: objects", 1, "%"),
     "rollout_background": Metric("Background", 1, "%"),
     "rollout_prefix": Metric("Prefix tokens", 1, "%"),
-    "onset_layer": Metric("Comparison begins", 0),
+    "onset_layer": Metric("First layer to favour the partner", 0),
     "faithfulness": Metric("Faithfulness", 1, " pts"),
     "deletion": Metric("Deletion", 1, "%"),
     "insertion": Metric("Insertion", 1, "%"),
@@ -61,11 +62,9 @@ METRICS = {
     "shift": Metric("Shift"),
     "shift_to_same": Metric("Shift to “same”"),
     "shift_to_different": Metric("Shift to “different”"),
-    "estimated_shift": Metric("Estimated shift"),
     "recovered": Metric("Recovered", 1, "%"),
     "recovered_to_same": Metric("To “same”", 1, "%"),
     "recovered_to_different": Metric("To “different”", 1, "%"),
-    "estimated_recovered": Metric("Estimated", 1, "%"),
     "minus_random": Metric("Minus random heads", 1, " pts"),
     "turned": Metric("Counterfactual", 1, "%"),
     "turned_control": Metric("Control", 1, "%"),
@@ -84,6 +83,9 @@ NOT_SHOWN = {
     "after_insertion",
     "class_shape_bias",
     "shape_or_texture",
+    # These only pick the heads to patch, and can be far from the exact effect.
+    "estimated_shift",
+    "estimated_recovered",
 }
 # Rows whose condition names a place in the model are many, so their tables start folded.
 PLACES = {"layer_": "By layer", "stage_": "By stage", "head_": "By head"}

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pandas as pd
 
 from probe.analyses import Result
 from probe.analyses.charts import Chart, HeadGrid, Heatmap
+from probe.analyses.evidence import LEAST_TRIALS, widening
 from probe.analyses.result import SUMMARY_COLUMNS, stack
-from probe.analyses.scoring import listing
+from probe.analyses.scoring import LABELS, listing
 from probe.studies.file import Change
 from probe.studies.jobs import Outcomes
 
 ROW = ["analysis", "stimuli", "condition", "metric"]
+FIGURES = ["value", "low", "high", "n"]
 # By analysis, metric and the ending of the condition.
 OF_LAYERS = {
     ("attention", "partner", ""): "attention to the partner",
@@ -27,30 +30,34 @@ LISTED = 5
 METHOD = (
     "Each run before is paired with each run after that started from the same weights, so a head’s number names the "
     "same head in both. “Before” and “after” are medians over the paired runs, and a change is the median of the "
-    "pairs’ own changes. Only heads that moved the same way in every pair are listed, and a head’s recovered gap is "
+    "pairs’ own changes. A set or a head is named only if it moved the same way in every pair, and by more than the "
+    "two runs’ intervals allow, once those are widened for the number of sets or heads. A head’s recovered gap is "
     "compared only if it was patched exactly in both. Each run’s intervals are in its own section."
 )
 
 
 def compare(change: Change, chosen: Outcomes, development_sets: Sequence[str]) -> Result:
     before, after = (_values(group, chosen) for group in (change.before, change.after))
-    pairs = before.merge(after, on=[*ROW, "start"], suffixes=("_before", "_after")).dropna()
+    pairs = before.merge(after, on=[*ROW, "start"], suffixes=("_before", "_after"))
     pairs["change"] = pairs["value_after"] - pairs["value_before"]
+    pairs = pairs.dropna(subset="change")
+    pairs["direction"] = _reliable_direction(pairs)
     rows = pairs.groupby(ROW, sort=False, as_index=False).agg(
         before=("value_before", "median"),
         after=("value_after", "median"),
         change=("change", "median"),
-        least=("change", "min"),
-        most=("change", "max"),
+        least=("direction", "min"),
+        most=("direction", "max"),
         runs_before=("seed_before", "nunique"),
         runs_after=("seed_after", "nunique"),
     )
+    rows["reliable"] = rows["least"] * rows["most"] > 0
     skipped = []
     if pairs["start"].nunique() > 1:
         rows = rows[~rows["condition"].str.startswith("head_")]
         skipped = ["Heads are not compared, since those of two random starts do not correspond. Use one seed."]
     heads = stack(_most_changed(part, words) for part, words in _of_heads(rows))
-    behaviour = rows.query("analysis == 'generalization' and condition == 'all' and metric == 'accuracy'")
+    behaviour = rows.query("analysis == 'generalization' and condition == 'all'")
     return Result(
         analysis="changes",
         model=f"{change.after} − {change.before}",
@@ -76,7 +83,22 @@ def _values(group: str, chosen: Outcomes) -> pd.DataFrame:
         if run.group == group
     ]
     keys = dict.fromkeys(ROW, str) | {"seed": int, "start": int}
-    return stack(own).reindex(columns=[*keys, "value"]).astype(keys)
+    return stack(own).reindex(columns=[*keys, *FIGURES]).astype(keys | dict.fromkeys(FIGURES, float))
+
+
+def _reliable_direction(pairs: pd.DataFrame) -> "pd.Series[float]":
+    """1 for a rise and -1 for a fall that the two runs' intervals cannot explain, and otherwise 0."""
+    rises = pairs["change"] > 0
+    # Each interval counts on the side that faces the other run.
+    before = (pairs["high_before"].where(rises, pairs["low_before"]) - pairs["value_before"]).abs()
+    after = (pairs["low_after"].where(rises, pairs["high_after"]) - pairs["value_after"]).abs()
+    trials = pairs[["n_before", "n_after"]].min(axis=1)
+    # Sets compete with each other for a mention, and a set's heads do.
+    of_sets = pairs.groupby(["analysis", "condition", "metric"])["stimuli"].transform("nunique")
+    of_heads = pairs.groupby(["analysis", "stimuli", "metric"])["condition"].transform("nunique")
+    among = of_heads.where(pairs["condition"].str.startswith("head_"), of_sets)
+    reach = np.hypot(before, after) * [widening(*each) for each in zip(trials, among, strict=True)]
+    return (2.0 * rises - 1).where((pairs["change"].abs() > reach) & (trials >= LEAST_TRIALS), 0)
 
 
 def _located(rows: pd.DataFrame, analysis: str, metric: str, place: str) -> Iterator[pd.DataFrame]:
@@ -92,7 +114,7 @@ def _of_heads(rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, str]]:
 
 
 def _most_changed(heads: pd.DataFrame, words: str) -> pd.DataFrame:
-    steady = heads[heads["least"] * heads["most"] > 0].sort_values("change", key=abs, ascending=False)[:LISTED]
+    steady = heads[heads["reliable"]].sort_values("change", key=abs, ascending=False)[:LISTED]
     named = steady.assign(measure=words, head=[f"{a}.{b}" for a, b in steady[["layer", "head"]].to_numpy()])
     return named[["stimuli", "measure", "head", "before", "after", "change", "runs_before", "runs_after"]]
 
@@ -100,7 +122,7 @@ def _most_changed(heads: pd.DataFrame, words: str) -> pd.DataFrame:
 def _heads_in_words(heads: pd.DataFrame) -> Iterator[str]:
     for (name, words), part in heads.groupby(["stimuli", "measure"], sort=False) if len(heads) else ():
         moves = [f"{row.head} ({row.before:z.0%} to {row.after:z.0%})" for row in part[:3].itertuples()]
-        yield f"{name}: {words} changed most in {'heads' if moves[1:] else 'head'} {listing(moves)}."
+        yield f"{name}: {words} changed reliably, and most in {'heads' if moves[1:] else 'head'} {listing(moves)}."
 
 
 def _layer_charts(rows: pd.DataFrame) -> Iterator[Chart]:
@@ -128,10 +150,11 @@ def _head_charts(rows: pd.DataFrame) -> Iterator[Chart]:
 
 
 def _finding(change: Change, behaviour: pd.DataFrame) -> str:
-    sets = behaviour.sort_values("change", kind="stable")
+    sets = behaviour[behaviour["metric"] == "accuracy"].sort_values("change", kind="stable")
     if sets.empty:
         return f"{change.before} and {change.after} have no runs that share their starting weights and a test set."
-    ends = {"gains": sets[sets["change"] > 0][-1:], "loses": sets[sets["change"] < 0][:1]}
+    moved = sets[sets["reliable"]]
+    ends = {"gains": moved[moved["change"] > 0][-1:], "loses": moved[moved["change"] < 0][:1]}
     moves = [
         f"{verb} most on {row.stimuli} ({row.before:.1%} to {row.after:.1%})"
         for verb, end in ends.items()
@@ -141,5 +164,17 @@ def _finding(change: Change, behaviour: pd.DataFrame) -> str:
         "one run" if count == 1 else f"the median of {count} runs"
         for count in sets[["runs_before", "runs_after"]].max()
     )
-    verdict = " and ".join(moves) or "does not change"
-    return f"From {change.before} ({before}) to {change.after} ({after}), accuracy {verdict}."
+    verdict = " and ".join(moves) or "does not reliably change on any set"
+    words = f"From {change.before} ({before}) to {change.after} ({after}), accuracy {verdict}."
+    named = behaviour[behaviour["stimuli"].isin(pd.concat(ends.values())["stimuli"])]
+    return " ".join([words, *_single_answers(named)])
+
+
+def _single_answers(behaviour: pd.DataFrame) -> Iterator[str]:
+    """With the AUC, since such a change of accuracy may be that of the threshold alone."""
+    for name, part in behaviour.groupby("stimuli", sort=False):
+        figures = {when: dict(zip(part["metric"], part[when], strict=True)) for when in ("before", "after")}
+        for when, own in figures.items():
+            if own.get("p_same") in LABELS:
+                auc = f", with AUC {own['auc']:.2f}" if "auc" in own else ""
+                yield f"{when.capitalize()}, every answer on {name} is “{LABELS[own['p_same']]}”{auc}."

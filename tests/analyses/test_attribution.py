@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -33,7 +35,7 @@ class Redness(nn.Module):
         return (self.filter(images)[:, 0] * self.cells.kron(torch.ones(4, 4))).sum((1, 2))
 
 
-def test_on_a_linear_model_the_exact_methods_give_each_cells_contribution_and_are_trusted():
+def test_on_a_linear_model_the_exact_methods_give_each_cells_contribution_and_pass_their_checks():
     model = probe.load(Redness(), preprocessing=RAW, precision="fp32", device="cpu")
     image = resize(torch.from_numpy(STIMULI.images()), 56)[0].numpy() / 255
     truth = (image[..., 0] - image[..., 2]).reshape(14, 4, 14, 4).sum((1, 3))
@@ -46,8 +48,17 @@ def test_on_a_linear_model_the_exact_methods_give_each_cells_contribution_and_ar
     assert value(result, "integrated_gradients", "completeness_error") < 1e-3
     assert value(result, "occlusion", "over_ink", "low") > 0
     assert value(result, "ink", "faithfulness") > value(result, "random", "faithfulness")
-    assert "trust integrated gradients" in result.finding
-    assert "occlusion" in result.finding
+    passing = [line for line in result.details if "passes every check" in line]
+    assert all(any(name in line for line in passing) for name in ("integrated gradients", "occlusion"))
+    assert "trust" not in result.finding  # redness says nothing of same and different
+
+
+def test_the_maps_of_a_model_that_does_the_task_can_be_trusted():
+    model = probe.load(Redness(), preprocessing=RAW, precision="fp32", device="cpu")
+    stimuli = probe.stimuli.load(probe.stimuli.export(probe.stimuli.load("SHA", objects=60).sample(24), "out"))
+    margins = model.margins(stimuli)
+    by_redness = replace(stimuli, trials=stimuli.trials.assign(label=(margins > np.median(margins)).astype(int)))
+    assert "trust integrated gradients" in analyses.attribution(model, by_redness, trials=24, steps=4).finding
 
 
 def test_maps_that_ignore_the_weights_are_not_trusted():
@@ -57,7 +68,7 @@ def test_maps_that_ignore_the_weights_are_not_trusted():
 
     result = analyses.attribution(probe.load(Ink(), preprocessing=RAW), "SHA", trials=6, steps=4)
     assert value(result, "saliency", "like_shuffled") == pytest.approx(1)
-    assert "trust none" in result.finding
+    assert not any("passes every check" in line for line in result.details)
 
 
 def test_integrated_gradients_equal_captums_on_the_plain_network(checkpoint):

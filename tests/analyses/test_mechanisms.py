@@ -39,7 +39,7 @@ def test_attention_finds_the_planted_head(colours):
     assert value(result, "head_2_1", "within") == pytest.approx(0.5, abs=1e-3)
     assert value(result, "uniform", "background") == pytest.approx(14 / 17)
     assert [value(result, "all", "onset_layer", column) for column in ("value", "high")] == [1, 1]
-    assert "begins in layer 1" in result.finding
+    assert "in layer 1" in result.finding
 
 
 def test_patching_finds_the_planted_heads_and_the_way_of_the_answer(patched):

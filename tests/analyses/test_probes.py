@@ -58,6 +58,8 @@ def test_a_planted_feature_is_read_and_transfers_only_where_it_holds(tmp_path):
     assert accuracy.loc[["trained_on_red", "trained_on_blue"], ["red", "blue"]].to_numpy().tolist() == [[1, 0], [0, 1]]
     assert (accuracy.loc["raw_pixels"] < 0.7).all()
     assert accuracy.loc["permuted_labels"].between(0.3, 0.7).all()
+    assert "a probe is reliably above chance" in result.details[0]
+    assert "100.0% (" in result.finding
     assert "random-backbone baseline is skipped" in result.skipped[0]
 
 

@@ -40,7 +40,7 @@ def test_answers_are_read_in_the_light_of_what_was_taught(objects_folder, checkp
     assert value(result, "mirrored", "accuracy") == 0.5
     shares = result.summary.query("metric == 'as_taught'").set_index("condition")["value"].to_dict()
     assert shares == {"mirrored": as_taught, "mirrored_top_bottom": 1 - as_taught}
-    assert f"trained to call mirror images “{taught}”, and does so for {as_taught:.0%}" in result.finding
+    assert f"trained to call mirror images “{taught}”, and does so for {as_taught:.1%}" in result.finding
     flipped = analyses.generalization(model, f"{objects_folder}-flipped", trials=24)
     assert any("counts as wrong" in line for line in flipped.notes) == (taught == "same")
 

@@ -76,10 +76,12 @@ def account(model, folders, monkeypatch):
 def test_a_cosine_threshold_is_diagnosed(folders, monkeypatch):
     strict = account(comparing(lambda image, a, b: a @ b > 0.95), folders, monkeypatch)
     assert value(strict, "threshold_account", "sets_predicted") == 1
+    assert "similarity predicts" in strict.details[0]
     result = account(comparing(lambda image, a, b: a @ b > 0.5), folders, monkeypatch)
     assert value(result, "threshold_account", "agreement") > 0.98
     assert value(result, "threshold_account", "gain_over_label", "low") > 0
     assert value(result, "threshold_account", "error_auc") == 1
+    assert "does not reliably" not in result.details[1]
 
 
 def test_errors_of_another_cause_are_not_put_down_to_similarity(folders, monkeypatch):
@@ -88,6 +90,7 @@ def test_errors_of_another_cause_are_not_put_down_to_similarity(folders, monkeyp
     )
     assert value(result, "threshold_account", "gain_over_label", "low") < 0
     assert value(result, "threshold_account", "error_auc") == pytest.approx(0.5, abs=0.12)
+    assert result.details[1].count("does not reliably") == 2
 
 
 def test_before_is_the_model_that_training_started_from(checkpoint):

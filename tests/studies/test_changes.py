@@ -11,12 +11,13 @@ from probe.studies.file import Change
 from probe.studies.jobs import Outcome
 
 
-def planted(group, seed, accuracy, heads=(), layers=(), is_random=False):
+def planted(group, seed, accuracy, heads=(), layers=(), is_random=False, reach=0.01, p_same=0.5):
     """A run whose heads of layer 0 and whose layers recover these shares of the gap."""
-    rows = [("generalization", "all", "accuracy", accuracy)]
+    rows = [("generalization", "all", "accuracy", accuracy), ("generalization", "all", "p_same", p_same)]
     rows += [("patching", f"head_0_{head}", "recovered", value) for head, value in enumerate(heads)]
     rows += [("patching", f"layer_{layer}_partner", "recovered", value) for layer, value in enumerate(layers)]
     summary = pd.DataFrame(rows, columns=["analysis", "condition", "metric", "value"]).assign(model="m", stimuli="SQU")
+    summary = summary.assign(low=summary["value"] - reach, high=summary["value"] + reach, n=64)
     run = SimpleNamespace(group=group, seed=seed, start=SimpleNamespace(is_random=is_random))
     return run, Outcome(results=[Result(title="", finding="", summary=summary, trials=pd.DataFrame(), model="m")])
 
@@ -57,3 +58,22 @@ def test_random_starts_are_paired_by_seed_and_their_heads_are_not_pooled():
 def test_random_starts_without_a_common_seed_are_not_compared():
     result = compared(planted("old", 0, 0.5, is_random=True), planted("new", 1, 0.9, is_random=True))
     assert "no runs that share" in result.finding
+
+
+def test_a_change_within_the_intervals_is_not_named():
+    result = compared(planted("old", 0, 0.5, heads=[0.1], reach=0.1), planted("new", 0, 0.6, heads=[0.2], reach=0.1))
+    assert "does not reliably change" in result.finding
+    assert result.details == []
+
+
+def test_a_head_must_change_by_more_the_more_heads_there_are():
+    def named(count):
+        runs = planted("old", 0, 0.5, heads=[0] * count), planted("new", 0, 0.5, heads=[0.02] + [0] * (count - 1))
+        return len(compared(*runs).tables["heads that changed most"])
+
+    assert [named(1), named(144)] == [1, 0]
+
+
+def test_a_gain_from_a_single_answer_says_so():
+    result = compared(planted("old", 0, 0.5, p_same=1), planted("new", 0, 0.9))
+    assert "Before, every answer on SQU is “same”" in result.finding

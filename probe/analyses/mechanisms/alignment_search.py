@@ -49,7 +49,7 @@ def search(
         mask, axes = torch.sigmoid(logits * (1 + 9 * step / steps)), torch.linalg.qr(start + turning).Q
         tokens, places = bank.tokens[layer][rows], bank.places[target]
         tokens[:, places] = swap(tokens[:, places], bank.objects(layer, sources), axes, mask)
-        margins = passes.from_some_tokens(site, tokens, bank.log_weights.expand(len(rows), -1))
+        margins = bank.margins(passes, site, tokens)
         loss = F.binary_cross_entropy_with_logits(margins, turned[rows].to(margins)) + SPARSITY * mask.mean()
         turning.grad, logits.grad = torch.autograd.grad(loss, [turning, logits])
         optimizer.step()

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +13,7 @@ from probe.stimuli import ComposedSet
 
 FOLDS = 3
 STRENGTHS = (1, 2, 4, 8, 16)  # in distances between the means of the two relations, as the probe reads them
-TRIALS_FOR_STRENGTH = 64
+TRIALS_TO_PUSH = 64
 
 
 @dataclass
@@ -34,16 +33,19 @@ class PairProbe:
         unit = direction * distance / max(direction @ fitted[:-1], 1e-12)
         weights, push = (torch.from_numpy(each).to(pairs).view_as(pairs[0]) for each in (fitted[:-1], unit))
 
-        rows = np.arange(min(TRIALS_FOR_STRENGTH, len(stimuli)))
-        towards_other = torch.tensor(1.0 - 2 * related[rows]).to(pairs)[:, None, None]
-
         def turned(strength: float) -> int:
-            tokens = bank.tokens[layer][rows]
-            tokens[:, bank.places[-2:].flatten()] += strength * towards_other * push
-            margins = passes.from_some_tokens(site, tokens, bank.log_weights.expand(len(rows), -1))
-            return int(((margins > 0).cpu().numpy() != stimuli.trials["label"].to_numpy()[rows]).sum())
+            return turned_by(strength * push, passes, bank, stimuli, layer, site)
 
         return cls(weights, float(fitted[-1]), push * max(STRENGTHS, key=lambda each: turned(each) - turned(-each)))
 
     def read(self, pairs: Tensor) -> Tensor:
         return (pairs * self.weights).sum((1, 2)) + self.bias
+
+
+def turned_by(push: Tensor, passes: Passes, bank: TokenBank, stimuli: ComposedSet, layer: int, site: str) -> int:
+    """How many of the bank's first trials get the counterfactual answer, when pushed towards the other relation."""
+    trials = stimuli.trials[:TRIALS_TO_PUSH]
+    towards_other = torch.tensor(1.0 - 2 * trials["related"].to_numpy()).to(push)[:, None, None]
+    tokens = bank.tokens[layer][: len(trials)].clone()
+    tokens[:, bank.places[-2:].flatten()] += towards_other * push
+    return int(((bank.margins(passes, site, tokens) > 0).cpu().numpy() != trials["label"].to_numpy()).sum())

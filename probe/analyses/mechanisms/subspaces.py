@@ -10,7 +10,7 @@ from torch import Tensor
 from probe.analyses.mechanisms import regions
 from probe.analyses.mechanisms.alignment_search import search, sharing, swap
 from probe.analyses.mechanisms.memory import finite, measurement
-from probe.analyses.mechanisms.pair_probes import PairProbe
+from probe.analyses.mechanisms.pair_probes import PairProbe, turned_by
 from probe.analyses.mechanisms.token_bank import TokenBank, object_tokens
 from probe.console import progress
 from probe.errors import Unsuitable
@@ -29,7 +29,8 @@ def search_and_test(
     """Margins [trials, layers] after each intervention: `swap`, `swap_control`, `push` and `push_control`.
 
     `probe` is the pair probe's own margin. `source` and `wrong_source` say which instance in `sources` a trial used,
-    or are -1 where none suits. `axes_FEATURE_LAYER` is a subspace.
+    or are -1 where none suits. `axes_FEATURE_LAYER` is a subspace. `layer_PART` is where a feature's swap, the
+    `relation`'s push or the `probe` did best on `sources`, so that no layer is picked on the trials that test it.
     """
     passes, sites = Passes(model), regions.sites_ending(model, "hook_resid_pre")
     if not passes.resumes:
@@ -76,7 +77,9 @@ def search_and_test(
         for name, each in zip(FEATURES, layer.axes, strict=True)
     }
     margins = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-    return margins | axes | {"source": right, "wrong_source": wrong}
+    scores = [_try_out(passes, bank, sources, number, site, layers[number], seed) for number, site in enumerate(sites)]
+    chosen = {f"layer_{part}": np.array(np.argmax([each[part] for each in scores])) for part in scores[0]}
+    return margins | axes | chosen | {"source": right, "wrong_source": wrong}
 
 
 @dataclass
@@ -93,3 +96,20 @@ def _search(passes: Passes, sites: list[str], stimuli: ComposedSet, steps: int, 
             layers.append(_Layer(axes, PairProbe.fit(passes, bank, stimuli, number, site)))
             advance(1)
     return layers
+
+
+def _try_out(
+    passes: Passes, bank: TokenBank, stimuli: ComposedSet, number: int, site: str, layer: _Layer, seed: int
+) -> dict[str, int]:
+    """On how many of the bank's trials each intervention turns the answer, and the probe is right."""
+    related, labels = (stimuli.trials[column].to_numpy() for column in ("related", "label"))
+    feature = stimuli.trials["feature"].map(FEATURES.index).to_numpy()
+    sources = bank.draw(bank.features[:, -2], sharing(feature, related), np.random.default_rng(seed))
+    tokens, target = bank.tokens[number].clone(), bank.places[-1]
+    for row, source in enumerate(bank.objects(number, sources)):
+        tokens[row, target] = swap(tokens[row, target], source, layer.axes[feature[row]])
+    turned = ((bank.margins(passes, site, tokens) > 0).cpu().numpy() != labels) & (sources >= 0)
+    return {name: int(turned[feature == at].sum()) for at, name in enumerate(FEATURES)} | {
+        "relation": turned_by(layer.probe.push, passes, bank, stimuli, number, site),
+        "probe": int(((layer.probe.read(bank.pairs(number)) > 0).cpu().numpy() == related).sum()),
+    }

@@ -68,6 +68,10 @@ class TokenBank:
         """[trials, tokens of the last two objects, width]"""
         return self.tokens[layer][:, self.places[-2:].flatten()]
 
+    def margins(self, passes: Passes, site: str, tokens: Tensor) -> Tensor:
+        """Of the model run from `site` on some trials' kept tokens, which may have been edited."""
+        return passes.from_some_tokens(site, tokens, self.log_weights.expand(len(tokens), -1))
+
     def draw(self, partners: np.ndarray, sharing: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """For each partner's features, an instance that shares just those marked in `sharing`; -1 if there is none."""
         candidates = self.features.reshape(-1, self.features.shape[-1])

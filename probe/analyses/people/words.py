@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from probe.analyses.people import HUMANS, WHOLE
+from probe.analyses.people import HUMANS, NO_ANSWER, WHOLE
 from probe.analyses.people.experiment import Experiment
 from probe.analyses.people.resampling import RESAMPLES
 from probe.analyses.scoring import listing
@@ -75,14 +75,27 @@ def findings(experiment: Experiment, summary: pd.DataFrame, befores: Sequence[st
     if experiment.texture is not None:
         lead += f"; shape bias {spread('shape_bias')}"
         lead += f", against {figure(HUMANS, 'shape_bias')} for people" if people else ""
+    lead = " ".join([f"{lead}.", *_without_variety(experiment)])
     if not 1 < len(names) <= MOST_LINES or not people:
-        return [f"{lead}."]
+        return [lead]
     shown = ["accuracy", "kappa", *["shape_bias"] * (experiment.texture is not None)]
-    return [f"{lead}."] + [
+    return [lead] + [
         f"{name}: {', '.join(metric.replace('_', ' ') + ' ' + figure(name, metric) for metric in shown)}, "
         f"on {experiment.coverage(name).sum():,} trials."
         for name in names
     ]
+
+
+def _without_variety(experiment: Experiment) -> Iterator[str]:
+    """A single answer, or a single truth, gives a kappa and a bias that reflect no more than a leaning."""
+    categories, constant = [*experiment.categories, NO_ANSWER], []
+    for name in experiment.tested:
+        if len(given := set(experiment.responses[name][experiment.shown[name]])) == 1:
+            constant.append(f"{name} always answers “{categories[given.pop()]}”")
+    if constant:
+        yield f"{some(constant)}."
+    if len(truths := set(experiment.truth)) == 1:
+        yield f"The right answer is “{categories[truths.pop()]}” on every trial."
 
 
 def tuning(name: str, before: str, summary: pd.DataFrame, differences: pd.DataFrame) -> str:
@@ -154,7 +167,7 @@ def missing(experiment: Experiment) -> list[str]:
 
 
 def some(items: Sequence[str], most: int = 5) -> str:
-    return listing(items if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1:,} more"])
+    return listing(items, most)
 
 
 def _part(used: int, size: int) -> str:
