@@ -133,7 +133,7 @@ class _Test:
         measured = {
             key: decision_metrics(units, table["margin"], table["label"], rows) for key, rows in selections.items()
         }
-        estimates = {
+        estimates: dict[str, dict[str, Estimate]] = {
             key: {metric: metrics[metric] for metric in ("accuracy", "auc", "p_same") if metric in metrics}
             for key, metrics in measured.items()
         }

@@ -69,7 +69,7 @@ def _of_answers(trials: pd.DataFrame, result: Result) -> Iterator[str]:
         scored = [plain, *summary["condition"][summary["metric"] == "accuracy"]]
         for condition, rows in part[part["condition"].isin(scored)].groupby("condition", sort=False):
             if rows["decision"].nunique() == 1 and rows["label"].nunique() == 2:
-                under = f"under “{result.labels.get(str(condition), condition)}”{_auc(summary, condition)}"
+                under = f"under “{result.labels.get(str(condition), condition)!s}”{_auc(summary, condition)}"
                 places.setdefault(rows["decision"].iloc[0], []).append(f"on {name} {under}")
     for answer, where in places.items():
         yield f"Every answer is “{LABELS[answer]}” {listing(where, MOST_NAMED)}."

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probe.analyses import scoring
-from probe.analyses.evidence import reliably_above
+from probe.analyses.evidence import ranks_pairs, reliably_above
 from probe.analyses.statistics import Estimate, Units, auc, mean, ratio
 from probe.stimuli import StimulusSet
 
@@ -20,9 +20,9 @@ class Effects:
         self.different, self.same, self.margins = different, same, margins
         self.units, self.every = Units(different.trials), np.ones(len(different), bool)
         self.gaps = margins[:, 1] - margins[:, 0]
-        # A ratio to a gap that may be zero is noise.
-        gap = mean(self.units, self.gaps, self.every)
-        self.has_gap = reliably_above(gap, max(0, gap.value / 3))
+        # A ratio to a gap that may be zero is noise, and so is a slight but steady gap in a model at chance.
+        unpatched = self.unpatched()
+        self.has_gap = ranks_pairs(unpatched) and reliably_above(unpatched["gap"], max(0, unpatched["gap"].value / 3))
         self.metric = "recovered" if self.has_gap else "shift"
 
     def of(self, changes: NDArray[Any], prefix: str = "") -> dict[str, Estimate]:

@@ -130,14 +130,16 @@ class Heads:
 
 def heads_in_words(recovered: dict[Head, Estimate], among: int) -> str:
     """`among` counts all the heads, since these were picked from them on the same trials."""
-    named = [
-        f"{layer}.{head} recovers {percent(estimate)}"
-        for (layer, head), estimate in recovered.items()
-        if reliably_above(estimate, NEGLIGIBLE, among)
-    ]
-    if not named:
+    sure = [head for head, estimate in recovered.items() if reliably_above(estimate, NEGLIGIBLE, among)]
+    if not sure:
         return "no head, patched alone, reliably recovers a part of the gap."
-    return f"patched alone, head {listing(named)} of the gap."
+    named = [f"{_short(head)} recovers {percent(recovered[head])}" for head in sure]
+    words = f"patched alone, head {listing(named)} of the gap."
+    # Small, steady effects are the first to be reliable. Alone, they would pass for the largest.
+    least = min(recovered[head].value for head in sure)
+    if unsure := [_short(head) for head in recovered if head not in sure and recovered[head].value > least]:
+        words += f" The effect may be larger in {listing(unsure)}, but there it varies too much for these trials."
+    return words
 
 
 def ablation_verdict(
@@ -158,3 +160,7 @@ def ablation_verdict(
 
 def _ranked(count: int) -> str:
     return f"the {count} top-ranked heads" if count > 1 else "the top-ranked head"
+
+
+def _short(head: Head) -> str:
+    return "{}.{}".format(*head)

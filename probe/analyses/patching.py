@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from probe.analyses import scoring, selection
 from probe.analyses.charts import Chart, Curve, Curves
 from probe.analyses.effects import DIRECTIONS, Effects
-from probe.analyses.evidence import reliably_above, reliably_below
+from probe.analyses.evidence import CHANCE, ranks_pairs, reliably_above, reliably_below
 from probe.analyses.held_out import SetOptions, Stimuli
 from probe.analyses.important_heads import Heads
 from probe.analyses.registry import analysis
@@ -32,7 +32,7 @@ METHOD = [
     "Each pair is a “different” image and its “same” match, in which one object is replaced in place by a copy of its "
     "partner. One image is run with some activations of the other, in both directions. The shift is how far the margin "
     "moves towards the other image’s. What is recovered is the mean shift over the mean gap between the two images; "
-    "it is given only where that gap is reliably above a third of its own estimate.",
+    "it is given only where the AUC is reliably above chance, and that gap above a third of its own estimate.",
     "Regions are patched at a ViT block’s input, or a CNN stage’s output, and count from 0. A position that shows both "
     "objects counts as the swapped one’s, and the class token is a prefix token. A CNN’s cell sees beyond its own "
     "pixels, so there the background soon holds both objects. Heads and MLPs are patched at all positions.",
@@ -143,7 +143,7 @@ class _Test:
 
     def verdict(self) -> str:
         if not self.effects.has_gap:
-            return _without_a_gap(self.name, self.estimates["unpatched"]["gap"])
+            return _without_a_gap(self.name, self.estimates["unpatched"])
         recovered = {part: self._by_layer(part, "recovered") for part in self.parts if part in ELSEWHERE}
         spread = _spread(self.name, self.unit, recovered)
         return f"{spread}. {self.heads.verdict()}" if self.heads else spread
@@ -208,13 +208,13 @@ def _first_above(by_layer: list[Estimate], level: float, among: int) -> int | No
     return next((layer for layer, estimate in enumerate(by_layer) if reliably_above(estimate, level, among)), None)
 
 
-def _without_a_gap(name: str, gap: Estimate) -> str:
-    swapping = f"swapping an object of {name}"
-    if reliably_below(gap, 0):
+def _without_a_gap(name: str, unpatched: dict[str, Estimate]) -> str:
+    gap, swapping = unpatched["gap"], f"swapping an object of {name}"
+    if reliably_below(gap, 0) and reliably_below(unpatched["auc"], CHANCE):
         return f"{swapping} moves the margin the wrong way, as it would if its logits were in the other order"
-    if reliably_above(gap, 0):
+    if ranks_pairs(unpatched):
         return f"{swapping} moves the margin too unevenly to give shares, so there is little to trace"
-    return f"{swapping} does not reliably move the margin on these trials, so there is little to trace"
+    return f"the margins are not shown to rank these pairs of {name} above chance, so there is little to trace"
 
 
 def _spread(name: str, unit: str, recovered: dict[str, list[Estimate]]) -> str:

@@ -13,6 +13,7 @@ import probe
 from probe import analyses
 from probe.analyses import maps, scoring
 from probe.analyses.evidence import reliably_above
+from probe.analyses.important_heads import heads_in_words
 from probe.analyses.registry import ANALYSES
 from probe.analyses.result import summary_rows
 from probe.analyses.statistics import Units, mean, share
@@ -118,6 +119,13 @@ def test_one_of_many_noisy_heads_is_rarely_reliable():
     runs = [[mean(units, noise, every) for noise in rng.normal(size=(24, 16))] for _ in range(100)]
     assert np.mean([any(reliably_above(each, 0) for each in heads) for heads in runs]) > 0.3
     assert np.mean([any(reliably_above(each, 0, among=24) for each in heads) for heads in runs]) < 0.07
+
+
+def test_a_small_steady_head_does_not_hide_a_large_uncertain_one():
+    units, every = Units(pd.DataFrame({"trial": range(8)})), np.ones(8, bool)
+    recovered = {(4, 0): mean(units, [0, 0.6] * 4, every), (11, 8): mean(units, [0.02] * 8, every)}
+    named, _, doubted = heads_in_words(recovered, among=144).partition("may be larger")
+    assert ("11.8" in named, "4.0" in named, "4.0" in doubted) == (True, False, True)
 
 
 def test_three_pairs_are_three_observations_and_not_six():
