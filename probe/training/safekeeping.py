@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import filelock
 
+from probe.console import say
 from probe.errors import ProbeError
 from probe.files import check_writable, remove_partial_writes
 from probe.models import checkpoint
@@ -66,7 +68,8 @@ def sole_writer(out: Path) -> Iterator[None]:
 def stop_requests() -> Iterator[threading.Event]:
     """Turn Ctrl-C and SIGTERM into a request to stop after this step. A second Ctrl-C acts at once.
 
-    submitit requeues a job on SIGUSR2. That signal is held back likewise, and passed on when the block ends.
+    submitit requeues a job on a signal of its own, which is held back likewise, and passed on when the block ends.
+    A preempted job gets SIGTERM before that one. If it ended then, it would count as failed, and not be requeued.
     """
     requested, received = threading.Event(), set[int]()
     if threading.current_thread() is not threading.main_thread():
@@ -78,12 +81,23 @@ def stop_requests() -> Iterator[threading.Event]:
         received.add(number)
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    held = [number for number in signal.Signals if number.name == "SIGUSR2" and callable(signal.getsignal(number))]
-    previous = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM, *held)}
+    held = {number for number in signal.Signals if _requeues(signal.getsignal(number))}
+    previous = {number: signal.signal(number, request) for number in {signal.SIGINT, signal.SIGTERM, *held}}
     try:
         yield requested
+    except Interrupted:
+        if held and received == {signal.SIGTERM}:
+            say("Stopped on SIGTERM, with nothing lost. Waiting for Slurm to requeue or end this job.")
+            while not received & held:
+                time.sleep(0.1)
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-        for passed_on in received.intersection(held):
+        for passed_on in received & held:
             signal.raise_signal(passed_on)
+
+
+def _requeues(handler: object) -> bool:
+    """Whether this is submitit's. Its signal is SIGUSR2, unless SUBMITIT_PREEMPT_SIGNAL names another."""
+    return getattr(handler, "__name__", "") == "checkpoint_and_try_requeue"

@@ -5,11 +5,14 @@ import os
 import random
 import resource
 import signal
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from submitit.core.job_environment import SignalHandler
 
 import probe
 from probe.models import checkpoint as checkpoints
@@ -70,6 +73,34 @@ def test_a_signal_saves_the_step_and_the_same_call_ends_as_if_unbroken(at_step, 
     assert torch.equal(weights(resumed), weights(unbroken))
     assert resumed.training.losses == unbroken.training.losses
     assert not Path("m.pt.resume").exists()
+
+
+@pytest.mark.parametrize(
+    ("first", "requeuing"),
+    [(signal.SIGUSR2, signal.SIGUSR2), (signal.SIGTERM, signal.SIGUSR2), (signal.SIGTERM, signal.SIGUSR1)],
+)
+def test_under_submitit_a_run_saves_its_step_and_is_requeued(at_step, first, requeuing):
+    """At a time limit, submitit's signal comes alone. In a preemption, it comes some time after SIGTERM."""
+
+    def interrupt(_):
+        signal.raise_signal(first)
+        if first != requeuing:
+            later.start()
+
+    requeued_at, later = [], threading.Timer(1, os.kill, (os.getpid(), requeuing))
+    job = SimpleNamespace(global_rank=0, _requeue=lambda countdown: requeued_at.append(saved_step()))
+    submitit = SignalHandler(job, None, SimpleNamespace(function=None, _timeout_min=60, _timeout_countdown=3))
+    handlers = {signal.SIGTERM: submitit.bypass, requeuing: submitit.checkpoint_and_try_requeue}
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    at_step(5, interrupt)
+    try:
+        with pytest.raises(SystemExit):
+            train()
+    finally:
+        later.cancel()
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    assert requeued_at == [5]
 
 
 @pytest.mark.slow
