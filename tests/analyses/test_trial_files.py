@@ -36,7 +36,7 @@ def compared(*tables, **options):
         lambda text: text.upper().replace("\nM,", "\nm,", 1),
         lambda text: "My experiment,,,,\n\n" + text.replace("\n", "\n,,,,\n\n"),
         lambda text: "\n".join(text.splitlines()[:1] + text.splitlines()[:0:-1]),
-        lambda text: text.replace("NaN,", ",C:\\my_images\\0001_s5n_"),
+        lambda text: text.replace("NaN,", ",C:\\my_images\\0001_s5n_dnn_0_cat_00_"),
         lambda text: text.replace("\nm,dog,cat,NaN,4", "\n" + text.splitlines()[0] + "\nm,dog,cat,NaN,4"),
     ],
 )
@@ -52,6 +52,35 @@ def test_missing_trials_are_named_and_people_are_compared_on_the_rest():
     assert "Missing: 6.png and 7.png" in result.skipped[0]
     assert figure(result, "humans", "kappa") == pytest.approx(cohen_kappa_score(list("110001"), list("100100")))
     assert figure(result, "m", "kappa", column="n") == 6
+
+
+@pytest.mark.parametrize("pattern", ["cat_{}_{}.png", "{}_n02123045_{}.png", "0001_cat_{}_{}.png", "images/{}/{}.png"])
+def test_names_that_end_alike_are_different_trials(pattern):
+    names = [pattern.format(view, number) for view in ("front", "side") for number in range(4)]
+    elsewhere = [f"/home/me/{name}" for name in names]
+    result = analyses.consistency(
+        saved("m.csv", MODEL.assign(imagename=names)), saved("p.csv", PEOPLE[0].assign(imagename=elsewhere))
+    )
+    assert figure(result, "m", "kappa", column="n") == 8
+    assert figure(result, "m", "kappa") == pytest.approx(cohen_kappa_score(list("11010010"), list("11000110")))
+
+
+@pytest.mark.parametrize(
+    ("persons", "models"),
+    [
+        ("0012_cop_s01_c05_cat_10_n02123045_{}.png", "0340_cop_dnn_c05_cat_10_n02123045_{}.png"),
+        ("0012_eid_s02_8-10-10_cat_10_n02123045_{}.png", "0340_eid_dnn_8-10-10_cat_10_n02123045_{}.png"),
+        ("0012_hp_s03_0.55_cat_10_n02123045_{}.png", "n02123045_{}.png"),
+        ("0012_ske_s04_0_cat_00_cat-0001-sketch-{}.png", "0340_ske_dnn_0_cat_00_cat-0001-sketch-{}.png"),
+        ("0012_s5n_s10_0_cat_00_cat{}-oven1.png", "cat/cat{}-oven1.png"),
+    ],
+)
+def test_model_vs_humans_names_join(persons, models):
+    files = [
+        saved(f"{number}.csv", table.assign(imagename=list(map(pattern.format, range(8)))))
+        for number, (table, pattern) in enumerate([(MODEL, models), (PEOPLE[0], persons)])
+    ]
+    assert figure(analyses.consistency(*files), "m", "kappa", column="n") == 8
 
 
 def test_a_repeated_row_is_named_and_counted_once():

@@ -39,8 +39,8 @@ def join(rows: pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:
     rows = rows.assign(other=earlier["truth"], other_path=earlier["path"])
     refuse(
         rows[rows["truth"] != rows["other"]],
-        "the stimulus '{trial}' is '{truth}' here and '{other}' in {other_path}. Correct the category, or make the "
-        "image names differ after their last underscore",
+        "the stimulus '{trial}' is '{truth}' here and '{other}' in {other_path}. Correct the category, or give "
+        "the two images different names",
     )
     truths = set(rows["truth"].unique())
     choices = next((set(c) for c in (cue_conflict.CATEGORIES, LABELS.values()) if truths <= set(c)), truths)

@@ -21,8 +21,9 @@ LAYOUTS = [("imagename", "object_response"), *(("file", name) for name in ("resp
 OBSERVER_COLUMNS = ["subj", "subject", "participant", "observer"]
 BLANKS = ["", "na", "nan", "n/a", "#n/a"]
 SAME_DIFFERENT = {word: LABELS[label] for word, label in finished_reader.LABELS.items()}
-# The last part of a name, with the one before it if that is a WordNet id.
-STIMULUS = re.compile(r"(?:^|[_/])((?:n\d{8}_)?[^_/]*)$")
+# model-vs-human puts the trial, experiment, observer, condition, category and a number before an image's own name,
+# as in 0001_s5n_s01_0_bird_00_bird3-bird2.png.
+SHOWING = re.compile(r"(?<![^/])\d{4}_[a-z][^_/]*_(?:[a-z]+-?\d+|dnn)_[^_/]+_[a-z]+_\d+_(?=[^/]+$)")
 
 
 def files_at(path: Path) -> list[Path]:
@@ -93,12 +94,12 @@ def identify(rows: pd.DataFrame, folder: Path | None = None) -> tuple[pd.DataFra
         if folder:
             raise ProbeError("--stimuli is for answers to same-different images, in a column 'file'. Leave it out.")
         refuse(rows[rows["truth"].isin(BLANKS)], "it has no category. Add the true class in a column 'category'")
-        return rows.assign(trial=names.map({name: STIMULUS.findall(name)[0] for name in names.unique()})), None
+        return rows.assign(trial=_endings(names.str.replace(SHOWING, "", regex=True), rows, parts=1)), None
 
     rows = rows.assign(**{column: rows[column].replace(SAME_DIFFERENT) for column in ("truth", "response")})
     export = _export(rows, folder)
     if export is None:
-        rows["trial"] = names.str.extract(r"((?:[^/]*/){0,2}[^/]*)$", expand=False)
+        rows["trial"] = _endings(names, rows, parts=3)  # the split, the label and the file
         known = rows["trial"].str.extract(r"(?:^|/)(same|different)/[^/]*$", expand=False).to_frame("label")
     else:
         rows["trial"] = _files_in(export, names)
@@ -111,6 +112,15 @@ def identify(rows: pd.DataFrame, folder: Path | None = None) -> tuple[pd.DataFra
     refuse(rows[rows["truth"].isna()], "nothing says whether '{image}' is same or different. Pass --stimuli DIR")
     refuse(rows[known["label"].notna() & (rows["truth"] != known["label"])], "'{image}' is not '{truth}'. Correct it")
     return rows.join(objects_shown(known)), export
+
+
+def _endings(paths: "pd.Series[str]", rows: pd.DataFrame, parts: int) -> "pd.Series[str]":
+    """Each machine has its own folders, so only the last `parts` count: more, if one observer's images need them."""
+    endings = paths.map({path: "/".join(path.split("/")[-parts:]) for path in paths.unique()})
+    shown = rows[["observer", "condition"]].assign(ending=endings, whole=paths).drop_duplicates()
+    if shown.duplicated(["observer", "condition", "ending"]).any():
+        return _endings(paths, rows, parts + 1)
+    return endings
 
 
 def _export(rows: pd.DataFrame, folder: Path | None) -> FinishedSet | None:
