@@ -7,7 +7,7 @@ import probe
 from probe.analyses import Result
 from probe.console import say
 from probe.files import StrPath
-from probe.report.writer import check_destination
+from probe.report.destination import check_destination
 from probe.stimuli.downloads import data_folder
 
 CHECKPOINT, REPORT = Path("checkpoints/demo.pt"), Path("reports/demo.html")

@@ -4,17 +4,19 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import charset_normalizer
 import platformdirs
+import xxhash
 
 from probe.errors import ProbeError, brief
 
 StrPath = str | os.PathLike[str]
+SLUG_BYTES = 80
 
 
 def cache_folder() -> Path:
@@ -37,6 +39,34 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         raise ProbeError(f"Cannot write {path}: {brief(cause)}. Free some space or choose another path.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def replace_files(folder: Path, files: Mapping[str, bytes], earlier: Set[str], listing: str, meanwhile: bytes) -> None:
+    """Put `files` in the place of the `earlier` ones, and touch no other.
+
+    `listing` is the one that names the rest. Until they are written it holds `meanwhile`, which names the earlier
+    ones too, so that a folder left half written is still known for ours.
+    """
+    for name in files.keys() - earlier - {listing}:
+        if (folder / name).exists():
+            raise ProbeError(f"{folder / name} is in the way, and probe did not write it. Move it, or save elsewhere.")
+
+    def write(name: str, content: bytes) -> None:
+        with atomic_write(folder / name) as file:
+            file.write(content)
+
+    write(listing, meanwhile)
+    for name in earlier - files.keys():
+        (folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            (folder / name).parent.rmdir()
+    for name in sorted(files, key=lambda name: name == listing):
+        write(name, files[name])
+
+
+def visible_in(folder: Path) -> set[str]:
+    """Empty if there is no such folder."""
+    return {path.name for path in folder.glob("[!.]*")}
 
 
 def check_writable(path: Path) -> None:
@@ -63,9 +93,33 @@ def remove_partial_writes(path: Path) -> None:
             leftover.unlink()
 
 
-def slug(text: str) -> str:
-    """Text as a file name that is safe on every system."""
-    return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:80]
+def slug(text: str, ascii_only: bool = False) -> str:
+    """Text as a file name that is safe on every system. Two texts may give the same."""
+    name = re.sub(r"\W+", "-", text.lower(), flags=re.ASCII if ascii_only else re.UNICODE).strip("-")
+    return name.encode()[:SLUG_BYTES].decode(errors="ignore")
+
+
+def default_path(usual: Path, sources: Sequence[StrPath], looks_taken: bool = False) -> Path:
+    """`usual` for the first sources that ask for it, and for any others that name with a hash of theirs.
+
+    A hidden file beside it says whose it is. If there is none yet and the name `looks_taken`, nobody gets it.
+    """
+    key = xxhash.xxh3_64_hexdigest(ascii([identity_of(source) for source in sources]).encode())
+    check_writable(usual)
+    with usual.with_name(f".{usual.name}.owner").open("a+") as owners:  # of two at once, the first to append wins
+        if not owners.tell() and not looks_taken:
+            print(key, file=owners, flush=True)
+        owners.seek(0)
+        is_ours = owners.readline().strip() == key
+    return usual if is_ours else usual.with_stem(f"{usual.stem}-{key[:8]}")
+
+
+def identity_of(source: StrPath) -> str:
+    """A file or a name, however it is spelt. It stays the same when the working folder moves with its files."""
+    if not os.path.exists(path := os.path.expanduser(source)):  # noqa: PTH110, PTH111 (Path raises on odd text)
+        return os.fspath(source).strip().lower()
+    whole, here = Path(path).resolve(), Path.cwd().resolve()
+    return str(whole.relative_to(here) if whole.is_relative_to(here) else whole)
 
 
 def distinct_names(models: Sequence[str]) -> list[str]:

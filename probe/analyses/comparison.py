@@ -1,10 +1,12 @@
 """Differences between models, paired on the trials that both were given."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from probe.analyses.naming import told_apart
 from probe.analyses.result import Result, stack
 from probe.analyses.statistics import Units, difference, mean
 
@@ -15,10 +17,13 @@ IDENTITY = r"^(stimuli|condition|trial|label|file|(object|transform)_[a-d])$"
 
 def compare(results: Sequence[Result]) -> pd.DataFrame:
     """Each model minus the first, for every analysis that several of them have."""
-    first: dict[str, Result] = {}
+    results = told_apart(list(results))
+    paired = [result for result in results if result.paired]
+    first = {result.analysis: result.model for result in reversed(paired)}
+    references = [result for result in paired if result.model == first[result.analysis]]  # it may have one for each set
     rows = []
-    for result in (result for result in results if result.paired):
-        if (reference := first.setdefault(result.analysis, result)) is not result:
+    for result, reference in product(paired, references):
+        if result.analysis == reference.analysis and result.model != reference.model:
             rows += [(result.model, reference.model, result.analysis, *row) for row in _differences(result, reference)]
     own = [result.tables["differences"] for result in results if "differences" in result.tables]
     return stack([pd.DataFrame(rows, columns=COLUMNS), *own])

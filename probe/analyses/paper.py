@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from probe.models.names import MODELS
 from probe.stimuli import StimulusSet
 
 if TYPE_CHECKING:
@@ -53,16 +54,25 @@ def beside(
     `ending` turns our sets' names into the paper's, and `metrics` maps ours to its own. `trained_on` is by default
     the model's training set.
     """
-    name, tuned_on = (model.training.model, model.training.stimuli) if model.training else (model.name, "none")
+    name, tuned_on = _name_in_paper(model), model.training.stimuli if model.training else "none"
     if tuned_on == "NAT" and model.training and model.training.recipe["epochs"] == TABLE_17_EPOCHS:
         tuned_on = "NAT-unaligned"  # the paper's other tables are for 70 epochs
-    unlike_the_paper = not model.training.like_the_papers if model.training else model.origin is not None
     rows = [
         (stimuli.name, condition, ours, *figures()[cell])
         for stimuli in sets
         for ours, theirs in metrics.items()
-        if (cell := (name.lower(), trained_on or tuned_on, stimuli.name + ending, theirs)) in figures()
-        and stimuli.comparable
-        and not unlike_the_paper
+        if (cell := (name, trained_on or tuned_on, stimuli.name + ending, theirs)) in figures() and stimuli.comparable
     ]
     return pd.DataFrame(rows, columns=["stimuli", "condition", "metric", "value", "source"])
+
+
+def _name_in_paper(model: "Model") -> str:
+    """Empty for a model that the paper's values say nothing of, whatever it is called."""
+    from probe.models.backbones import resolve
+
+    if model.is_hooked or model.origin:
+        return ""
+    if model.training:
+        return model.training.model.lower() if model.training.like_the_papers else ""
+    name = model.name.lower()
+    return name if name in MODELS and resolve(name)[:2] == (model.architecture, model.preprocessing) else ""

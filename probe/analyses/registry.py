@@ -7,6 +7,7 @@ import runpy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
@@ -94,7 +95,8 @@ def analysis(
             result.analysis, result.model = name, model.name
             observers = result.summary.get("model", model.name)  # a comparison with people has rows for them too
             result.summary = result.summary.assign(model=observers, analysis=name)[SUMMARY_COLUMNS]
-            result.details += [HOOKED] * model.is_hooked
+            if model.is_hooked:
+                result.details.append(HOOKED)
             result.provenance = _provenance(name, model, args, options)
             disclose(model, result, needs)
             return result
@@ -131,10 +133,8 @@ def _registered_by(script: Path) -> list[str]:
 
 
 def _provenance(name: str, model: "Model", args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
-    shown = [
-        *map(_source, args),
-        *(f"{k}={_source(v)}" for k, v in options.items() if v is not None and k not in ("exclude", "lenient")),
-    ]
+    given = {key: value for key, value in options.items() if value is not None and key not in ("exclude", "lenient")}
+    shown = [*map(_source, args), *(f"{key}={_source(value)}" for key, value in given.items())]
     training = msgspec.to_builtins(model.training)
     if training:
         del training["seen"]
@@ -146,12 +146,26 @@ def _provenance(name: str, model: "Model", args: Sequence[Any], options: dict[st
         "device": model.runtime.hardware,
         "precision": model.runtime.precision,
         "weights": model.fingerprint(),
+        "hooks": _hooks(model),
+        "options": {key: str(value) for key, value in given.items() if isinstance(value, str | Real)},
         "architecture": model.architecture,
         "preprocessing": model.preprocessing,
         "training": training,
     }
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(record))
     return plain
+
+
+def _hooks(model: "Model") -> list[str]:
+    """Where each is, and the number that torch gave it. What a hook does cannot be known, but a new one can."""
+    parts = {"backbone": model.backbone, "head": model.head}
+    return [
+        f"{path} #{number}"
+        for prefix, part in parts.items()
+        if part is not None
+        for path, module in part.named_modules(prefix=prefix)
+        for number in (*module._forward_pre_hooks, *module._forward_hooks)
+    ]
 
 
 def _source(value: object) -> str:

@@ -4,7 +4,7 @@ import io
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -16,7 +16,7 @@ from probe import tables as csv
 from probe.analyses.charts import Chart
 from probe.analyses.statistics import Estimate
 from probe.errors import ProbeError, brief
-from probe.files import StrPath, atomic_write
+from probe.files import StrPath, replace_files, visible_in
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 DESCRIPTION_FILE, ARRAYS_FILE = "result.json", "arrays.npz"
 VIEWER_LEVELS = 15
+LONGEST_TABLE_NAME = 200  # bytes
 SUMMARY_COLUMNS = ["model", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
 
 
@@ -93,8 +94,19 @@ class Result:
 
         return notebook_view(self)
 
+    def check_table_names(self) -> None:
+        """Each table is saved as NAME.csv, and many systems ignore the case of a file's name."""
+        taken = {"summary", "trials"}
+        for name in self.tables:
+            if not _is_file_name(name):
+                raise ProbeError(f"A table is saved under its name, which cannot be {name!r}. Give it a plain one.")
+            if name.casefold() in taken:
+                raise ProbeError(f"The table {name!r} would replace the result's {name.lower()}.csv. Rename it.")
+            taken.add(name.casefold())
+
     def files(self) -> dict[str, bytes]:
         """The saved form, by file name."""
+        self.check_table_names()
         frames = {"summary": self.summary, "trials": self.trials, **self.tables}
         description = _Description(
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
@@ -105,18 +117,20 @@ class Result:
         return {
             **{f"{name}.csv": csv.to_csv(frame).encode() for name, frame in frames.items()},
             ARRAYS_FILE: arrays.getvalue(),
-            DESCRIPTION_FILE: msgspec.json.format(msgspec.json.encode(description)),  # last: it marks a whole result
+            DESCRIPTION_FILE: msgspec.json.format(msgspec.json.encode(description)),
         }
 
     def save(self, folder: StrPath) -> None:
-        Path(folder, DESCRIPTION_FILE).unlink(missing_ok=True)
-        for name, content in self.files().items():
-            with atomic_write(Path(folder, name)) as file:
-                file.write(content)
+        """Into a new or empty folder, or over an earlier result."""
+        folder = Path(folder).expanduser()
+        files, old = self.files(), _tables_in(folder)
+        earlier = {ARRAYS_FILE, *(f"{name}.csv" for name in old)}
+        unfinished = _Listing(FORMAT_VERSION, {name: {} for name in (*old, "summary", "trials", *self.tables)})
+        replace_files(folder, files, earlier, listing=DESCRIPTION_FILE, meanwhile=msgspec.json.encode(unfinished))
 
     @classmethod
     def load(cls, folder: StrPath) -> "Result":
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
         try:
             raw = msgspec.json.decode((folder / DESCRIPTION_FILE).read_bytes(), type=dict[str, Any])
             if raw.get("format_version", 0) > FORMAT_VERSION:
@@ -175,6 +189,30 @@ class _Description(msgspec.Struct, kw_only=True):
 
 
 _PLAIN_FIELDS = [name for name in _Description.__struct_fields__ if name not in ("format_version", "columns")]
+
+
+class _Listing(msgspec.Struct):
+    """Enough of a description to know the folder for a result's, and too little to load it."""
+
+    format_version: int
+    columns: dict[str, dict[str, str]]
+
+
+def _tables_in(folder: Path) -> list[str]:
+    """Those of an earlier result. A folder of other files is refused."""
+    if not folder.is_file() and not visible_in(folder):
+        return []
+    try:
+        listing = msgspec.json.decode((folder / DESCRIPTION_FILE).read_bytes(), type=_Listing)
+    except (OSError, msgspec.DecodeError) as error:
+        raise ProbeError(f"{folder} holds other files than a saved result. Save it in a folder of its own.") from error
+    return [name for name in listing.columns if _is_file_name(name)]
+
+
+def _is_file_name(name: object) -> bool:
+    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name.encode()) <= LONGEST_TABLE_NAME:
+        return False
+    return PureWindowsPath(name).name == name  # which has both kinds of slash
 
 
 def _kind(column: "pd.Series[Any]") -> str:

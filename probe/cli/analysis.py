@@ -71,11 +71,11 @@ def analyze(
     """Run suites of analyses on one model or several, and write a report."""
     from probe.analyses.registry import in_suites
     from probe.files import distinct_names, slug
-    from probe.report.writer import check_destination
+    from probe.report.destination import check_destination, default_report
 
     chosen = in_suites(suite.split(","))  # mistakes first, before the seconds that loading takes
     names = distinct_names(models)
-    out = out or Path("reports", slug("-".join([*names, suite])) + ".html")
+    out = out or default_report(slug("-".join([*names, suite])), [*models, *suite.split(","), *(part or ())])
     check_destination(out)
     # By name, so that a script among the suites is not run again.
     suites = ["all"] if "all" in map(str.strip, suite.lower().split(",")) else [each.name for each in chosen]

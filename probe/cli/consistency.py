@@ -21,11 +21,14 @@ def consistency(
     stimuli: Annotated[
         Path | None, Option(metavar="DIR", help="For same-different trials, the folder that `probe stimuli` wrote.")
     ] = None,
-    out: Annotated[Path, Option(metavar="FILE.html", help="The report.")] = Path("reports/consistency.html"),
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="The report (reports/consistency.html).")] = None,
 ) -> None:
     """Compare files of trials with people's: error consistency, confusion and shape bias."""
-    from probe.report.writer import check_destination
+    from probe.report.destination import check_destination, default_report
 
-    check_destination(out)
+    if out:
+        check_destination(out)
     result = probe.analyses.consistency(*trials, humans=humans, stimuli=stimuli)
+    # Only now, so that a mistyped path does not take the usual name.
+    out = out or default_report("consistency", [*trials, humans] if humans else trials)
     show([result], probe.report(result, out))

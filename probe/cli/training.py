@@ -96,7 +96,7 @@ def train(
     part: Part = None,
 ) -> None:
     """Fine-tune a model on a stimulus set. Run it again to resume."""
-    from probe.files import distinct_names, slug
+    from probe.files import default_path, distinct_names, slug
 
     made = probe.stimuli.load(
         stimuli,
@@ -107,7 +107,8 @@ def train(
         stroke=stroke,
         data=data,
     )
-    out = out or Path("checkpoints", slug(f"{distinct_names([model])[0]}-{made.name}-seed{seed}") + ".pt")
+    usual = Path("checkpoints", slug(f"{distinct_names([model])[0]}-{made.name}-seed{seed}") + ".pt")
+    out = out or default_path(usual, [model, stimuli, f"seed{seed}", *(part or ())])
     hints = hints_for(model, [model], context.params)
     try:
         tuned = probe.train(

@@ -14,6 +14,7 @@ from PIL import Image
 
 from probe.analyses.charts import Chart, Dots
 from probe.analyses.comparison import compare
+from probe.analyses.naming import told_apart
 from probe.analyses.people.together import together
 from probe.analyses.result import Result, stack
 from probe.files import slug
@@ -95,6 +96,7 @@ class Page:
 
     @classmethod
     def of(cls, results: Sequence[Result], title: str | None = None) -> "Page":
+        results = told_apart(results)
         by_analysis: dict[str, list[Result]] = {}
         for result in (shown := together(results)):
             by_analysis.setdefault(result.analysis, []).append(result)

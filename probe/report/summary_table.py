@@ -114,7 +114,8 @@ def summary_tables(results: Sequence[Result]) -> list[SummaryTable]:
     for result in results:
         summary = result.summary.assign(model=result.model if len(results) > 1 else "", paper=float("nan"))
         if result.summary["model"].nunique() > 1:  # observers are then the rows, under the heading of their set
-            summary = summary.assign(model=result.summary["stimuli"], stimuli=result.summary["model"])
+            whose = f"{result.model} · " if len(results) > 1 else ""
+            summary = summary.assign(model=whose + result.summary["stimuli"], stimuli=result.summary["model"])
         if len(published := result.tables.get("paper", ())):
             keys = ["stimuli", "condition", "metric"]
             summary["paper"] = summary[keys].merge(pd.DataFrame(published), how="left", on=keys)["value"].to_numpy()

@@ -72,7 +72,8 @@ class Run:
         assert self.training_set
         content = self.start.identity + self.training_set.identity
         key = xxhash.xxh3_64_hexdigest(msgspec.json.encode([content, make_recipe(**self.recipe).identity()]))
-        return self.folder / slug(self.start.name) / slug(self.training_set.name) / f"seed{self.seed}-{key[:10]}.pt"
+        start, stimuli = (slug(name, ascii_only=True) for name in (self.start.name, self.training_set.name))
+        return self.folder / start / stimuli / f"seed{self.seed}-{key[:10]}.pt"
 
     @property
     def is_trained(self) -> bool:

@@ -13,7 +13,7 @@ from probe.files import StrPath, slug
 from probe.models.checkpoint import read_training
 from probe.models.runtime import Runtime
 from probe.report import report
-from probe.report.writer import check_destination
+from probe.report.destination import check_destination, default_report
 from probe.studies import changes, local_workers
 from probe.studies import slurm as cluster
 from probe.studies.file import Slurm
@@ -49,7 +49,8 @@ def study(
     must call it under `if __name__ == "__main__":`.
     """
     plan = Plan.read(Path(file), checkpoints, data, scale)
-    out = Path(out or Path("reports", f"{Path(file).stem}{f'-{slug(scale)}' if scale else ''}.html"))
+    name, sources = (f"{Path(file).stem}-{slug(scale)}", [file, scale]) if scale else (Path(file).stem, [file])
+    out = Path(out).expanduser() if out else default_report(name, sources)
     check_destination(out)
     execute = _executor(plan, plan.file.slurm is not None if slurm is None else slurm, device, precision)
 

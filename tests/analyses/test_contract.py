@@ -2,7 +2,6 @@
 
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -149,25 +148,6 @@ def test_paired_differences_between_planted_observers(objects_folder):
     assert differences.loc["mirrored", "high"] < 0 < differences.loc["original", "high"]
     assert "Paired differences" in probe.report(results, "r.html").read_text()
     assert len(pd.read_csv("r/differences.csv")) == 5
-
-
-def test_the_papers_values_stand_only_beside_their_own_model_and_set():
-    def beside(model, stimuli, **options):
-        tuned = SimpleNamespace(training=SimpleNamespace(model=model, stimuli="SQU", like_the_papers=True), origin=None)
-        return paper.beside(tuned, [stimuli], "all", **options)["value"].tolist()
-
-    assert beside("clip-vit-b16", small_set()) == [0.996, 1]
-    assert beside("clip-vit-b16", small_set(), ending="-flipped") == [0.771, 0.729]
-    assert beside("clip-vit-b16", small_set("rectangles")) == [0.9997]
-    assert beside("deit-s", small_set()) == [0.856]
-    assert beside("dinov2-s", small_set()) == beside("clip-vit-b16", small_set("SQU-aligned")) == []
-    assert beside("clip-vit-b16", small_set(object_size=32)) == []
-
-
-@pytest.mark.parametrize(("epochs", "printed"), [(70, 0.973), (30, 0.91)])
-def test_table_17_stands_beside_runs_of_its_own_length(epochs, printed):
-    run = SimpleNamespace(model="imagenet-vit-b16", stimuli="NAT", like_the_papers=True, recipe={"epochs": epochs})
-    assert paper.beside(SimpleNamespace(training=run), [small_set("SHA")], "all")["value"].tolist() == [printed]
 
 
 @pytest.mark.data

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -96,6 +97,12 @@ def test_an_edited_study_gets_checkpoints_of_its_own():
     assert checkpoint(STUDY) != checkpoint(STUDY.replace("[stimuli]", "[stimuli]\nstroke = 3"))
 
 
+def test_checkpoint_folders_keep_their_ascii_names(checkpoint):
+    shutil.copy(checkpoint, "Modèle 1.pt")
+    run = Plan.read(write(STUDY.replace("random-test_vit", "Modèle 1.pt"))).searches[0].candidates[0]
+    assert run.checkpoint.parent == Path("checkpoints/s/mod-le-1/squ").absolute()
+
+
 def test_test_sets_look_like_the_training_sets():
     plan = Plan.read(write(STUDY.replace("[stimuli]", "[stimuli]\nstroke = 3\nobject_size = 32")))
     [options] = plan.searches[0].candidates[0].analyses
@@ -139,10 +146,8 @@ def test_a_stopped_study_leaves_no_worker_and_resumes(number):
 
 
 @pytest.mark.slurm
-@pytest.mark.parametrize(
-    "interruption", [["scancel", "--signal=USR2"], ["scontrol", "requeue"]], ids=["time-limit", "preemption"]
-)
-def test_a_slurm_job_array_is_requeued_and_finishes(interruption):
+@pytest.mark.parametrize("signals", [["USR2"], ["TERM", "USR2"]], ids=["time-limit", "preemption"])
+def test_a_slurm_job_array_is_requeued_and_finishes(signals):
     def slurm(*command):
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout.split()
 
@@ -155,8 +160,10 @@ def test_a_slurm_job_array_is_requeued_and_finishes(interruption):
     ) as study:
         array = study.stderr.readline().split()[2]
         wait_for(lambda: "seed0] Training" in logs())
-        time.sleep(1)
-        slurm(*interruption, f"{array}_0")
+        for name in signals:
+            time.sleep(1)
+            slurm("scancel", f"--signal={name}", f"{array}_0")
+            wait_for(lambda: list(Path("checkpoints").rglob("seed0*.resume")))
         while study.poll() is None:  # Slurm holds a requeued job back for two minutes unless told otherwise
             slurm("scontrol", "update", f"JobId={array}_0", "StartTime=now")
             time.sleep(1)
