@@ -117,7 +117,7 @@ class _Test:
     @classmethod
     def run(cls, model: "Model", name: str, conditions: dict[str, StimulusSet]) -> "_Test":
         scored = dict(zip(conditions, scoring.score(model, *conditions.values()), strict=True))
-        table = pd.concat(scored, names=["condition", "layout"]).reset_index()
+        table = scoring.under_conditions(scored)
         table["distance"] = np.hypot(table["x_a"] - table["x_b"], table["y_a"] - table["y_b"])
         selections = {key: (table["condition"] == key).to_numpy() for key in conditions}
 

@@ -140,7 +140,7 @@ class _Test:
         columns = {f"{name}_{n}": by_layer[:, n, at] for name, at in self.targets.items() for n in range(self.layers)}
         columns |= dict(zip(ROLLOUT, self.found["rollout"].T.astype(float), strict=True))
         trials = self.stimuli.trials.assign(stimuli=self.name, condition="all")
-        return trials.join(pd.DataFrame(columns, index=trials.index))
+        return trials.drop(columns=list(columns), errors="ignore").join(pd.DataFrame(columns, index=trials.index))
 
     def charts(self) -> Iterator[Chart]:
         layers = tuple((layer_name(layer), layer) for layer in range(self.layers))

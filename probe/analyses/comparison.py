@@ -31,7 +31,7 @@ def compare(results: Sequence[Result]) -> pd.DataFrame:
 
 def _differences(result: Result, reference: Result) -> list[tuple[object, ...]]:
     keys = list(result.trials.filter(regex=IDENTITY).columns.intersection(reference.trials.columns))
-    shared = result.trials.merge(reference.trials, on=keys, suffixes=("", "_reference"))
+    shared = result.trials_as_summarised.merge(reference.trials_as_summarised, on=keys, suffixes=("", "_reference"))
     rows: list[tuple[object, ...]] = []
     for (stimuli, condition), trials in shared.groupby(["stimuli", "condition"], sort=False):
         units = Units(trials.dropna(axis=1, how="all"))

@@ -69,6 +69,7 @@ def generalization(
 
 def _with_refit(table: pd.DataFrame) -> pd.DataFrame:
     """On equally many trials of each label, or the threshold would gain by favouring the commoner one."""
+    table = table.drop(columns="threshold", errors="ignore")
     by_label = table.sample(frac=1, random_state=0).groupby("label")
     if by_label.ngroups < 2:
         return table

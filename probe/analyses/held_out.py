@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 import pandas as pd
 
 from probe import stimuli as stimulus_sets
+from probe.analyses.own_columns import with_spare_copies
 from probe.console import say
 from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.files import StrPath
@@ -169,7 +170,9 @@ class HeldOut:
             notes.append("Its intervals resample images, so they are too narrow if objects recur.")
         if 0.05 < abs((same := stimuli.trials["label"].mean()) - 0.5) < 0.5:
             notes.append(f"Its labels are not balanced: always giving one answer scores {max(same, 1 - same):.0%}.")
-        stimuli = replace(stimuli, notes=tuple(notes))
+        # Suites match a trial with its counterfactuals by the index.
+        trials = stimuli.trials if stimuli.trials.index.is_unique else stimuli.trials.reset_index(drop=True)
+        stimuli = with_spare_copies(replace(stimuli, trials=trials, notes=tuple(notes)))
         self.sets.append(stimuli.for_input(self.input_size or stimuli.canvas))
 
 

@@ -70,9 +70,10 @@ def _name_in_paper(model: "Model") -> str:
     """Empty for a model that the paper's values say nothing of, whatever it is called."""
     from probe.models.backbones import resolve
 
-    if model.is_hooked or model.origin:
+    name, weights = model.as_loaded
+    if model.is_hooked or model.origin or weights != model.fingerprint():
         return ""
     if model.training:
         return model.training.model.lower() if model.training.like_the_papers else ""
-    name = model.name.lower()
+    name = name.lower()
     return name if name in MODELS and resolve(name)[:2] == (model.architecture, model.preprocessing) else ""

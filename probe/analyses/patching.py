@@ -49,9 +49,10 @@ def patching(model: "Model", stimuli: Stimuli = None, *, trials: int = 64, **opt
     `trials` counts the images that are patched, in matched pairs. Ablation takes twice as many.
     """
     held_out = selection.to_choose_from(model, stimuli, trials, options)
-    layouts = held_out.map(lambda each: _Layout.of(each, trials, held_out.seed))  # first, to refuse a set at once
+    # All of them first, to refuse a set at once.
+    layouts = held_out.map(lambda each: _Layout.of(each, held_out.count(each, trials), held_out.seed))
     tests = [_Test(model, layout, held_out.seed) for layout in layouts.values()]
-    held_out.sets = [test.used for test in tests]
+    held_out.sets = [selection.narrowed(*test.used, was_drawn=test.name in held_out.drawn) for test in tests]
     first = tests[0]
     result = Result(
         title="Patching",
@@ -126,7 +127,7 @@ class _Test:
         if self.heads:
             self.estimates |= self.heads.estimates
             self.tables += self.heads.tables
-        self.used = selection.narrowed(whole, self.different, *[others] * has_heads)
+        self.used = (whole, self.different, others) if has_heads else (whole, self.different)
 
     def _add(self, part: str, margins: NDArray[Any], before: NDArray[Any] | None = None) -> None:
         self.parts.append(part)

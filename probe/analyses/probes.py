@@ -128,12 +128,14 @@ def _split(held_out: HeldOut, stimuli: Stimuli, trials: int) -> dict[str, Stimul
     """The trials to fit on. The test sets go into `held_out`, without any object that a probe is fitted on."""
     Options(trials=trials)  # refuses what is out of range
     wholes = held_out.load(MAIN_SETS if stimuli is None else stimuli, optional=stimuli is None)
-    parts = [whole.split("train") for whole in wholes if "train" in whole.splits and len(whole.splits) > 1]
+    parts = [whole.of_split("train") for whole in wholes if "train" in whole.splits and len(whole.splits) > 1]
     if not parts:
         raise Unsuitable("Probes need a set with a training split, and another split to test on. Add one, such as SQU.")
     held_out.seen = frozenset(held_out.seen).union(*(part.keys() for part in parts))
     held_out.add(wholes, max(2, trials // 4))
-    return {part.name: part.sample(trials, random_stream(held_out.seed, "fitting")) for part in parts}
+    return {
+        part.name: part.sample(held_out.count(part, trials), random_stream(held_out.seed, "fitting")) for part in parts
+    }
 
 
 def _features(model: "Model", stimuli: StimulusSet, layers: list[str]) -> dict[str, Floats]:

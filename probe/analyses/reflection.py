@@ -132,7 +132,7 @@ class _Test:
             for condition, part in self.scored.items()
             if condition != IDENTICAL
         }
-        table = pd.concat(balanced, names=["condition", "layout"]).reset_index()
+        table = scoring.under_conditions(balanced)
         self.trials = table[["stimuli", *table.columns.drop("stimuli")]]
         # Without object ids, the images of one layout still show one object.
         units = Units(table.assign(trial=table["layout"]))

@@ -16,8 +16,10 @@ import msgspec
 from probe import provenance
 from probe.analyses.disclosure import disclose
 from probe.analyses.held_out import count_left_to_the_suite
+from probe.analyses.own_columns import keep_what_was_overwritten
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.errors import ProbeError, Unsuitable, unknown
+from probe.models.hooks import analysing
 from probe.stimuli import StimulusSet
 
 if TYPE_CHECKING:
@@ -88,7 +90,7 @@ def analysis(
                 raise ProbeError(f"{name} takes a model from probe.load, not a {type(model).__name__}.")
             ANALYSES[name].check(model)
             given = inspect.signature(function).bind_partial(model, *args, **options).arguments
-            with count_left_to_the_suite("trials" not in given | options):
+            with analysing(), count_left_to_the_suite("trials" not in given | options):
                 result = function(model, *args, **options)
             if not isinstance(result, Result):
                 raise ProbeError(f"{name} must return a probe.Result, not a {type(result).__name__}.")
@@ -99,6 +101,7 @@ def analysis(
                 result.details.append(HOOKED)
             result.provenance = _provenance(name, model, args, options)
             disclose(model, result, needs)
+            keep_what_was_overwritten(result)
             return result
 
         ANALYSES[name] = Analysis(name, (function.__doc__ or "").partition("\n")[0], needs, run)

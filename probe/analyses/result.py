@@ -58,6 +58,7 @@ class Result:
     skipped: list[str] = field(default_factory=list)  # what could not be run, each with its remedy
     labels: dict[str, str] = field(default_factory=dict)  # words for the conditions
     paired: dict[str, str] = field(default_factory=dict)  # metric -> the column of `trials` whose mean it is
+    keeps_given_conditions: bool = False  # `condition` in `trials` is then the user's, and the summary's is "all"
     charts: list[Chart] = field(default_factory=list)
     galleries: list[Gallery] = field(default_factory=list)
     viewers: list[Viewer] = field(default_factory=list)
@@ -66,6 +67,11 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result {self.analysis}: {self.finding}>"
+
+    @property
+    def trials_as_summarised(self) -> pd.DataFrame:
+        """Under the conditions of `summary`."""
+        return self.trials.assign(condition="all") if self.keeps_given_conditions else self.trials
 
     def add_gallery(
         self, title: str, key: str, pictures: NDArray[np.uint8], captions: list[str], maps: NDArray[Any] | None = None
@@ -184,6 +190,7 @@ class _Description(msgspec.Struct, kw_only=True):
     charts: list[Chart]
     galleries: list[Gallery]
     viewers: list[Viewer] = []
+    keeps_given_conditions: bool = False
     provenance: dict[str, Any]
     columns: dict[str, dict[str, str]]  # by table, the type of each
 

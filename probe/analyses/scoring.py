@@ -46,6 +46,12 @@ def with_answers(stimuli: StimulusSet, margins: NDArray[np.floating]) -> pd.Data
     return trials.assign(margin=margins.astype(float), decision=decisions, correct=decisions == trials["label"])
 
 
+def under_conditions(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table, whose `condition` is each part's key, and whose `layout` is each trial's index in its part."""
+    names = ["condition", "layout"]
+    return pd.concat(tables, names=names).drop(columns=names, errors="ignore").reset_index()
+
+
 def measure(scored: pd.DataFrame) -> dict[str, Estimate]:
     """The decision metrics over all the trials of a scored table."""
     return decision_metrics(Units(scored), scored["margin"], scored["label"], np.ones(len(scored), bool))
@@ -60,9 +66,16 @@ class _Joined:
     def __len__(self) -> int:
         return int(self.starts[-1])
 
+    @property
+    def canvas(self) -> int:
+        return self.sets[0].canvas
+
+    def for_input(self, size: int) -> "_Joined":
+        return _Joined([each.for_input(size) for each in self.sets])
+
     def images(self, rows: NDArray[np.intp]) -> Pixels:
         owners = np.searchsorted(self.starts, rows, side="right") - 1
-        batch = np.empty((len(rows), self.sets[0].canvas, self.sets[0].canvas, 3), np.uint8)
+        batch = np.empty((len(rows), self.canvas, self.canvas, 3), np.uint8)
         for owner in np.unique(owners):
             batch[owners == owner] = self.sets[owner].images(rows[owners == owner] - self.starts[owner])
         return batch

@@ -1,6 +1,5 @@
 """Choosing the few trials that a slow analysis can afford."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +9,7 @@ from probe.analyses.folds import object_folds
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.statistics import unit_ids
 from probe.errors import Unsuitable
-from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli import StimulusSet
 from probe.stimuli.options import TRIALS, Options
 from probe.stimuli.stimulus_set import labels_in_turn
 
@@ -50,8 +49,9 @@ def some(stimuli: StimulusSet, count: int, seed: int) -> StimulusSet:
     return stimuli.where(stimuli.trials.index.isin(in_turn.index[:count]))
 
 
-def narrowed(whole: StimulusSet, *parts: StimulusSet) -> StimulusSet:
+def narrowed(whole: StimulusSet, *parts: StimulusSet, was_drawn: bool) -> StimulusSet:
     """The set as a report should describe it, once only these parts of it are used."""
     used = whole.where(whole.trials.index.isin(pd.concat(part.trials for part in parts).index))
-    subset = len(used) < len(whole) and not isinstance(whole, ComposedSet)  # which draws as many as it is asked for
-    return replace(used, notes=(*used.notes, f"{len(used):,} of its trials are used.")) if subset else used
+    if was_drawn or len(used) == len(whole):
+        return used
+    return used.noting(f"{len(used):,} of these {len(whole):,} trials are used.")

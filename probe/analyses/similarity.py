@@ -19,7 +19,7 @@ from probe.analyses.threshold_account import Account
 from probe.console import say
 from probe.errors import Unsuitable, unknown
 from probe.models.cache import Floats, remembered
-from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli import StimulusSet
 from probe.stimuli.noise import noise_square
 from probe.stimuli.options import CANVAS, random_stream
 from probe.stimuli.pixels import Pixels
@@ -157,7 +157,7 @@ def _add_account(result: Result, model: "Model", held_out: HeldOut, by_default: 
         with held_out.skipping(f"In the threshold account, {each.name}"):
             threshold_account.check(each)
             # From the trials above, whose margins the cache already holds. Files may come sorted by condition.
-            order = each.trials if isinstance(each, ComposedSet) else each.trials.sample(frac=1, random_state=0)
+            order = each.trials if each.name in held_out.drawn else each.trials.sample(frac=1, random_state=0)
             usable.append(each.where(order.groupby("label").cumcount().reindex(each.trials.index) < count / 2))
     if usable:
         account = Account.test(model, usable, layer)

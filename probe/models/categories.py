@@ -14,10 +14,11 @@ from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.models import backbones, zero_shot
 from probe.models.cache import Floats
 from probe.models.close_calls import settle
+from probe.models.fitting import Images
 from probe.models.hooks import Indices
 from probe.models.loading import before_tuning
 from probe.models.model import Model
-from probe.models.runner import Images, Runner
+from probe.models.runner import Runner
 from probe.models.runtime import Runtime, evaluating
 from probe.models.sites import EMBEDDING
 from probe.stimuli.cue_conflict import CATEGORIES
@@ -124,7 +125,7 @@ def _pretrained(model: Model) -> Model:
 
 def _own_logits(model: Model, outputs: Floats) -> Floats:
     assert model.head is not None
-    with torch.no_grad(), evaluating(model.head):
+    with torch.no_grad(), evaluating(model.head), model.runtime.exact.arithmetic():
         logits: Floats = model.head(torch.from_numpy(outputs).to(model.runtime.device)).cpu().numpy()
     if (count := logits[0].size) != IMAGENET:
         remedy = "If one is a background class, drop it in your module." if count == IMAGENET + 1 else REMEDY

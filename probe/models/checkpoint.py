@@ -85,7 +85,7 @@ def restore(content: Any, path: Path, runtime: Runtime) -> Model:
             f"{path} does not give the output that it gave when it was saved, so this version of "
             f"{description.architecture.library} builds another model. Install the version that trained it."
         )
-    return model
+    return model.marked_as_loaded()
 
 
 def read_training(path: Path) -> Training | None:

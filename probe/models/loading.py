@@ -65,7 +65,7 @@ def open_model(source: StrPath, runtime: Runtime, hints: Hints, headless: bool, 
     if not is_checkpoint(source):
         model = _by_name(str(source), runtime, seed)
         trial_run.check_edges(model)
-        return model
+        return model.marked_as_loaded()
     if sources.is_repository(source):
         name = str(source)
         path = sources.weights_in(sources.download(name), repository=name)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from typing import Self
 
 import numpy as np
 import torch
@@ -34,6 +35,7 @@ class Model:
     training: Training | None = None
     cache: bool = True
     origin: Origin | None = None  # for a checkpoint from elsewhere
+    as_loaded: tuple[str, str] = ("", "")  # its name and fingerprint then, since a user can change both
 
     def __repr__(self) -> str:
         return f"<Model {self.name} on {self.runtime.device} in {self.runtime.precision}>"
@@ -77,6 +79,11 @@ class Model:
 
     def fingerprint(self) -> str:
         return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {})
+
+    def marked_as_loaded(self) -> Self:
+        """Call this on a model that has just been loaded or trained."""
+        self.as_loaded = self.name, self.fingerprint()
+        return self
 
     def margins(self, stimuli: Images, patch: Mapping[str, Patch] | None = None) -> Floats:
         """The "same" logit minus the "different" logit. Close calls are scored again in fp32."""

@@ -114,7 +114,7 @@ def _dots(axes: Axes, chart: Dots, results: Sequence[Result]) -> Keys:
 
 def _margins(axes: Axes, chart: Margins, result: Result) -> Keys:
     rng = np.random.default_rng(0)
-    groups = result.trials.groupby(["stimuli", "condition", "label"])["margin"]
+    groups = result.trials_as_summarised.groupby(["stimuli", "condition", "label"])["margin"]
     for y, (stimuli, condition, label, _) in enumerate(chart.rows):
         margins = groups.get_group((stimuli, condition, label)).to_numpy()
         shown = rng.permutation(margins)[:MOST_DOTS]

@@ -22,7 +22,7 @@ from probe.models.foreign.facts import as_hints
 from probe.models.loading import announce, identity, is_checkpoint, open_model
 from probe.models.model import Model
 from probe.models.records import Training
-from probe.models.runtime import Runtime
+from probe.models.runtime import Runtime, can_compile
 from probe.models.vit import reads_class_token
 from probe.stimuli import ComposedSet, Design, StimulusSet
 from probe.stimuli.options import Options, random_stream
@@ -118,7 +118,7 @@ def train(
             checkpoint.save(tuned, out)
             safekeeping.resume_path(out).unlink(missing_ok=True)
         team.gather(None)
-    return tuned
+    return tuned.marked_as_loaded()
 
 
 def _finished(out: Path, run_key: str, team: Team) -> Model:
@@ -163,8 +163,11 @@ def _learner(feed: Feed, team: Team, micro_batch: int | None, compiled: bool | N
     model, recipe = feed.model, feed.recipe
     if micro_batch is None:
         micro_batch = min(team.gather(fitting_micro_batch(model, recipe, next(feed.batches(0)))))
+    if compiled and not can_compile(team.runtime.device):
+        raise ProbeError("This machine cannot compile: it lacks a compiler, or on a GPU Triton. Leave --compile out.")
     if compiled is None:
-        compiled = team.runtime.device.type == "cuda" and feed.steps * recipe.batch_size >= IMAGES_THAT_REPAY_COMPILING
+        device, is_long = team.runtime.device, feed.steps * recipe.batch_size >= IMAGES_THAT_REPAY_COMPILING
+        compiled = device.type == "cuda" and is_long and can_compile(device)
     return Learner(model, recipe, team, micro_batch, compiled)
 
 

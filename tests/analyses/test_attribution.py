@@ -11,7 +11,7 @@ import probe
 from probe import analyses
 from probe.analyses.mechanisms.saliency_maps import Explainer, Subject
 from probe.errors import Unsuitable
-from probe.models.inputs import resize
+from probe.models.fitting import fit
 from tests.support import observer, small_set, value
 
 RAW = probe.Preprocessing((0, 0, 0), (1, 1, 1), 56)
@@ -37,7 +37,7 @@ class Redness(nn.Module):
 
 def test_on_a_linear_model_the_exact_methods_give_each_cells_contribution_and_pass_their_checks():
     model = probe.load(Redness(), preprocessing=RAW, precision="fp32", device="cpu")
-    image = resize(torch.from_numpy(STIMULI.images()), 56)[0].numpy() / 255
+    image = fit(STIMULI.images(), 56)[0] / 255
     truth = (image[..., 0] - image[..., 2]).reshape(14, 4, 14, 4).sum((1, 3))
     truth *= model.backbone.cells.detach().numpy()
     found = maps(model)

@@ -214,11 +214,10 @@ def test_a_suite_of_ones_own_says_what_would_make_its_accuracy_mislead(own_suite
 
 @pytest.mark.parametrize("name", ["alignment", "attention", "attribution", "generalization", "similarity"])
 @pytest.mark.parametrize("labels", [[0, 0], [1, 1], [1, 1, 1, 1, 1, 1, 1, 0]])
-def test_a_table_with_one_label_or_few_of_one_claims_nothing(name, labels, monkeypatch):
+def test_a_table_with_one_label_or_few_of_one_claims_nothing(name, labels):
     whole = small_set("NOISE", object_size=48).sample(16)
     rank = whole.trials.groupby("label").cumcount()
     table = whole.where(rank < whole.trials["label"].map(labels.count))
-    monkeypatch.setattr(type(table), "sample", lambda self, *_: self)  # so that it runs as it is
     result = ANALYSES[name].run(untrained("zero"), table)
     assert claims(result) == []
     assert ("has only" in result.finding) == (len(set(labels)) == 1)

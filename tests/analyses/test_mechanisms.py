@@ -116,7 +116,9 @@ def test_a_head_that_looks_at_the_corresponding_patch_scores_one(name):
                     query, key = (2 + (top + down) * 14 + left + across for left, top in ((x, y), boxes[slot ^ 1, :2]))
                     weights[1, query] = torch.eye(198)[key]
 
-    with model.patching({"blocks.3.attn.hook_pattern": look_across}):
+    with model.patching({"blocks.3.attn.hook_pattern": look_across}), pytest.raises(probe.ProbeError, match="`rows`"):
+        analyses.attention(model, stimuli, trials=8)
+    with model.patching({"blocks.3.attn.hook_pattern": lambda *_: None}):
         result = analyses.attention(model, stimuli, trials=8)
     assert "Hooks were attached" in result.details[-1]
     assert value(result, "head_3_0", "corresponding_same") < 0.3

@@ -43,6 +43,17 @@ def test_not_beside_a_hooked_model(checkpoint):
     assert accuracies(model) == [0.996]
 
 
+def test_not_beside_weights_that_were_changed_in_memory(checkpoint):
+    model = said_to_be_tuned(checkpoint, model="clip-vit-b16")
+    model.head.bias.data += 1
+    assert accuracies(model) == []
+
+
+def test_not_beside_other_weights_of_the_same_architecture():
+    model = probe.load("random-deit-s", name="deit-s")
+    assert paper.beside(model, [small_set()], "all", trained_on="SQU").empty
+
+
 @pytest.mark.parametrize("load", [observer, lambda: probe.load(TINY_VIT)], ids=["module", "other-model"])
 def test_not_beside_a_model_that_only_has_the_name(load):
     model = load()

@@ -145,3 +145,22 @@ def test_files_swapped_between_the_labels_make_another_run(blocks):
 
 def test_the_papers_values_are_not_for_a_run_on_fewer_objects(checkpoint):
     assert not probe.load(checkpoint).training.like_the_papers
+
+
+@pytest.mark.parametrize("name", ["generalization", "reflection", "alignment", "attention"])
+def test_the_users_own_columns_are_kept(blocks, checkpoint, name):
+    table = blocks.sample(8)
+    own = {"condition": ["easy", "hard"] * 4, "threshold": "high", "layout": "wide", "margin": "narrow", "light": "dim"}
+    table = replace(table, trials=table.trials.assign(**own))
+    models = [probe.load(checkpoint, name=name, precision="fp32") for name in "ab"]
+    results = analyses.run(models, name, table)
+    results[0].save("saved")
+    trials = probe.Result.load("saved").trials
+    kept = {column: set(trials.get(f"given_{column}", trials[column])) for column in own}
+    assert kept == {column: set(table.trials[column]) for column in ("threshold", "layout", "margin", "light")} | {
+        "condition": {"easy", "hard"} if name != "reflection" else set(table.trials.query("label == 0")["condition"])
+    }
+    assert ("given_condition" in trials, "given_light" in trials) == (name in ("reflection", "alignment"), False)
+    if name == "generalization":
+        probe.report(results, "r.html")
+        assert pd.read_csv("r/differences.csv")[["condition", "n"]].to_numpy().tolist() == [["all", 8]]

@@ -14,6 +14,7 @@ from probe.errors import Unsuitable
 from probe.models import backbones, categories, zero_shot
 from probe.models.categories import CATEGORY_OF, CLASSES, category_scores, readout_of
 from probe.models.inputs import prepare
+from probe.models.runner import inputs_for
 from probe.stimuli.cue_conflict import CATEGORIES
 from tests.support import TINY_CNN, small_set
 
@@ -55,7 +56,7 @@ def test_a_tuned_backbone_gets_timms_own_classifier(offline, name, checkpoint):
     model.training = msgspec.structs.replace(probe.load(checkpoint).training, model=name)
     next(model.backbone.parameters()).data.normal_(generator=torch.Generator().manual_seed(0))
     images = small_set("SHA", trials=2).split("test")
-    readout, inputs = readout_of(model), prepare(torch.from_numpy(images.images()), model.preprocessing)
+    readout, inputs = readout_of(model), inputs_for(model, images.images())
     for classifier in (readout.before, readout.model):
         whole.load_state_dict(readout.before.backbone.state_dict())
         whole.load_state_dict(model.backbone.state_dict() if classifier is readout.model else {}, strict=False)

@@ -66,7 +66,7 @@ def search_and_test(
     batches = []
     with progress("Intervening", len(testing)) as advance:
         for rows in passes.batches(len(testing)):
-            inputs = passes.inputs(testing.images(rows))
+            inputs = passes.inputs_of(rows, testing)
             recorded = passes.record(inputs, sites)[1]
             found = [test(rows, inputs, number, recorded[site]) for number, site in enumerate(sites)]
             batches.append({name: finite(model, torch.stack([each[name] for each in found], 1)) for name in found[0]})

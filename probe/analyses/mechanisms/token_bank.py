@@ -42,7 +42,7 @@ class TokenBank:
         generator, tokens = torch.Generator().manual_seed(0), None
         with progress(f"Recording {stimuli.name}", len(stimuli)) as advance:
             for rows in passes.batches(len(stimuli)):
-                recorded = torch.stack(list(passes.record(passes.inputs(stimuli.images(rows)), sites)[1].values()))
+                recorded = torch.stack(list(passes.record(passes.inputs_of(rows, stimuli), sites)[1].values()))
                 norms = recorded.norm(dim=-1).amax(0).scatter(1, fixed[rows], -1)
                 spare = norms.shape[1] - fixed.shape[1]
                 registers = norms.topk(min(REGISTERS, spare)).indices

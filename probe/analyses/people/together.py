@@ -54,7 +54,7 @@ def _between_models(results: Sequence[Result]) -> list[Result]:
 
     if len(results) > MOST_MODELS:
         return left_out(f"It compares every pair, and so at most {MOST_MODELS} models. Report on fewer to see it.")
-    trials = stack(result.trials.assign(observer=result.model) for result in results)
+    trials = stack(result.trials_as_summarised.assign(observer=result.model) for result in results)
     if first.analysis == "bias":  # its dissociation trials have no right answer
         trials = trials[~trials["stimuli"].str.startswith("dissociation-")]
     trials["trial"] = (

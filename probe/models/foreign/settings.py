@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from timm.layers import to_2tuple
 
 from probe.errors import ProbeError, brief
 from probe.models import backbones
@@ -212,7 +213,8 @@ def _from_timm(settings: Settings) -> Settings:
         "has_head": bool(classes),
         "label_names": _label_names(settings),
         "normalization": normalization(images["mean"], images["std"]),
-        "size": _side(*images["input_size"][1:]),
+        # Before 1.1, timm saved the size of the pretrained model in `input_size`, even beside another `img_size`.
+        "size": _side(*to_2tuple(arguments.get("img_size") or images["input_size"][1:])),
     }
 
 

@@ -1,0 +1,29 @@
+"""The columns of a user's table survive every suite, even one that writes a column of the same name."""
+
+import re
+from dataclasses import replace
+
+from probe.analyses.result import Result
+from probe.stimuli import StimulusSet
+
+PREFIX = "given_"
+OURS = re.compile(r"trial|split|label|file|noise_seed|(object|copy_of|transform|x|y|width|height)_[a-d]")
+
+
+def with_spare_copies(stimuli: StimulusSet) -> StimulusSet:
+    trials = stimuli.trials
+    own = [name for name in trials.columns if not OURS.fullmatch(str(name)) and f"{PREFIX}{name}" not in trials]
+    return replace(stimuli, trials=trials.assign(**{f"{PREFIX}{name}": trials[name] for name in own}))
+
+
+def keep_what_was_overwritten(result: Result) -> None:
+    """A copy stays, as `given_NAME`, only if the suite needed that name. Its `condition` of "all" gives way."""
+    trials = result.trials
+    for copy in [name for name in trials.columns if str(name).startswith(PREFIX)]:
+        name, given = copy.removeprefix(PREFIX), trials[copy].dropna()
+        if name == "condition" and name in trials and (trials[name] == "all").all():
+            trials = trials.assign(condition=trials[copy]).drop(columns=copy)
+            result.keeps_given_conditions = True
+        elif name in trials and (trials[name][given.index] == given).all():
+            trials = trials.drop(columns=copy)
+    result.trials = trials
