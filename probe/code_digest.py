@@ -17,6 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import psutil
 import xxhash
 
 Name = tuple[str, ...]  # `a.b.c`, in parts
@@ -24,7 +25,7 @@ Reference = tuple[Path, Name]  # a name as one file knows it; without parts, the
 
 SPEAKERS = {"say", "progress", "print", "warnings.warn"}
 PACKAGE = Path(__file__).parent
-STARTED = time.time()
+STARTED = psutil.Process().create_time() + 1  # which some systems round down to the second
 
 
 def code_digest(*computers: Callable[..., Any]) -> str:
@@ -39,6 +40,15 @@ def code_digest(*computers: Callable[..., Any]) -> str:
     except (OSError, SyntaxError, TypeError, _Unidentified):
         return uuid.uuid4().hex
     return xxhash.xxh3_128_hexdigest(repr(sorted(texts)).encode())
+
+
+def is_users_own(computer: Callable[..., Any]) -> bool:
+    """Whether it was written outside probe and the installed libraries."""
+    try:
+        path = Path(inspect.getfile(inspect.unwrap(computer)))
+    except (OSError, TypeError):
+        return True
+    return not (_is_library(path) or path.is_relative_to(PACKAGE))
 
 
 class _Unidentified(Exception):

@@ -7,13 +7,15 @@ from probe.analyses.result import Result
 from probe.stimuli import StimulusSet
 
 PREFIX = "given_"
+ANSWERS = ["margin", "decision", "correct"]  # in a result, these are always the model's
 OURS = re.compile(r"trial|split|label|file|noise_seed|(object|copy_of|transform|x|y|width|height)_[a-d]")
 
 
 def with_spare_copies(stimuli: StimulusSet) -> StimulusSet:
     trials = stimuli.trials
     own = [name for name in trials.columns if not OURS.fullmatch(str(name)) and f"{PREFIX}{name}" not in trials]
-    return replace(stimuli, trials=trials.assign(**{f"{PREFIX}{name}": trials[name] for name in own}))
+    trials = trials.assign(**{f"{PREFIX}{name}": trials[name] for name in own})
+    return replace(stimuli, trials=trials.drop(columns=ANSWERS, errors="ignore"))
 
 
 def keep_what_was_overwritten(result: Result) -> None:

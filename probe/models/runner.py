@@ -13,7 +13,7 @@ import xxhash
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from probe.code_digest import code_digest
+from probe.code_digest import code_digest, is_users_own
 from probe.console import progress
 from probe.errors import ProbeError
 from probe.models import cache as disk
@@ -135,7 +135,10 @@ def inputs_for(model: "Model", images: NDArray[np.uint8]) -> Tensor:
 
 def is_known(model: "Model") -> bool:
     """A hook may change the output or want the whole activation, and the user's code cannot be hashed."""
-    return model.architecture is not None and not has_hooks(model.backbone)
+    if model.architecture is None or has_hooks(model.backbone):
+        return False
+    layers = {type(module) for module in model.backbone.modules()}
+    return not any(is_users_own(layer) or is_users_own(layer.forward) for layer in layers)
 
 
 def cpu_batch_size(backbone: nn.Module) -> int:
@@ -163,7 +166,7 @@ def network_identity(network: nn.Module) -> str:
         (name, value)
         for module in network.modules()
         for name, value in vars(module).items()
-        if name != "training" and isinstance(value, str | float | int | tuple)
+        if name != "training" and isinstance(value, str | float | int | tuple | list)
     ]
     code = code_digest(*{type(module) for module in network.modules()})
     return repr((fingerprint(network.state_dict()), network, settings, code))

@@ -21,6 +21,7 @@ from probe.models.runtime import evaluating
 TOLERANCE = 1e-4
 # For a module that draws random numbers, since a coin may fall the same way twice.
 CALLS = 16
+MOST_UNSEEN = 1  # pixels: SqueezeNet loses one at its published size
 
 
 def check_edges(model: Model) -> None:
@@ -59,6 +60,8 @@ class _FirstWindows(TorchFunctionMode):
         if func.__name__ not in self.OPERATIONS:
             return func(*args, **kwargs)
         pictures, *settings = args
+        if func.__name__ == "conv2d" and (output := func(*args, **kwargs)).shape[-2:] == pictures.shape[-2:]:
+            return output  # it has a window on every pixel, so the next layer may be the one that misses some
         if pictures.shape[-2:] == (self.size, self.size):  # otherwise the network has padded or resized them itself
             marked = pictures[:1].clone()
             for rows in range(self.size):
@@ -75,7 +78,7 @@ def _check_edges(backbone: nn.Module, model: Model) -> None:
     # A network that cannot run says so when it is given real pictures.
     with suppress(Exception), torch.no_grad(), windows:
         backbone(inputs)
-    if windows.unseen:
+    if windows.unseen > MOST_UNSEEN:
         raise ProbeError(
             f"At {size} px, {model.name} never sees the last {windows.unseen} px on the right and at the bottom, since "
             f"its first layer does not tile the picture. Use it, or a variant of it, at {size - windows.unseen} px."

@@ -19,7 +19,7 @@ from probe.stimuli import pairing, pixels, placement
 from probe.stimuli.composed import Composition
 from probe.stimuli.design import Design
 from probe.stimuli.finished_reader import holds_finished_stimuli, read_finished
-from probe.stimuli.object_folder import folder_objects, with_copies_marked
+from probe.stimuli.object_folder import folder_objects, masked_tile, with_copies_marked
 from probe.stimuli.objects import Group, Object, distinct, split_in_proportion, with_their_copies
 from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, Options, flag, random_stream
 from probe.stimuli.scenes.mesh_files import find_meshes, read_meshes
@@ -142,11 +142,9 @@ def _compose(name: str, source: Source, modifiers: Sequence[str], options: Optio
     symmetric: set[str] = set()
 
     def formed(member: Object) -> Object:
-        tile = member.tile
         for form in composition.forms:
-            has_own_ground = form is pixels.masked and member.silhouette is not None
-            tile = pixels.filled(member.silhouette) if has_own_ground else form(tile)  # type: ignore[arg-type]
-        return replace(member, tile=tile)
+            member = replace(member, tile=masked_tile(member) if form is pixels.masked else form(member.tile))
+        return member
 
     def usable(member: Object) -> bool:
         if flipped and pixels.is_symmetric(member.tile, "mirrored"):

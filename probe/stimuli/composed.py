@@ -60,7 +60,7 @@ class ComposedSet(StimulusSet):
         return replace(part, groups={name: self.groups[name]}) if name in self.groups else part
 
     def keys(self) -> frozenset[str]:
-        return frozenset().union(*(each.keys | {each.look or look_of(each.tile)} for each in self.objects_in_use))
+        return frozenset().union(*(each.keys.union(each.looks or [look_of(each.tile)]) for each in self.objects_in_use))
 
     def objects_among(self, seen: Set[str]) -> set[str]:
         """The ids of the objects that have one of these keys, and of their suspected copies."""

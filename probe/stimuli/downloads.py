@@ -14,7 +14,7 @@ import numpy as np
 from probe.console import say
 from probe.errors import ProbeError, Unavailable, brief
 from probe.files import cache_folder
-from probe.stimuli.likeness import look_of
+from probe.stimuli.likeness import looks_of
 from probe.stimuli.objects import Object
 from probe.stimuli.options import Options, random_stream
 from probe.stimuli.pictures import fit_square, is_picture, read_picture
@@ -45,7 +45,7 @@ class Collection:
         for name in sorted(members, key=lambda name: random_stream(options.seed, name).random()):
             where, content = members[name]
             image = read_picture(content, where)
-            yield Object(name, fit_square(image, size), name, look=look_of(np.asarray(image)))
+            yield Object(name, fit_square(image, size), name, looks=looks_of(np.asarray(image)))
 
     def archives(self, data: Path | None) -> list[Path]:
         if (data := data_folder(data)) is None:

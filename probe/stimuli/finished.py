@@ -7,14 +7,16 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
 from probe.errors import Unsuitable
-from probe.stimuli.ground import ground_of, ink_on
+from probe.stimuli.ground import ink_on, silhouette_of
 from probe.stimuli.image_keys import ImageKeys, digest_of, keys_of_objects
 from probe.stimuli.likeness import look_of
 from probe.stimuli.objects import SPLITS
+from probe.stimuli.options import CANVAS
 from probe.stimuli.pictures import fit_square, is_lossy, place_in_square, read_picture
 from probe.stimuli.pixels import TRANSFORMS, Pixels, filled, greyscale, ink, masked
 from probe.stimuli.recognition import UNRECORDED, are_seen
@@ -107,11 +109,9 @@ class FinishedSet(StimulusSet):
         if self.grey:
             picture = greyscale(picture)
         if self.masked:
-            if (ground := ground_of(picture)) is None:
-                raise Unsuitable(
-                    f"-M needs objects on a plain ground, and {self.folder / file} has none. Leave it out."
-                )
-            picture = filled(ink_on(picture, ground, is_lossy(file)))
+            if (silhouette := silhouette_of(picture, is_lossy(file))) is None:
+                raise Unsuitable(f"-M needs objects on a plain ground, and {file} has none. Leave that ending out.")
+            picture = filled(silhouette)
         if self.pastes_copy:
             picture = picture.copy()
             first, second = self._cut_out(picture, file)
@@ -132,8 +132,10 @@ class FinishedSet(StimulusSet):
         images, files = self.images(rows), self.trials["file"].to_numpy()[rows]
         marked = ink(images)
         for image, file, boxes, its_ink in zip(images, files, in_boxes, marked, strict=True):
-            if not boxes.all():
-                its_ink[:] = ink_on(image, np.median(image[~boxes], axis=0).astype(np.uint8), is_lossy(file))
+            left, top, width, height = place_in_square(self.listed.loc[[file], FILE_SIZE].to_numpy()[0], self.canvas)
+            frame = slice(top, top + height), slice(left, left + width)
+            if len(outside := image[frame][~boxes[frame]]):
+                its_ink[frame] = ink_on(image[frame], np.median(outside, axis=0).astype(np.uint8), is_lossy(file))
         return marked
 
     def _keys_of(self, file: str) -> ImageKeys:
@@ -143,16 +145,16 @@ class FinishedSet(StimulusSet):
 
     def _read_keys(self, file: str) -> ImageKeys:
         image = read_picture(self.folder / file)
-        picture, shown = np.asarray(image), fit_square(image, self.canvas)
-        shown = greyscale(shown) if self.grey else shown
+        picture, shown = np.asarray(image), [fit_square(image, side) for side in {self.canvas, CANVAS}]
         ids = [str(self.listed.at[file, f"object_{slot}"]) for slot in self.slots if f"object_{slot}" in self.listed]
-        names = [self.origins.get(each) or f"{self.folder.resolve().name}/{each}" for each in ids]
+        place = xxhash.xxh3_64_hexdigest(bytes(self.folder.resolve()))  # other folders may use the same ids
+        names = [self.origins.get(each) or f"{place}/{each}" for each in ids]
         return ImageKeys(
             digest=digest_of(picture),
             look=look_of(picture),
             objects=keys_of_objects(picture, self._cut_out(picture, file), names, is_lossy(file)),
             origins=self.origins_by_file.get(file, frozenset()),
-            digest_as_shown=digest_of(masked(shown) if self.masked else shown),
+            digests_as_shown={digest_of(form) for each in shown for form in (each, greyscale(each), masked(each))},
         )
 
 

@@ -1,5 +1,7 @@
 """Telling objects from the plain ground that they lie on, which need not be white."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,25 +9,43 @@ from probe.stimuli.pixels import WHITE, Pixels, ink
 
 COMPRESSION_NOISE = 12  # grey levels
 LEAST_PLAIN_SHARE = 0.5  # of the border, since an object may touch it
+NOISY_SHARE = 0.2  # of the border, where a scan is not quite white
+MOST_INK_SHARE = 0.85
+PALE, CARD_EDGE = 200, 2  # a grey level, and the pixels that resizing blurs
 RINGING = 0.2  # of the strongest contrast: what compression leaves beside a sharp line
 MOST_SIZE_RATIO = 3  # beyond it, the smaller of a pair is more likely a dot or a fixation cross
 
 Box = tuple[slice, slice]  # rows, columns
 
 
-def ground_of(picture: Pixels) -> Pixels | None:
+def ground_of(picture: Pixels, least_share: float = LEAST_PLAIN_SHARE) -> Pixels | None:
     """The colour of most of the border; None if there is no such colour, as in a photograph of a scene."""
-    border = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
+    border = _border(picture)
     colour = np.sort(border, axis=0, kind="stable")[len(border) // 2]
     is_plain = _contrast(border, colour) <= COMPRESSION_NOISE
-    return colour if is_plain.mean() > LEAST_PLAIN_SHARE else None
+    return colour if is_plain.mean() > least_share else None
 
 
 def ink_on(picture: Pixels, ground: Pixels, lossy: bool = False) -> NDArray[np.bool_]:
     """True wherever a pixel differs from the ground. On clean white, the faintest pixel counts."""
-    if (ground == WHITE).all() and not lossy:
+    at_border = _contrast(_border(picture), ground)
+    is_noisy = ((at_border > 0) & (at_border <= COMPRESSION_NOISE)).mean() > NOISY_SHARE
+    if (ground == WHITE).all() and not (lossy or is_noisy):
         return ink(picture)
-    return _contrast(picture, ground) > COMPRESSION_NOISE
+    contrast = _contrast(picture, ground)
+    return contrast > min(COMPRESSION_NOISE, contrast.max() // 2)  # an object may be fainter than noise can be
+
+
+def silhouette_of(picture: Pixels, lossy: bool) -> NDArray[np.bool_] | None:
+    """Where its objects are, even if they lie on pale cards or in a frame. None if they cannot be told apart."""
+    from scipy import ndimage  # it takes a while to import
+
+    ground = ground_of(picture)
+    marked = ink(picture) if ground is None else ink_on(picture, ground, lossy)
+    for box in ndimage.find_objects(ndimage.label(marked)[0]):
+        if (on_card := _ink_on_card(picture[box], marked[box])) is not None:
+            marked[box] = on_card
+    return marked if 0 < marked.mean() < MOST_INK_SHARE else None
 
 
 def find_pair(picture: Pixels, ground: Pixels, lossy: bool) -> list[Pixels]:
@@ -46,6 +66,22 @@ def find_pair(picture: Pixels, ground: Pixels, lossy: bool) -> list[Pixels]:
         boxes = [_around_ink(marked, (whole, part)) for part in (slice(0, column), slice(column, None))]
     smaller, larger = sorted(max(marked[box].shape) for box in boxes)
     return [picture[box] for box in boxes] if larger <= MOST_SIZE_RATIO * smaller else []
+
+
+def _ink_on_card(part: Pixels, marked: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
+    """None unless this part of a picture is a pale rectangle with something on it."""
+    if min(marked.shape) < 8 * CARD_EDGE or marked.mean() < 0.5 or _border(marked).mean() < 0.9:
+        return None
+    inner = part[CARD_EDGE:-CARD_EDGE, CARD_EDGE:-CARD_EDGE]
+    card = ground_of(inner)
+    if card is None or card.min() < PALE:
+        return None
+    on_card = _contrast(inner, card) > COMPRESSION_NOISE
+    return np.pad(on_card, CARD_EDGE) if on_card.any() else None
+
+
+def _border(picture: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
 
 
 def _contrast(pixels: Pixels, colour: Pixels) -> Pixels:

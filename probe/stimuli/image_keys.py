@@ -20,11 +20,11 @@ class ImageKeys:
     look: str
     objects: Sequence[Set[str]]
     origins: Set[str]  # of objects that cannot be matched to those above
-    digest_as_shown: str  # what older checkpoints kept
+    digests_as_shown: Set[str]  # older checkpoints kept one of these
 
     @property
     def whole(self) -> set[str]:
-        return {self.digest, self.digest_as_shown}
+        return {self.digest, *self.digests_as_shown}
 
     @property
     def kept(self) -> set[str]:

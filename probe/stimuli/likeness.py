@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from probe.stimuli.ground import ground_of
 from probe.stimuli.pixels import WHITE, Pixels
 
 PREFIX = "look:"
@@ -24,6 +25,7 @@ TOLERANCE = 0.12
 # Where a whole set looks alike, as fine textures do, copies must also be much closer than a near neighbour is.
 NEIGHBOUR_QUANTILE, NEIGHBOUR_SHARE, LEAST_NEIGHBOURS, MOST_NEIGHBOURS = 0.25, 0.4, 5, 256
 TINT_TOLERANCE = 0.12
+CLEARLY_PLAIN_SHARE = 0.9
 BLOCK = 256
 
 _RECORD = np.dtype([("sketch", "i1", (CELLS, CELLS)), ("scale", "<f2"), ("tint", "<f2", 2)])
@@ -44,6 +46,16 @@ def look_of(picture: Pixels, ground: Pixels | None = None) -> str:
     scale = max(abs(sketch).max(), 1e-3)
     record = np.array((np.rint(127 * sketch / scale), scale, colour[[0, 2]] - colour @ LUMA), _RECORD)
     return PREFIX + base64.b64encode(record.tobytes()).decode()
+
+
+def looks_of(picture: Pixels) -> tuple[str, ...]:
+    """Of a whole picture, against its own ground. Where a copy might not find that ground, against white too."""
+    ground = ground_of(picture)
+    if ground is None or (ground == WHITE).all() or (picture == ground).all():
+        return (look_of(picture),)
+    if ground_of(picture, CLEARLY_PLAIN_SHARE) is None:
+        return look_of(picture, ground), look_of(picture)
+    return (look_of(picture, ground),)
 
 
 def looks_among(keys: Iterable[str]) -> list[str]:

@@ -5,16 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
-from probe.errors import ProbeError
-from probe.stimuli.ground import COMPRESSION_NOISE, ground_of, ink_on
-from probe.stimuli.likeness import look_of
+from probe.errors import ProbeError, Unsuitable
+from probe.stimuli.ground import COMPRESSION_NOISE, silhouette_of
+from probe.stimuli.likeness import looks_of
 from probe.stimuli.objects import Object
 from probe.stimuli.options import Options, random_stream
-from probe.stimuli.pictures import check_pictures, find_pictures, fit_square, is_lossy, read_picture
-from probe.stimuli.pixels import WHITE, Pixels, content_key, ink
+from probe.stimuli.pictures import check_pictures, find_pictures, fit_square, is_lossy, place_in_square, read_picture
+from probe.stimuli.pixels import Pixels, content_key, filled, ink, masked
 from probe.stimuli.recognition import first_of_its_kind
 
 
@@ -31,8 +29,9 @@ def folder_objects(folder: Path, options: Options, size: int) -> Iterator[Object
         twin = by_stem.setdefault(path.with_suffix(""), tile)
         if twin is not tile and abs(twin.astype(int) - tile)[ink(twin)].mean() < COMPRESSION_NOISE:
             continue
-        name, silhouette = path.relative_to(folder).as_posix(), _silhouette(image, tile, is_lossy(path))
-        objects.append(Object(name, tile, content_key(picture), look=look_of(picture), silhouette=silhouette))
+        left, top, width, height = place_in_square(image.size, size)
+        name, frame = path.relative_to(folder).as_posix(), (slice(top, top + height), slice(left, left + width))
+        objects.append(Object(name, tile, content_key(picture), looks=looks_of(picture), frame=frame))
     return iter(sorted(objects, key=lambda member: random_stream(options.seed, member.origin).random()))
 
 
@@ -46,11 +45,13 @@ def with_copies_marked(objects: Sequence[Object]) -> list[Object]:
     ]
 
 
-def _silhouette(image: Image.Image, tile: Pixels, lossy: bool) -> NDArray[np.bool_] | None:
-    """None if it is simply what is not white in the tile."""
-    ground = ground_of(np.asarray(image))
-    if ground is None or ((ground == WHITE).all() and not lossy):
-        return None
-    on_its_ground = tile if image.width == image.height else fit_square(image, len(tile), tuple(ground.tolist()))
-    marked = ink_on(on_its_ground, ground, lossy)
-    return marked if marked.any() else None  # a picture of one colour is all object
+def masked_tile(member: Object) -> Pixels:
+    """A picture's own ground is left out of its mask."""
+    if member.frame is None:
+        return masked(member.tile)
+    found = silhouette_of(member.tile[member.frame], is_lossy(member.id))
+    if found is None:
+        raise Unsuitable(f"-M needs objects on a plain ground, and {member.id} has none. Leave that ending out.")
+    silhouette = np.zeros(member.tile.shape[:2], bool)
+    silhouette[member.frame] = found
+    return filled(silhouette)

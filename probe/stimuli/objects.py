@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from probe.stimuli.ground import Box
 from probe.stimuli.pixels import Pixels, content_key, family_key
 
 SPLITS = ("train", "val", "test")
@@ -32,8 +33,8 @@ class Object:
     features: Mapping[str, int] = field(default_factory=dict)
     outline: Outline | None = None
     # These are for pictures from files. A generated object is known exactly by its origin, and lies on white.
-    look: str = ""
-    silhouette: NDArray[np.bool_] | None = None  # where its ground is not clean white
+    looks: tuple[str, ...] = ()
+    frame: Box | None = None  # the part of the tile that the picture fills
     copy_of: str = ""  # the id of the first of its suspected copies, itself included
 
     @cached_property
@@ -47,7 +48,7 @@ class Object:
     @property
     def keys(self) -> frozenset[str]:
         """A model has met this object if it has met any of them."""
-        return frozenset({self.origin, self.family, self.look} - {""})
+        return frozenset({self.origin, self.family, *self.looks})
 
 
 Group = tuple[Object, ...]

@@ -6,9 +6,10 @@ often, and so has each object under both, to within one.
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from probe.errors import ProbeError
 from probe.stimuli.objects import Group, Object, with_their_copies
@@ -27,27 +28,25 @@ Rule = Callable[[Sequence[Group], np.random.Generator], Iterator[Trial]]
 
 
 def any_other(groups: Sequence[Group], rng: np.random.Generator) -> Iterator[Trial]:
-    """ "Different" is any other object of the group. Suspected copies take turns, so that they never meet."""
+    """ "Different" is any other object of the group, but not a suspected copy, if there are others."""
     for number, group in enumerate(_rounds(groups, rng)):
         kinds = with_their_copies(group)
-        shown = tuple(kind[number % len(kind)] for kind in kinds) if len(kinds) > 1 else group
-        yield from _chain(shown, rng.permutation(len(shown)).tolist())
+        if len(kinds) in (1, len(group)):
+            yield from _chain(group, rng.permutation(len(group)).tolist())
+        elif order := _order_without_clashes(np.array([[each.copy_of or each.id] for each in group]), rng):
+            yield from _chain(group, order)
+        else:  # there are too many copies of one picture to keep them apart, so they take turns
+            shown = tuple(kind[number % len(kind)] for kind in kinds)
+            yield from _chain(shown, rng.permutation(len(shown)).tolist())
 
 
 def unlike_in_every_feature(groups: Sequence[Group], rng: np.random.Generator) -> Iterator[Trial]:
     """ "Different" shares no feature."""
     for group in _rounds(groups, rng):
-        features = np.array([list(member.features.values()) for member in group])
-        order = rng.permutation(len(group))
-        for _ in range(1000):
-            clashes = np.flatnonzero((features[order] == features[np.roll(order, 1)]).any(axis=1))
-            if not len(clashes):
-                break
-            for here, there in zip(clashes, rng.integers(len(order), size=len(clashes)), strict=True):
-                order[here], order[there] = order[there], order[here]
-        else:
+        order = _order_without_clashes(np.array([list(member.features.values()) for member in group]), rng)
+        if not order:
             raise ProbeError(f"{len(group)} objects cannot be paired to differ in every feature. Raise --objects.")
-        yield from _chain(group, order.tolist())
+        yield from _chain(group, order)
 
 
 def mirror_image(groups: Sequence[Group], rng: np.random.Generator) -> Iterator[Trial]:
@@ -74,6 +73,20 @@ def match_to_sample(groups: Sequence[Group], rng: np.random.Generator) -> Iterat
             firsts, seconds = [(p, p), (p, other_p)], [(q, q), (q, other_q)]
             for i, j in ((0, 0), (0, 1), (1, 1), (1, 0)):
                 yield Trial(int(i == j), firsts[i] + seconds[j], plain)
+
+
+def _order_without_clashes(features: NDArray[Any], rng: np.random.Generator) -> list[int]:
+    """A cycle in which no neighbours share any of their [objects, features]. Empty if none is found."""
+    order = rng.permutation(len(features))
+    if any(np.unique(column, return_counts=True)[1].max() > len(column) / 2 for column in features.T):
+        return []
+    for _ in range(1000):
+        clashes = np.flatnonzero((features[order] == features[np.roll(order, 1)]).any(axis=1))
+        if not len(clashes):
+            return order.tolist()
+        for here, there in zip(clashes, rng.integers(len(order), size=len(clashes)), strict=True):
+            order[here], order[there] = order[there], order[here]
+    return []
 
 
 def _chain(group: Group, order: list[int]) -> Iterator[Trial]:

@@ -127,12 +127,12 @@ def _opened(source: Path | bytes, name: str = "") -> Iterator[Image.Image]:
         raise ProbeError(f"Cannot read the picture {name or source!s}: {problem}.") from error
 
 
-def fit_square(image: Image.Image, side: int, ground: tuple[int, ...] = (WHITE, WHITE, WHITE)) -> Pixels:
-    """Scaled to fit and centred on the ground: never cropped or stretched."""
+def fit_square(image: Image.Image, side: int) -> Pixels:
+    """Scaled to fit and centred on white: never cropped or stretched."""
     if image.size == (side, side):
         return np.asarray(image)
     left, top, width, height = place_in_square(image.size, side)
-    square = Image.new("RGB", (side, side), ground)
+    square = Image.new("RGB", (side, side), "white")
     square.paste(image.resize((width, height), Image.Resampling.BICUBIC), (left, top))
     return np.asarray(square)
 

@@ -89,7 +89,8 @@ def fit_meaning(recipe: Recipe, training: StimulusSet, named: Collection[str]) -
 
 def identity(training: StimulusSet, validation: StimulusSet, seen: Set[str]) -> str:
     """Equal for sets that show the same things under the same labels, wherever their files lie."""
-    exact = seen - set(looks_among(seen))  # a look may round otherwise on another machine
+    # A look may round otherwise on another machine, and a folder's ids are keyed by where it lies.
+    exact = set() if isinstance(training, FinishedSet) else seen - set(looks_among(seen))
     digest = xxhash.xxh3_64(repr(sorted(exact)).encode())
     for part in (training, validation):
         digest.update(pd.util.hash_pandas_object(part.trials, index=False).to_numpy().tobytes())

@@ -18,6 +18,7 @@ from probe.analyses.registry import ANALYSES
 from probe.analyses.result import summary_rows
 from probe.analyses.statistics import Units, mean, share
 from probe.errors import Unsuitable
+from probe.models.hooks import running
 from tests.analyses.circuits import comparing_vit, feature_vit, squares
 from tests.support import TINY_VIT, draw_objects, matches, observer, planted, small_set, value
 
@@ -136,10 +137,10 @@ def test_three_pairs_are_three_observations_and_not_six():
 def test_attention_names_the_highest_cell_of_its_chart():
     """Head 0.0 sends a little to the partner, all to the corresponding patch. Head 1.1 sends all, and half there."""
     model, stimuli = untrained("zero"), small_set("LEPORI-aligned", canvas=SIDE, object_size=32, trials=64)
-    shown = analyses.HeldOut.gather(model, stimuli, [], 48, {}).sets[0]
 
     def looking(head, to_partner, matching):
-        def look(pattern, rows):
+        def look(pattern, _):
+            shown, rows = running(pattern)
             for weights, boxes in zip(pattern, shown.boxes[rows] // 16, strict=True):
                 tokens = [[1 + (y + i) * 4 + x + j for i, j in np.ndindex(2, 2)] for x, y, *_ in boxes]
                 for own, other in (tokens, tokens[::-1]):

@@ -162,3 +162,26 @@ def test_a_table_without_a_validation_split_sets_objects_apart(seed, objects, tr
     assert set(training.object_ids).isdisjoint(validation.object_ids)
     assert validation.trials["label"].mean() == pytest.approx(0.5, abs=0.1)
     assert len(training) > trials / 3
+
+
+@pytest.mark.parametrize("ground", [0, 128])
+def test_objects_of_a_pool_are_known_in_finished_images_on_the_same_ground(ground):
+    shapes = small_set("SHA", objects=12).sample(12)
+    on_ground = np.where((shapes.images() == 255).all(-1, keepdims=True), ground, shapes.images()).astype(np.uint8)
+    for row, (image, label) in enumerate(zip(on_ground, shapes.trials["label"], strict=True)):
+        x, y = shapes.boxes[row, 0, :2]
+        tile = np.pad(image[y : y + 64, x : x + 64], ((8, 8), (8, 8), (0, 0)), constant_values=ground)
+        for file, picture in ((f"pool/{row}.png", tile), (f"pairs/{'same' if label else 'diff'}/{row}.png", image)):
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(picture).save(file)
+    assert probe.stimuli.load("pairs").trials_among(probe.stimuli.load("pool", trials=2).keys()).all()
+
+
+def test_two_folders_of_one_name_may_use_the_same_ids():
+    for seed in (1, 2):
+        made = small_set("SHA", seed=seed, trials=4).split("test")
+        folder = probe.stimuli.export(made, f"experiment{seed}/stimuli")
+        table = pd.read_csv(folder / "trials.csv").assign(object_a=0, object_b=made.trials["label"].to_numpy() ^ 1)
+        table.to_csv(folder / "trials.csv", index=False)
+    first, second = (probe.stimuli.load(f"experiment{seed}/stimuli") for seed in (1, 2))
+    assert len(second.unseen_by(first.keys())) == 4

@@ -156,7 +156,7 @@ def test_the_users_own_columns_are_kept(blocks, checkpoint, name):
     results = analyses.run(models, name, table)
     results[0].save("saved")
     trials = probe.Result.load("saved").trials
-    kept = {column: set(trials.get(f"given_{column}", trials[column])) for column in own}
+    kept = {column: set(trials.get(f"given_{column}", trials.get(column))) for column in own}
     assert kept == {column: set(table.trials[column]) for column in ("threshold", "layout", "margin", "light")} | {
         "condition": {"easy", "hard"} if name != "reflection" else set(table.trials.query("label == 0")["condition"])
     }

@@ -157,3 +157,19 @@ def test_a_damaged_scene_that_cannot_be_replaced_is_rendered_all_the_same(monkey
         for step in ("unlink", "replace"):  # a read-only folder does not stop root
             patch.setattr(Path, step, Mock(side_effect=PermissionError))
         assert np.array_equal(scene.images([0]), expected)
+
+
+class Without(torch.nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.channels = torch.tensor(channels)
+
+    def forward(self, tokens):
+        return tokens.index_fill(-1, self.channels, 0)
+
+
+def test_a_layer_of_the_users_own_is_never_taken_for_another(checkpoint):
+    model, images = probe.load(checkpoint), small_set().sample(2)
+    for channel in (0, 1):
+        model.backbone.head_drop = Without([channel])
+        assert np.flatnonzero(~model.embeddings(images).any(axis=0)).tolist() == [channel]

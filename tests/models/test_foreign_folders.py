@@ -102,6 +102,21 @@ def test_a_scripts_own_config_changes_nothing(text):
     assert_equal(load(saved(network), heads=4, normalization="half"), network, HALF)
 
 
+def test_labels_are_found_among_hyperparameters_and_above_a_folder_of_checkpoints():
+    vit, hints, labels = timm_vit(), {"heads": 4, "normalization": "half"}, {"id2label": {0: "same", 1: "different"}}
+    assert_equal(load(saved({"model": vit.state_dict(), "hyper_parameters": labels}), **hints), swapped(vit), HALF)
+    with pytest.raises(probe.ProbeError, match="--labels"):
+        load(saved({"model": vit.state_dict(), "id2label": {0: "twins", 1: "strangers"}}), **hints)
+    Path("config.json").write_text(json.dumps(labels))
+    Path("checkpoints").mkdir()
+    assert_equal(load(saved(vit, "checkpoints/best.pt"), **hints), swapped(vit), HALF)
+
+
+def test_files_without_weights_do_not_count_as_checkpoints(network):
+    torch.save({"features": torch.zeros(3)}, "saved/predictions.pt")
+    assert_equal(load("saved"), swapped(network), HALF)
+
+
 def test_another_librarys_config_changes_nothing(network):
     resnet = torchvision_resnet()
     assert_equal(load(saved(resnet, "saved/resnet.pt"), size=64), resnet, IMAGENET, 64)

@@ -218,6 +218,7 @@ class Calling(nn.Module):
         lambda size: Calling(nn.Unfold(16, stride=16)),
         lambda size: Calling(lambda images: images.unfold(2, 16, 16).unfold(3, 16, 16)),
         lambda size: Calling(nn.AvgPool2d(16)),
+        lambda size: Calling(nn.Sequential(nn.Conv2d(3, 3, 1), nn.AvgPool2d(16))),
     ],
 )
 def test_a_module_that_never_sees_the_edge_is_refused(build, few):

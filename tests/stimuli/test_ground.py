@@ -31,6 +31,23 @@ def test_a_mask_is_the_objects_silhouette_on_any_plain_ground(ground, suffix):
     assert (stimuli.load("pairs/test-M").images() != stimuli.load("other-pairs-M").images()).mean() < 1e-3
 
 
+@pytest.mark.parametrize("kind", ["framed", "on a card", "faint", "scanned"])
+def test_a_mask_is_the_silhouette_in_awkward_pictures_too(kind):
+    rng = np.random.default_rng(0)
+    on_ground(draw_objects(Path("white"), 4), "other", 255 if kind == "scanned" else 250)
+    for file in Path("other").iterdir():
+        picture = np.array(Image.open(file))
+        if kind == "faint":
+            picture[picture[..., 2] == 80] = 240
+        elif kind == "scanned":
+            picture -= rng.integers(0, 5, picture.shape, np.uint8) * (picture == 255)
+        else:
+            picture[[0, -1]] = picture[:, [0, -1]] = 0 if kind == "framed" else 255
+        Image.fromarray(picture).save(file)
+    white, other = (stimuli.load(name, trials=2).objects for name in ("white-M", "other-M"))
+    assert {each.content for each in white.values()} == {each.content for each in other.values()}
+
+
 def test_pictures_without_a_plain_ground_cannot_be_masked():
     for label, noise in zip(
         ("same", "different"), np.random.default_rng(0).integers(0, 255, (2, 32, 32), np.uint8), strict=True
@@ -39,3 +56,5 @@ def test_pictures_without_a_plain_ground_cannot_be_masked():
         Image.fromarray(noise).save(f"scenes/{label}/0.png")
     with pytest.raises(ProbeError, match="plain ground"):
         stimuli.load("scenes-M")
+    with pytest.raises(ProbeError, match="plain ground"):
+        stimuli.load("scenes/same-M")

@@ -220,8 +220,7 @@ def test_an_export_reads_back_but_gives_no_tiles_and_leaks_no_objects(scenes, ch
         analyses.reflection(probe.load(checkpoint), back)
     with pytest.raises(Unsuitable, match="rendered scenes"):
         probe.stimuli.load("out-M")
-    with pytest.raises(Unsuitable, match="used in training"):
-        scenes.unseen_by(back.keys())
+    assert set(scenes.unseen_by(back.keys()).object_ids) == set(scenes.object_ids) - set(some.object_ids)
 
 
 def test_without_the_extra_the_message_says_how_to_install_it(monkeypatch):

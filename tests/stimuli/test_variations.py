@@ -18,7 +18,7 @@ from probe.stimuli.variety import in_pieces, vary
 from tests.support import small_set
 
 ALIKE = 1.6  # pixels: two drawings of one figure differ by their rasterisation
-SQUIGGLES = small_set().split("train")
+SQUIGGLES = small_set().of_split("train")
 
 
 def varied(stimuli=SQUIGGLES, trials=40, seed=0, **meaning):
@@ -88,7 +88,7 @@ def test_a_mirror_image_that_is_the_same_never_stands_for_a_rotation():
 
 @pytest.mark.parametrize(("name", "stroke"), [("SQU", 2), ("SQU", 1), ("SQU-M", 2)])
 def test_a_symmetric_figure_is_never_different_from_its_own_image(name, stroke):
-    stimuli = varied(small_set(name, stroke=stroke).split("train"), 300, different=("mirrored",), vary=("form",))
+    stimuli = varied(small_set(name, stroke=stroke).of_split("train"), 300, different=("mirrored",), vary=("form",))
     assert min(distance(*pair) for pair in pairs(stimuli, "mirrored")) > 1
 
 

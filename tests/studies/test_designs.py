@@ -112,17 +112,10 @@ after = "{TINY_VIT}/SQU/strict"
 """
 
 
-def test_before_and_after_lists_the_heads_whose_own_figures_moved_most():
+def test_before_and_after_names_no_head_on_four_trials():
     outcome = probe.study(write(STUDY + BEFORE_AND_AFTER))
-    before, after = (
-        result.summary.query("metric == 'partner' and condition.str.startswith('head')").set_index("condition")["value"]
-        for result in outcome.results
-        if result.analysis == "attention"
-    )
-    listed = outcome.results[1].tables["heads that changed most"].query("measure == 'attention to the partner'")
-    most = (after - before).sort_values(key=abs, ascending=False)[:5]
-    assert ("head_" + listed["head"].str.replace(".", "_")).tolist() == most.index.tolist()
-    assert listed["change"].tolist() == pytest.approx(most.tolist())
+    assert [result.analysis for result in outcome.results].count("attention") == 2
+    assert outcome.results[1].tables["heads that changed most"].empty
     assert "Before and after" in outcome.report.read_text()
     assert f"{TINY_VIT}/SQU/strict/seed0" in set(pd.read_csv("reports/s/summary.csv")["model"])
 

@@ -1,7 +1,8 @@
 """Reads the facts that Hugging Face, timm and open_clip save beside their weights."""
 
+import argparse
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -71,12 +72,23 @@ def files_for(weights: Path, library: str) -> list[str]:
 
 def learn_labels(facts: Facts, weights: Path, content: object, files: Iterable[str]) -> None:
     """From the file itself, from its library's config.json, or from one that a training script wrote."""
-    config = _config_in(weights.parent)
-    is_own = CONFIG in files
-    for name, settings in ((weights.name, content), (CONFIG, config if is_own or not _writer(config) else {})):
-        names = _label_names(settings) if isinstance(settings, Mapping) else None
-        if names and (label_order(names) or (is_own and name == CONFIG)):
-            facts.learn({"label_names": names}, f"From {name}")
+    for settings in _dicts_in(content):
+        facts.learn({"label_names": _label_names(settings)}, f"From {weights.name}")
+    is_own = CONFIG in files and (weights.parent / CONFIG).exists()
+    # Scripts often keep their checkpoints in a subfolder.
+    config = _config_in(weights.parent) or _config_in(weights.absolute().parent.parent)
+    is_others = _writer(config) and not is_own and (weights.parent / CONFIG).exists()
+    if not is_others and (names := _label_names(config)) and (is_own or label_order(names)):
+        facts.learn({"label_names": names}, f"From {CONFIG}")
+
+
+def _dicts_in(content: object, depth: int = 3) -> Iterator[Settings]:
+    """From the outside in, as Lightning's `hyper_parameters` or a saved `config` lie beside the weights."""
+    settings = vars(content) if isinstance(content, argparse.Namespace) else content
+    if isinstance(settings, Mapping) and depth:
+        yield settings
+        for value in settings.values():
+            yield from _dicts_in(value, depth - 1)
 
 
 def learn_from_folder(facts: Facts, folder: Path, files: Iterable[str]) -> bool:

@@ -10,6 +10,7 @@ import torch
 
 from probe.errors import ProbeError, Unavailable
 from probe.files import read_text
+from probe.models.foreign.weights import MERGE_ADAPTER, flatten
 from probe.models.tensor_files import read_tensor_file
 
 SUFFIXES = {".pt", ".pth", ".ckpt", ".bin", ".safetensors"}
@@ -26,9 +27,6 @@ WEIGHTS = (
 # What Hugging Face's Trainer and Accelerate save beside the weights.
 TRAINING_STATE = re.compile(r"(optimizer|scheduler|scaler|sampler|rng_state|random_states|training_args)(_\d+)?")
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
-MERGE_ADAPTER = (
-    "probe does not merge adapters: call peft's merge_and_unload(), and save the result in a folder of its own."
-)
 
 
 def is_repository(source: object, beside: Path = Path()) -> bool:
@@ -76,6 +74,8 @@ def weights_in(folder: Path, repository: str | None = None) -> Path:
         raise ProbeError(f"{name} holds no weights, such as model.safetensors. Name the checkpoint file itself.")
     if repository:
         return files[0]
+    if files[0].name in WEIGHTS:
+        files = [file for file in files if file.name in WEIGHTS or _may_hold_weights(file)]
     if adapter := next(folder.glob(f"*/{ADAPTER_FILES[0]}"), None):
         raise ProbeError(f"{name} has an adapter in {adapter.parent.name}. {MERGE_ADAPTER} Or name {files[0]} alone.")
     if other := next((file for file in files[1:] if not _is_copy(file, files[0])), None):
@@ -90,6 +90,14 @@ def refuse_adapter(folder: Path, source: str) -> None:
     """transformers applies an adapter that lies beside the weights, so they alone are another model."""
     if found := [name for name in ADAPTER_FILES if (folder / name).exists()]:
         raise ProbeError(f"{source} comes with a PEFT adapter ({found[0]}). {MERGE_ADAPTER}")
+
+
+def _may_hold_weights(file: Path) -> bool:
+    """An optimiser's state or saved predictions do not."""
+    try:
+        return any(True for _ in flatten(read_tensor_file(file)))
+    except ProbeError:
+        return True
 
 
 def _is_copy(file: Path, original: Path) -> bool:

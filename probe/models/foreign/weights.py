@@ -10,8 +10,10 @@ from torch import Tensor
 
 from probe.errors import ProbeError
 from probe.models.foreign.layouts import Layout
-from probe.models.foreign.sources import MERGE_ADAPTER
 
+MERGE_ADAPTER = (
+    "probe does not merge adapters: call peft's merge_and_unload(), and save the result in a folder of its own."
+)
 KEYS_SHOWN, DEEPEST, LEAST_MARKS = 4, 8, 0.6
 # DDP, torch.compile, FSDP and activation checkpointing can each wrap any part of a model.
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)[.]")
