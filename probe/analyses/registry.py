@@ -140,7 +140,7 @@ def _provenance(name: str, model: "Model", args: Sequence[Any], options: dict[st
     shown = [*map(_source, args), *(f"{key}={_source(value)}" for key, value in given.items())]
     training = msgspec.to_builtins(model.training)
     if training:
-        del training["seen"]
+        del training["seen"], training["only_validated"]
         training["objects"] = len(training["objects"])
     record = {
         "command": provenance.command() or f"probe.analyses.{name}({', '.join(['model', *shown])})",
