@@ -12,7 +12,7 @@ import torch
 from benchmarks import consistency, embeddings, forward, mechanisms, recording, scale, tasks, training
 from benchmarks.bench import RESNET, VIT, Bench, laid_out
 from benchmarks.timing import Comparison, with_peak_memory
-from probe.models.runtime import Runtime
+from probe.models.running.runtime import Runtime
 
 GROUPS = {
     group.__name__: group

@@ -12,8 +12,8 @@ from scipy.spatial.distance import jensenshannon
 from benchmarks.bench import Bench
 from benchmarks.timing import Comparison, Reading, command, steady
 from probe import analyses
-from probe.analyses.people.resampling import RESAMPLES
-from probe.stimuli.cue_conflict import CATEGORIES
+from probe.stats.resampling import RESAMPLES
+from probe.stimuli.sources.cue_conflict import CATEGORIES
 
 OBSERVERS, LOOPED = 20, 20
 

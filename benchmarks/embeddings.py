@@ -10,10 +10,10 @@ from scipy.spatial.distance import pdist
 import probe
 from benchmarks.bench import MODELS, Bench
 from benchmarks.timing import Comparison, Reading, once
-from probe.analyses import cosines as all_pairs
-from probe.analyses import logistic
-from probe.analyses.folds import object_folds
-from probe.analyses.probes import FOLDS
+from probe.analyses.suites.probes import FOLDS
+from probe.stats import cosines as all_pairs
+from probe.stats import logistic
+from probe.stats.folds import object_folds
 
 TEST_TRIALS = 256
 

@@ -11,7 +11,7 @@ import probe
 from benchmarks import peers
 from benchmarks.bench import MODELS, VIT, Bench, squiggles
 from benchmarks.timing import Comparison, Reading, at_its_best, command, once, python, steady
-from probe.models.runtime import Runtime
+from probe.models.running.runtime import Runtime
 
 TOKENS, WIDTH, DEPTH, PATCH_VALUES = 197, 768, 12, 768
 # Two for each multiply-add of a whole ViT-B/16 pass: its linear layers, its attention, and its patch embedding.

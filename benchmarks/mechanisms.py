@@ -10,10 +10,10 @@ from captum.attr import IntegratedGradients
 import probe
 from benchmarks.bench import VIT, Bench
 from benchmarks.timing import Comparison, Reading, once
-from probe.analyses.important_heads import TOP, rank_heads
-from probe.analyses.mechanisms import patching, regions
-from probe.analyses.mechanisms.saliency_maps import Explainer, Subject
-from probe.models.passes import Passes
+from probe.analyses.sections.important_heads import TOP, rank_heads
+from probe.interpret import patching, regions
+from probe.interpret.saliency_maps import Explainer, Subject
+from probe.models.running.interventions import Passes
 
 
 def mechanisms(bench: Bench) -> Iterator[Comparison]:

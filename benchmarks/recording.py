@@ -9,7 +9,7 @@ import torch
 import probe
 from benchmarks.bench import MODELS, VIT, Bench, squiggles
 from benchmarks.timing import Comparison, Reading, once
-from probe.models.inputs import prepare
+from probe.models.running.inputs import prepare
 
 SITES = {"all layers": "hook_resid_post", "all attention": "attn.hook_pattern"}
 PREPROCESSING = probe.Preprocessing((0.5,) * 3, (0.5,) * 3)

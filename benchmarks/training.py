@@ -9,11 +9,11 @@ import torch.nn.functional as F
 import probe
 from benchmarks.bench import MODELS, VIT, Bench, squiggles
 from benchmarks.timing import Comparison, Reading, at_its_best, once, steady
-from probe.models.inputs import prepare
-from probe.training.feed import Feed
-from probe.training.learner import Learner, fitting_micro_batch
+from probe.models.running.inputs import prepare
+from probe.training.batches import Feed
+from probe.training.distributed import Team
 from probe.training.recipe import make_recipe
-from probe.training.team import Team
+from probe.training.step import Learner, fitting_micro_batch
 
 GOAL, STEPS_BETWEEN_CHECKS, MOST_STEPS, VALIDATION_TRIALS = 0.98, 50, 800, 400
 RATE, HEAD_RATE, WARM_UP = 1e-5, 1e-3, 15

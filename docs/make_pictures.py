@@ -5,8 +5,8 @@ from pathlib import Path
 from PIL import Image
 
 import probe
-from probe.stimuli.puebla import FIGURES
-from probe.stimuli.shapes import DISSOCIATIONS
+from probe.stimuli.sources.puebla import FIGURES
+from probe.stimuli.sources.shapes import DISSOCIATIONS
 
 PLATES = {
     "sets": (3, ["SQU", "ALPH", "SHA", "NOISE", "LEPORI", "RMTS"]),

@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from probe.errors import ProbeError
-from probe.report import report
+from probe.reporting import report
 from probe.version import __version__
 
 if TYPE_CHECKING:
     from probe import analyses, stimuli
     from probe.analyses import Result
-    from probe.models.loading import load
+    from probe.models.loading.opening import load
+    from probe.models.metadata import Preprocessing
     from probe.models.model import Model
-    from probe.models.predict import predict
-    from probe.models.records import Preprocessing
-    from probe.studies.running import study
+    from probe.models.prediction import predict
+    from probe.studies.execute import study
     from probe.training.run import train
 
 __all__ = [
@@ -35,11 +35,11 @@ __all__ = [
 # Imported on first use, so that `probe --help` and `probe stimuli` do not wait for torch.
 _HOMES = {
     "Model": "probe.models.model",
-    "Preprocessing": "probe.models.records",
+    "Preprocessing": "probe.models.metadata",
     "Result": "probe.analyses",
-    "load": "probe.models.loading",
-    "predict": "probe.models.predict",
-    "study": "probe.studies.running",
+    "load": "probe.models.loading.opening",
+    "predict": "probe.models.prediction",
+    "study": "probe.studies.execute",
     "train": "probe.training.run",
 }
 

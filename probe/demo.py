@@ -7,8 +7,8 @@ import probe
 from probe.analyses import Result
 from probe.console import say
 from probe.files import StrPath
-from probe.report.destination import check_destination
-from probe.stimuli.downloads import data_folder
+from probe.reporting.destination import check_destination
+from probe.stimuli.sources.downloads import data_folder
 
 CHECKPOINT, REPORT = Path("checkpoints/demo.pt"), Path("reports/demo.html")
 MODEL = "clip-vit-b16"

@@ -10,7 +10,7 @@ import torch
 
 import probe
 from probe import cli
-from probe.models import categories
+from probe.models.readouts import imagenet_readout
 from tests.support import TINY_VIT, draw_objects, small_set
 
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling UMAP takes far longer than a test's few points do
@@ -46,7 +46,7 @@ def _isolated(tmp_path_factory):
         patch.setenv("PROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
         for name, few in {"SEARCH_TRIALS": 32, "SOURCE_TRIALS": 64}.items():
-            patch.setattr(importlib.import_module("probe.analyses.subspaces"), name, few)
+            patch.setattr(importlib.import_module("probe.analyses.suites.subspaces"), name, few)
         for slow in (probe.analyses.attribution, probe.analyses.subspaces):
             patch.setitem(slow.__wrapped__.__kwdefaults__, "steps", 4)
         yield
@@ -105,9 +105,9 @@ def any_model_names_categories(monkeypatch):
     """Tiny models have no published classifier, so their first outputs stand in for one."""
 
     def logits(outputs):
-        return np.resize(outputs, (len(outputs), len(categories.CLASSES)))
+        return np.resize(outputs, (len(outputs), len(imagenet_readout.CLASSES)))
 
-    monkeypatch.setattr(categories, "readout_of", lambda model: categories.Readout(model, None, logits, ""))
+    monkeypatch.setattr(imagenet_readout, "readout_of", lambda model: imagenet_readout.Readout(model, None, logits, ""))
 
 
 @pytest.fixture

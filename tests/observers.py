@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from probe.models.categories import CATEGORY_OF
-from probe.stimuli.cue_conflict import CATEGORIES, IMAGE_FOLDER, PEOPLE_FOLDER
+from probe.models.readouts.imagenet_readout import CATEGORY_OF
+from probe.stimuli.sources.cue_conflict import CATEGORIES, IMAGE_FOLDER, PEOPLE_FOLDER
 
 
 def trials(subj, responses, truths, names=None, condition="0"):

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 import probe
-from probe.stimuli.pictures import read_picture
+from probe.stimuli.pictures.image_io import read_picture
 from probe.studies.plan import Plan
 from tests.models.foreign_models import Noise, hugging_face, saved, saved_folder, timm_vit
 from tests.support import small_set

@@ -8,7 +8,7 @@ import pandas as pd
 
 from probe.analyses.naming import told_apart
 from probe.analyses.result import Result, stack
-from probe.analyses.statistics import Units, difference, mean
+from probe.stats.intervals import Units, difference, mean
 
 COLUMNS = ["model", "minus", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
 # Trials of two results are the same trial only if all of these agree. Positions may follow each model's grid.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from probe.models.names import MODELS
+from probe.models.loading.names import MODELS
 from probe.stimuli import StimulusSet
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def beside(
 
 def _name_in_paper(model: "Model") -> str:
     """Empty for a model that the paper's values say nothing of, whatever it is called."""
-    from probe.models.backbones import resolve
+    from probe.models.loading.backbones import resolve
 
     name, weights = model.as_loaded
     if model.is_hooked or model.origin or weights != model.fingerprint():

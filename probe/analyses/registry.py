@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 import msgspec
 
 from probe import provenance
-from probe.analyses.disclosure import disclose
+from probe.analyses.caveats import disclose
 from probe.analyses.held_out import count_left_to_the_suite
 from probe.analyses.own_columns import keep_what_was_overwritten
 from probe.analyses.result import SUMMARY_COLUMNS, Result

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from probe import tables as csv
 from probe.analyses.charts import Chart
-from probe.analyses.statistics import Estimate
 from probe.errors import ProbeError, brief
 from probe.files import StrPath, replace_files, visible_in
+from probe.stats.intervals import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -91,12 +91,12 @@ class Result:
         self.viewers.append(Viewer(key, captions, start))
 
     def plot(self) -> "Figure":
-        from probe.report.figures import overview
+        from probe.reporting.figures import overview
 
         return overview(self)
 
     def _repr_html_(self) -> str:
-        from probe.report.page import notebook_view
+        from probe.reporting.page import notebook_view
 
         return notebook_view(self)
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from probe.analyses.statistics import Estimate, Units, decision_metrics
 from probe.console import say
+from probe.stats.intervals import Estimate, Units, decision_metrics
 from probe.stimuli import StimulusSet
-from probe.stimuli.pixels import Pixels
+from probe.stimuli.pictures.pixels import Pixels
 
 if TYPE_CHECKING:
     from probe.models.model import Model

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from probe.analyses.folds import object_folds
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
-from probe.analyses.statistics import unit_ids
 from probe.errors import Unsuitable
+from probe.stats.folds import object_folds
+from probe.stats.intervals import unit_ids
 from probe.stimuli import StimulusSet
 from probe.stimuli.options import TRIALS, Options
 from probe.stimuli.stimulus_set import labels_in_turn

@@ -71,7 +71,7 @@ def analyze(
     """Run suites of analyses on one model or several, and write a report."""
     from probe.analyses.registry import in_suites
     from probe.files import distinct_names, slug
-    from probe.report.destination import check_destination, default_report
+    from probe.reporting.destination import check_destination, default_report
 
     chosen = in_suites(suite.split(","))  # mistakes first, before the seconds that loading takes
     names = distinct_names(models)
@@ -116,9 +116,9 @@ def _load(
     names: Mapping[str, str], device: str, precision: str, cache: bool, headless: bool, flags: Mapping[str, Any]
 ) -> list["Model"]:
     """By source, the name of each model."""
-    from probe.models.foreign.facts import as_hints
-    from probe.models.loading import announce, open_model
-    from probe.models.runtime import Runtime
+    from probe.models.loading.importers.settings import as_hints
+    from probe.models.loading.opening import announce, open_model
+    from probe.models.running.runtime import Runtime
 
     runtime, hints = Runtime.choose(device, precision), [hints_for(source, list(names), flags) for source in names]
     models = [

@@ -6,24 +6,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 import probe
-from probe.cli.options import (
-    SET_HELP,
-    Canvas,
-    Data,
-    Objects,
-    ObjectSize,
-    StimulusSeed,
-    Stroke,
-    TrialsPerSplit,
-)
+from probe.cli.options import SET_HELP, Canvas, Data, Objects, ObjectSize, StimulusSeed, Stroke, TrialsPerSplit
 
 
 def list_all(data: Data = None) -> None:
     """Show the stimulus sets, models and suites, and what needs a download."""
     from probe.analyses.registry import ANALYSES
-    from probe.models.names import MODELS, RANDOM
+    from probe.models.loading.names import MODELS, RANDOM
     from probe.stimuli.catalog import MODIFIERS
-    from probe.stimuli.sources import SOURCES
+    from probe.stimuli.sources.built_in import SOURCES
 
     sets = {}
     for name, source in SOURCES.items():

@@ -24,7 +24,7 @@ def consistency(
     out: Annotated[Path | None, Option(metavar="FILE.html", help="The report (reports/consistency.html).")] = None,
 ) -> None:
     """Compare files of trials with people's: error consistency, confusion and shape bias."""
-    from probe.report.destination import check_destination, default_report
+    from probe.reporting.destination import check_destination, default_report
 
     if out:
         check_destination(out)

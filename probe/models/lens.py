@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
-from probe.models.fitting import Images, fitted_images
 from probe.models.model import Model
-from probe.models.runner import inputs_for
-from probe.models.runtime import evaluating
+from probe.models.running.resizing import Images, fitted_images
+from probe.models.running.runner import inputs_for
+from probe.models.running.runtime import evaluating
 from probe.models.sites import hooked
 
 

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from probe.errors import ProbeError, Unsuitable, unknown
-from probe.models.cache import Floats
-from probe.models.close_calls import CHECKED, settle
-from probe.models.fitting import Images
 from probe.models.hooks import Patch, as_hook
-from probe.models.recorder import Recorder
-from probe.models.records import Architecture, Origin, Preprocessing, Training
-from probe.models.runner import Runner, fingerprint
-from probe.models.runtime import Runtime, evaluating
+from probe.models.metadata import Architecture, Origin, Preprocessing, Training
+from probe.models.running.cache import Floats
+from probe.models.running.fp32_recheck import CHECKED, settle
+from probe.models.running.recorder import Recorder
+from probe.models.running.resizing import Images
+from probe.models.running.runner import Runner, fingerprint
+from probe.models.running.runtime import Runtime, evaluating
 from probe.models.sites import EMBEDDING, Site, find_sites, has_hooks, hooked
-from probe.stimuli.recognition import UNRECORDED
+from probe.stimuli.pictures.recognition import UNRECORDED
 
 
 @dataclass(eq=False, repr=False)

@@ -3,8 +3,8 @@
 from probe.stimuli.catalog import load
 from probe.stimuli.composed import ComposedSet
 from probe.stimuli.design import Design
-from probe.stimuli.export import contact_sheet, export
-from probe.stimuli.finished import FinishedSet
+from probe.stimuli.folders.image_folder import FinishedSet
+from probe.stimuli.folders.writer import contact_sheet, export
 from probe.stimuli.scenes.scene_set import SceneSet
 from probe.stimuli.stimulus_set import StimulusSet
 

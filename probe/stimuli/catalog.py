@@ -15,17 +15,18 @@ import pandas as pd
 from probe.console import say
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import StrPath
-from probe.stimuli import pairing, pixels, placement
 from probe.stimuli.composed import Composition
 from probe.stimuli.design import Design
-from probe.stimuli.finished_reader import holds_finished_stimuli, read_finished
-from probe.stimuli.object_folder import folder_objects, masked_tile, with_copies_marked
+from probe.stimuli.folders.object_folder import folder_objects, masked_tile, with_copies_marked
+from probe.stimuli.folders.reader import holds_finished_stimuli, read_finished
+from probe.stimuli.layouts import pairing, placement
 from probe.stimuli.objects import Group, Object, distinct, split_in_proportion, with_their_copies
 from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, Options, flag, random_stream
+from probe.stimuli.pictures import pixels
 from probe.stimuli.scenes.mesh_files import find_meshes, read_meshes
 from probe.stimuli.scenes.scene_set import SceneSet
-from probe.stimuli.sources import SOURCES, Source
-from probe.stimuli.squiggles import STROKE
+from probe.stimuli.sources.built_in import SOURCES, Source
+from probe.stimuli.sources.squiggles import STROKE
 from probe.stimuli.stimulus_set import StimulusSet
 
 MODIFIERS = {

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from probe.errors import ProbeError
-from probe.stimuli import pairing, placement
-from probe.stimuli.likeness import look_of
+from probe.stimuli.layouts import pairing, placement
+from probe.stimuli.layouts.placement import Ints
 from probe.stimuli.objects import Group, Object
-from probe.stimuli.pixels import TRANSFORMS, WHITE, Pixels, ink
-from probe.stimuli.placement import Ints
-from probe.stimuli.recognition import are_seen
+from probe.stimuli.pictures.likeness import look_of
+from probe.stimuli.pictures.pixels import TRANSFORMS, WHITE, Pixels, ink
+from probe.stimuli.pictures.recognition import are_seen
 from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, objects_shown
 
 

@@ -10,8 +10,8 @@ from probe.errors import Unsuitable
 from probe.stimuli import catalog
 from probe.stimuli.composed import ComposedSet
 from probe.stimuli.design import Design
+from probe.stimuli.layouts.placement import PATCH
 from probe.stimuli.options import random_stream
-from probe.stimuli.placement import PATCH
 
 TASKS = ("LEPORI", "RMTS")
 FEATURES = ("shape", "colour")

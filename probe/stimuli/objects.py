@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from probe.stimuli.ground import Box
-from probe.stimuli.pixels import Pixels, content_key, family_key
+from probe.stimuli.pictures.ground import Box
+from probe.stimuli.pictures.pixels import Pixels, content_key, family_key
 
 SPLITS = ("train", "val", "test")
 SPLIT_SHARES = {"val": 300 / 1600, "test": 100 / 1600}

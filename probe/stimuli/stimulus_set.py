@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from probe.errors import ProbeError, Unsuitable
-from probe.stimuli import pixels
 from probe.stimuli.options import random_stream
-from probe.stimuli.pixels import Pixels
-from probe.stimuli.recognition import UNRECORDED
+from probe.stimuli.pictures import pixels
+from probe.stimuli.pictures.pixels import Pixels
+from probe.stimuli.pictures.recognition import UNRECORDED
 
 SLOTS = "abcd"
 BOX_FIELDS = ("x", "y", "width", "height")

@@ -7,11 +7,11 @@ import pandas as pd
 
 from probe.analyses import Result
 from probe.analyses.charts import Chart, HeadGrid, Heatmap
-from probe.analyses.evidence import LEAST_TRIALS, widening
 from probe.analyses.result import SUMMARY_COLUMNS, stack
 from probe.analyses.scoring import LABELS, listing
-from probe.studies.file import Change
+from probe.stats.evidence import LEAST_TRIALS, widening
 from probe.studies.jobs import Outcomes
+from probe.studies.schema import Change
 
 ROW = ["analysis", "stimuli", "condition", "metric"]
 FIGURES = ["value", "low", "high", "n"]

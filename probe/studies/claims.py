@@ -6,8 +6,8 @@ from statistics import median
 import pandas as pd
 
 from probe.analyses import Result
-from probe.report.summary_table import METRICS, Metric
-from probe.studies.file import Claim
+from probe.reporting.summary_table import METRICS, Metric
+from probe.studies.schema import Claim
 
 HOLDS, FAILS, NOT_MEASURED = "holds", "fails", "not measured"
 METHOD = "A claim holds if the median over its seeds lies within its bounds, whatever the intervals."

@@ -12,8 +12,8 @@ from probe.analyses.registry import in_suites, is_script
 from probe.errors import ProbeError, unknown
 from probe.stimuli.catalog import locate
 from probe.stimuli.options import Options
-from probe.studies.file import Appearance, Grid, Raw, StudyFile, Suite, at_key, once_each
-from probe.studies.run import Run, Start, TrainingSet
+from probe.studies.run_spec import Run, Start, TrainingSet
+from probe.studies.schema import Appearance, Grid, Raw, StudyFile, Suite, at_key, once_each
 from probe.training import splits
 from probe.training.recipe import CHOICES, make_recipe
 

@@ -10,11 +10,11 @@ from probe import stimuli as stimulus_sets
 from probe.analyses import Result
 from probe.console import say, speak_as
 from probe.errors import ProbeError, brief
-from probe.models.loading import load
-from probe.models.records import Validation
-from probe.studies.run import Run
+from probe.models.loading.opening import load
+from probe.models.metadata import Validation
+from probe.studies.run_spec import Run
+from probe.training.resume import Interrupted
 from probe.training.run import train
-from probe.training.safekeeping import Interrupted
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from probe.models.runtime import Runtime, usable_gpus
+from probe.models.running.runtime import Runtime, usable_gpus
 from probe.studies.jobs import Job, Outcome
-from probe.training.safekeeping import Interrupted, stop_requests
+from probe.training.resume import Interrupted, stop_requests
 
 
 def devices(names: str) -> list[str]:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from probe.errors import ProbeError, unknown
 from probe.files import StrPath, distinct_names
-from probe.models import backbones
-from probe.models.foreign.facts import as_hints
-from probe.models.foreign.sources import is_repository
-from probe.models.loading import identity, is_checkpoint, load
-from probe.studies.file import Grid, StudyFile, at_key, once_each, read_study_file
+from probe.models.loading import backbones
+from probe.models.loading.importers.settings import as_hints
+from probe.models.loading.importers.sources import is_repository
+from probe.models.loading.opening import identity, is_checkpoint, load
 from probe.studies.grid import GridLayout, Search
-from probe.studies.run import Start
+from probe.studies.run_spec import Start
+from probe.studies.schema import Grid, StudyFile, at_key, once_each, read_study_file
 
 
 @dataclass(frozen=True)

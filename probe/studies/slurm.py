@@ -10,9 +10,9 @@ from typing import Any
 
 from probe.console import say
 from probe.errors import ProbeError, brief
-from probe.studies.file import Slurm
 from probe.studies.jobs import Job, Outcome
-from probe.training.safekeeping import Interrupted, stop_requests
+from probe.studies.schema import Slurm
+from probe.training.resume import Interrupted, stop_requests
 
 SECONDS_BETWEEN_LOOKS = 5
 SECONDS_FOR_LATE_FILES = 30  # a shared file system may show a result after its job has left the queue

@@ -14,14 +14,14 @@ from torch import Tensor
 
 from probe.console import progress, say
 from probe.errors import ProbeError
+from probe.models.metadata import Validation
 from probe.models.model import Model
-from probe.models.records import Validation
 from probe.stimuli import StimulusSet
-from probe.training import safekeeping
-from probe.training.feed import Feed
-from probe.training.learner import Learner
+from probe.training import resume
+from probe.training.batches import Feed
+from probe.training.distributed import Team
 from probe.training.recipe import rate_factor, validation_steps
-from probe.training.team import Team
+from probe.training.step import Learner
 
 # Looking at the loss makes the host wait for a GPU, so there it is done only every few steps.
 GPU_STEPS_BETWEEN_CHECKS = 25
@@ -55,7 +55,7 @@ class Loop:
         unchecked: list[Tensor] = []
         saved_at = time.monotonic()
         started = saved_at - self.seconds
-        with safekeeping.stop_requests() as stop, progress("Training", self.feed.steps, first) as advance:
+        with resume.stop_requests() as stop, progress("Training", self.feed.steps, first) as advance:
             for step, batch in zip(range(first, self.feed.steps), self.feed.batches(first), strict=False):
                 accuracies = [validation.accuracy for validation in self.validations]
                 factor = rate_factor(recipe, step, self.feed.steps, self.feed.steps_per_epoch, accuracies)
@@ -78,7 +78,7 @@ class Loop:
                     self._save()
                     saved_at = time.monotonic()
                     if stopping:
-                        raise safekeeping.Interrupted(f"Stopped at step {done}. Run the same command to resume.")
+                        raise resume.Interrupted(f"Stopped at step {done}. Run the same command to resume.")
 
     def _record_losses(self, unchecked: list[Tensor]) -> None:
         for loss in np.sum(self.learner.team.gather(torch.stack(unchecked).tolist()), axis=0).tolist():
@@ -100,12 +100,12 @@ class Loop:
                 "validations": msgspec.to_builtins(self.validations),
                 "seconds": self.seconds,
             }
-            safekeeping.save_progress(self.out, state)
+            resume.save_progress(self.out, state)
         self.learner.team.gather(None)  # or torchrun, seeing the others exit, would kill the writer
         self.saved_step = len(self.losses)
 
     def _diverged(self, step: int) -> ProbeError:
-        kept = f" The state of step {self.saved_step} is kept in {safekeeping.resume_path(self.out)}."
+        kept = f" The state of step {self.saved_step} is kept in {resume.resume_path(self.out)}."
         return ProbeError(
             f"The loss or the weights are not finite at step {step}.{kept if self.saved_step else ''} "
             "Lower --learning-rate, or try --precision fp32."

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from probe.errors import ProbeError, unknown
-from probe.stimuli.meaning import Meaning, Transform, Variety
+from probe.stimuli.transforms.meaning import Meaning, Transform, Variety
 
 Count = Annotated[int, Meta(ge=1, le=10**8)]
 Rate = Annotated[float, Meta(gt=0, le=1e30)]

@@ -17,21 +17,21 @@ from probe import stimuli as stimulus_sets
 from probe.console import say
 from probe.errors import ProbeError
 from probe.files import StrPath
-from probe.models import backbones, checkpoint
-from probe.models.foreign.facts import as_hints
-from probe.models.loading import announce, identity, is_checkpoint, open_model
+from probe.models.loading import backbones, checkpoint
+from probe.models.loading.importers.settings import as_hints
+from probe.models.loading.opening import announce, identity, is_checkpoint, open_model
+from probe.models.metadata import Training
 from probe.models.model import Model
-from probe.models.records import Training
-from probe.models.runtime import Runtime, can_compile
-from probe.models.vit import reads_class_token
+from probe.models.running.runtime import Runtime, can_compile
+from probe.models.running.vit_shortcuts import reads_class_token
 from probe.stimuli import ComposedSet, Design, StimulusSet
 from probe.stimuli.options import Options, random_stream
-from probe.training import safekeeping, splits
-from probe.training.feed import Feed, trials_of
-from probe.training.learner import Learner, fitting_micro_batch, has_batch_norm
+from probe.training import resume, splits
+from probe.training.batches import Feed, trials_of
+from probe.training.distributed import Team, joined
 from probe.training.loop import Loop
 from probe.training.recipe import Recipe, make_recipe, suited_learning_rate
-from probe.training.team import Team, joined
+from probe.training.step import Learner, fitting_micro_batch, has_batch_norm
 
 # Compiling costs 15 seconds or more, which a GPU wins back only over this many images.
 IMAGES_THAT_REPAY_COMPILING = 400_000
@@ -81,10 +81,10 @@ def train(
     }
     run_key = xxhash.xxh3_64_hexdigest(msgspec.json.encode(settings, order="sorted"))
 
-    with joined(device, precision) as team, safekeeping.sole_writer(out) if team.leads else nullcontext():
+    with joined(device, precision) as team, resume.sole_writer(out) if team.leads else nullcontext():
         if out.exists() and not overwrite:
             return _finished(out, run_key, team)
-        state = safekeeping.load_progress(out, settings, overwrite)
+        state = resume.load_progress(out, settings, overwrite)
         tuned = start or loaded()
         announce([tuned], [hints or {}])
         for note in training.notes[len(stimuli.notes) :]:
@@ -116,7 +116,7 @@ def train(
         learner.classifier.eval().requires_grad_()
         if team.leads:
             checkpoint.save(tuned, out)
-            safekeeping.resume_path(out).unlink(missing_ok=True)
+            resume.resume_path(out).unlink(missing_ok=True)
         team.gather(None)
     return tuned.marked_as_loaded()
 

@@ -9,9 +9,9 @@ from torch import nn
 
 import probe
 from probe import analyses
-from probe.analyses.mechanisms.saliency_maps import Explainer, Subject
 from probe.errors import Unsuitable
-from probe.models.fitting import fit
+from probe.interpret.saliency_maps import Explainer, Subject
+from probe.models.running.resizing import fit
 from tests.support import observer, small_set, value
 
 RAW = probe.Preprocessing((0, 0, 0), (1, 1, 1), 56)

@@ -6,8 +6,8 @@ import pytest
 
 import probe
 from probe import analyses
-from probe.analyses.folds import best_threshold, thresholds_from_other_objects
 from probe.errors import Unsuitable
+from probe.stats.folds import best_threshold, thresholds_from_other_objects
 from tests.support import TINY_CNN, figures_in, matches, planted, small_set, value
 
 

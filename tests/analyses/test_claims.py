@@ -11,14 +11,15 @@ from timm.models import VisionTransformer
 
 import probe
 from probe import analyses
-from probe.analyses import maps, scoring
-from probe.analyses.evidence import reliably_above
-from probe.analyses.important_heads import heads_in_words
+from probe.analyses import scoring
 from probe.analyses.registry import ANALYSES
 from probe.analyses.result import summary_rows
-from probe.analyses.statistics import Units, mean, share
+from probe.analyses.sections.important_heads import heads_in_words
 from probe.errors import Unsuitable
 from probe.models.hooks import running
+from probe.stats import projections
+from probe.stats.evidence import reliably_above
+from probe.stats.intervals import Units, mean, share
 from tests.analyses.circuits import comparing_vit, feature_vit, squares
 from tests.support import TINY_VIT, draw_objects, matches, observer, planted, small_set, value
 
@@ -57,7 +58,7 @@ def untrained(head):
 
 @pytest.fixture(autouse=True)
 def _without_umap(monkeypatch):
-    monkeypatch.setattr(maps, "LEAST_FOR_UMAP", 10**6)
+    monkeypatch.setattr(projections, "LEAST_FOR_UMAP", 10**6)
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +171,7 @@ def test_an_ablation_that_leaves_one_answer_says_so_with_its_auc(colours):
 
 
 def test_a_subspaces_layer_is_not_picked_on_the_trials_that_test_it(monkeypatch):
-    measure = importlib.import_module("probe.analyses.mechanisms.subspaces")
+    measure = importlib.import_module("probe.interpret.subspaces")
     search_and_test = measure.search_and_test
 
     def with_a_lucky_layer(model, searching, sources, testing, *rest):

@@ -17,8 +17,8 @@ from sklearn.metrics import cohen_kappa_score, confusion_matrix
 import probe
 from probe import analyses
 from probe.analyses.people.experiment import Experiment
-from probe.analyses.people.measures import kappa_with_bounds
-from probe.analyses.people.resampling import interval
+from probe.stats.agreement import kappa_with_bounds
+from probe.stats.resampling import interval
 from tests.observers import figure, right_or_wrong, saved, trials
 
 ANIMALS = np.array(["bear", "bird", "cat", "dog"])

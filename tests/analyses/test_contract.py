@@ -13,9 +13,9 @@ from probe import analyses
 from probe.analyses import paper
 from probe.analyses.registry import ANALYSES
 from probe.errors import Unsuitable
-from probe.models.passes import Passes
-from probe.models.runner import Runner
-from probe.stimuli.sources import SOURCES
+from probe.models.running.interventions import Passes
+from probe.models.running.runner import Runner
+from probe.stimuli.sources.built_in import SOURCES
 from tests.support import TINY_CNN, TINY_VIT, observer, small_set, value
 
 # `human` needs pretrained weights, and has its own tests.
@@ -101,8 +101,8 @@ def test_a_second_run_computes_nothing(checkpoint, monkeypatch):
         return analyses.run(probe.load(checkpoint), "all", "SHA", trials=8, objects=24)
 
     first = run()
-    monkeypatch.setattr("probe.models.runner.Runner._forward", None)
-    monkeypatch.setattr("probe.analyses.logistic.fit_path", None)
+    monkeypatch.setattr("probe.models.running.runner.Runner._forward", None)
+    monkeypatch.setattr("probe.stats.logistic.fit_path", None)
     assert all(a.summary.equals(b.summary) for a, b in zip(first, run(), strict=True))
 
 

@@ -12,8 +12,8 @@ from sklearn.metrics import cohen_kappa_score
 import probe
 from probe import analyses
 from probe.errors import Unavailable, Unsuitable
-from probe.models import categories
-from probe.stimuli.cue_conflict import IMAGE_FOLDER
+from probe.models.readouts import imagenet_readout
+from probe.stimuli.sources.cue_conflict import IMAGE_FOLDER
 from tests.observers import ReadsChannel, figure, painted_experiment
 from tests.support import RAW, TINY_VIT, matches, observer, planted
 
@@ -67,7 +67,7 @@ def test_any_other_head_is_refused(painted, options, cause):
 
 def test_a_tuned_model_is_shown_before_and_after(painted, checkpoint, monkeypatch):
     tuned = replace(reader(0, "tuned"), training=probe.load(checkpoint).training)
-    monkeypatch.setattr(categories, "before_tuning", lambda _: reader(1, "base"))
+    monkeypatch.setattr(imagenet_readout, "before_tuning", lambda _: reader(1, "base"))
     result = analyses.human(tuned, data=painted)
     assert (
         "raised the shape bias of tuned, under its pretrained readout: 0.0% before and 100.0% after"

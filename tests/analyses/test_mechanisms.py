@@ -13,9 +13,9 @@ from PIL import Image, ImageOps
 import probe
 from probe import analyses
 from probe.analyses import selection
-from probe.analyses.mechanisms import attention, patching, regions
-from probe.analyses.statistics import Units, ratio
 from probe.errors import Unsuitable
+from probe.interpret import attention, patching, regions
+from probe.stats.intervals import Units, ratio
 from probe.stimuli.feature_pairs import features_shown, on_grid, one_feature_apart
 from tests.analyses.circuits import comparing_vit, feature_vit, squares
 from tests.support import TINY_CNN, observer, small_set, value
@@ -155,7 +155,7 @@ def test_shares_and_rollout_equal_their_definitions(options):
 
 
 def test_the_search_finds_planted_subspaces_and_only_where_they_are(monkeypatch):
-    monkeypatch.setattr(importlib.import_module("probe.analyses.subspaces"), "SEARCH_TRIALS", 256)
+    monkeypatch.setattr(importlib.import_module("probe.analyses.suites.subspaces"), "SEARCH_TRIALS", 256)
     model, planted = feature_vit()
     result = analyses.subspaces(model, trials=96, steps=40)
     assert value(result, "unpatched", "accuracy") == 1

@@ -8,8 +8,8 @@ from sklearn.preprocessing import StandardScaler
 
 import probe
 from probe import analyses
-from probe.analyses.folds import object_folds
-from probe.analyses.logistic import fit_path, fit_probe, predict
+from probe.stats.folds import object_folds
+from probe.stats.logistic import fit_path, fit_probe, predict
 from tests.support import TINY_CNN, TINY_VIT, draw_objects, matches, planted
 
 

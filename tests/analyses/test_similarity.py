@@ -8,8 +8,8 @@ from scipy.spatial.distance import pdist
 
 import probe
 from probe import analyses
-from probe.analyses import cosines, maps
-from probe.analyses.statistics import Units, mean
+from probe.stats import cosines, projections
+from probe.stats.intervals import Units, mean
 from tests.support import TINY_VIT, draw_objects, figures_in, matches, planted, small_set, value
 
 
@@ -67,7 +67,7 @@ def folders(tmp_path_factory):
 
 
 def account(model, folders, monkeypatch):
-    monkeypatch.setattr(maps, "LEAST_FOR_UMAP", 10**6)
+    monkeypatch.setattr(projections, "LEAST_FOR_UMAP", 10**6)
     result = analyses.similarity(model, folders, trials=48)
     result.summary = result.summary.query("stimuli == 'all sets'")
     return result
@@ -106,9 +106,9 @@ def test_before_is_the_model_that_training_started_from(checkpoint):
 def test_three_points_do_not_crash_and_seeded_maps_are_equal():
     assert "UMAP is skipped" in analyses.similarity(probe.load(TINY_VIT), "SHA", trials=3, objects=12).skipped[-1]
     clusters = np.random.default_rng(0).normal(np.repeat([0, 9], 20)[:, None], size=(40, 5)).astype(np.float32)
-    layout = maps.umap(clusters)
+    layout = projections.umap(clusters)
     assert torch.get_num_threads() == 1
-    assert np.array_equal(layout, maps.umap(clusters))
+    assert np.array_equal(layout, projections.umap(clusters))
     assert pdist(layout[:20]).max() < np.linalg.norm(layout[:20].mean(axis=0) - layout[20:].mean(axis=0))
 
 

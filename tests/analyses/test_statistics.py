@@ -5,7 +5,7 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
-from probe.analyses.statistics import Units, decision_metrics, difference, share
+from probe.stats.intervals import Units, decision_metrics, difference, share
 from tests.support import small_set
 
 

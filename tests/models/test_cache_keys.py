@@ -12,17 +12,17 @@ import torch
 
 import probe
 from probe import code_digest
-from probe.analyses.mechanisms import patching
-from probe.analyses.mechanisms.memory import measurement
 from probe.files import cache_folder
-from probe.models.cache import remembered
-from probe.models.runner import Runner
-from probe.stimuli.scenes import store
+from probe.interpret import patching
+from probe.interpret.caching import measurement
+from probe.models.running.cache import remembered
+from probe.models.running.runner import Runner
+from probe.stimuli.scenes import render_cache
 from tests.support import small_set
 
 SCRIPT = '''
 import own_helper
-from probe.analyses.mechanisms.memory import measurement
+from probe.interpret.caching import measurement
 
 def scaled(values):
     """Old words."""
@@ -48,7 +48,7 @@ def restart(monkeypatch):
     def forget():
         monkeypatch.setattr(code_digest, "STARTED", math.inf)
         sys.modules.pop("own_helper", None)
-        for memo in (code_digest._read, code_digest._find, code_digest._is_library, store._renderer):
+        for memo in (code_digest._read, code_digest._find, code_digest._is_library, render_cache._renderer):
             memo.cache_clear()
 
     yield forget
@@ -107,12 +107,12 @@ def total(model, tensors):
 @pytest.mark.parametrize(
     ("module", "old", "new", "computed_again"),
     [
-        ("probe.models.inputs", "pixels / 255", "pixels / 256", {"margins", "measurement"}),
+        ("probe.models.running.inputs", "pixels / 255", "pixels / 256", {"margins", "measurement"}),
         ("probe.models.sites", '"mean"', '"first"', {"margins", "measurement"}),
-        ("probe.analyses.mechanisms.regions", "divisor_override=1", "divisor_override=2", {"measurement"}),
-        ("probe.stimuli.scenes.darkroom", "SHEEN = 0.04", "SHEEN = 0.05", {"scene"}),
-        ("probe.stimuli.scenes.darkroom", "A film-like curve", "A curve", set()),
-        ("probe.models.runner", "There are no images", "No images", set()),
+        ("probe.interpret.regions", "divisor_override=1", "divisor_override=2", {"measurement"}),
+        ("probe.stimuli.scenes.postprocess", "SHEEN = 0.04", "SHEEN = 0.05", {"scene"}),
+        ("probe.stimuli.scenes.postprocess", "A film-like curve", "A curve", set()),
+        ("probe.models.running.runner", "There are no images", "No images", set()),
         ("probe.analyses.scoring", "Intervals are 95%", "Intervals", set()),
     ],
 )
@@ -128,7 +128,7 @@ def test_an_edit_to_probe_discards_just_what_it_may_change(
         computed.clear()
         model.margins(stimuli)
         patching.by_region(model, stimuli.with_copy("mirrored"), stimuli.with_copy())
-        return store._renderer()
+        return render_cache._renderer()
 
     before, file, read = run(), Path(sys.modules[module].__file__), Path.read_bytes
     assert old in file.read_text()

@@ -11,11 +11,12 @@ import torch
 
 import probe
 from probe.errors import Unsuitable
-from probe.models import backbones, categories, zero_shot
-from probe.models.categories import CATEGORY_OF, CLASSES, category_scores, readout_of
-from probe.models.inputs import prepare
-from probe.models.runner import inputs_for
-from probe.stimuli.cue_conflict import CATEGORIES
+from probe.models.loading import backbones
+from probe.models.readouts import imagenet_readout, zero_shot
+from probe.models.readouts.imagenet_readout import CATEGORY_OF, CLASSES, category_scores, readout_of
+from probe.models.running.inputs import prepare
+from probe.models.running.runner import inputs_for
+from probe.stimuli.sources.cue_conflict import CATEGORIES
 from tests.support import TINY_CNN, small_set
 
 
@@ -106,7 +107,7 @@ def test_zero_shot_logits_are_open_clips(pretrained):
     import open_clip
 
     model, images = pretrained("clip-vit-b16", precision="fp32"), small_set("SHA", trials=2).split("test")
-    classes, clip = categories.CLASSES[::20], open_clip.create_model("ViT-B-16-quickgelu", "openai").eval()
+    classes, clip = imagenet_readout.CLASSES[::20], open_clip.create_model("ViT-B-16-quickgelu", "openai").eval()
     names, tokenizer = [open_clip.IMAGENET_CLASSNAMES[index] for index in classes], open_clip.get_tokenizer("ViT-B-16")
     theirs = open_clip.build_zero_shot_classifier(clip, tokenizer, names, open_clip.SIMPLE_IMAGENET_TEMPLATES)
     with torch.no_grad():

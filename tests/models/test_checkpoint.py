@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import probe
-from probe.models import checkpoint as checkpoints
+from probe.models.loading import checkpoint as checkpoints
 from tests.support import small_set, weights
 
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import probe
-from probe.models import runtime
-from probe.models.passes import Passes
-from probe.models.runtime import Runtime, can_compile, usable_gpus
+from probe.models.running import runtime
+from probe.models.running.interventions import Passes
+from probe.models.running.runtime import Runtime, can_compile, usable_gpus
 from probe.studies.local_workers import devices
 from tests.support import TINY_VIT, small_set
 

@@ -14,8 +14,8 @@ from torch import nn
 
 import probe
 from probe.errors import Unavailable, Unsuitable
-from probe.models.inputs import prepare
-from probe.models.loading import before_tuning, untrained
+from probe.models.loading.opening import before_tuning, untrained
+from probe.models.running.inputs import prepare
 from tests.models.foreign_models import (
     HALF,
     IMAGENET,

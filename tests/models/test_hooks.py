@@ -6,7 +6,7 @@ import torch
 
 import probe
 from probe.models.hooks import analysing
-from probe.models.passes import Passes
+from probe.models.running.interventions import Passes
 from tests.support import TINY_CNN, TINY_VIT, small_set
 
 STIMULI = small_set("SHA").sample(40)

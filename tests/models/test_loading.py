@@ -12,10 +12,10 @@ from PIL import Image
 from torch import nn
 
 import probe
-from probe.models import backbones
-from probe.models.inputs import prepare
-from probe.models.loading import before_tuning
-from probe.models.names import MODELS
+from probe.models.loading import backbones
+from probe.models.loading.names import MODELS
+from probe.models.loading.opening import before_tuning
+from probe.models.running.inputs import prepare
 from tests.models.foreign_models import HALF, hugging_face, saved, timm_vit
 from tests.support import RAW, TINY_CNN, TINY_VIT, small_set
 

@@ -14,11 +14,11 @@ from PIL import Image
 from timm.layers.activations import QuickGELU
 
 import probe
-from probe.models import cache, recorder
-from probe.models.inputs import prepare
 from probe.models.model import Model
-from probe.models.passes import Passes
-from probe.models.runner import inputs_for, one_ahead
+from probe.models.running import cache, recorder
+from probe.models.running.inputs import prepare
+from probe.models.running.interventions import Passes
+from probe.models.running.runner import inputs_for, one_ahead
 from tests.support import TINY_CNN, TINY_VIT, small_set
 
 
@@ -36,7 +36,7 @@ def model(checkpoint):
 def images_run(monkeypatch):
     counts = []
     monkeypatch.setattr(
-        "probe.models.runner.prepare", lambda batch, how: counts.append(len(batch)) or prepare(batch, how)
+        "probe.models.running.runner.prepare", lambda batch, how: counts.append(len(batch)) or prepare(batch, how)
     )
     return counts
 

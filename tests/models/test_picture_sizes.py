@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 import probe
-from probe.analyses.mechanisms import attention, patching
-from probe.models.passes import Passes
+from probe.interpret import attention, patching
+from probe.models.running.interventions import Passes
 from probe.stimuli import ComposedSet
 from tests.models.foreign_models import Noise
 from tests.support import small_set
@@ -46,7 +46,7 @@ def test_a_set_is_asked_for_the_models_size_and_stays_one_set_for_a_recording(ch
 def test_large_pictures_are_made_few_at_a_time_with_the_same_result(checkpoint, monkeypatch, run):
     model, stimuli = probe.load(checkpoint, precision="fp32", cache=False), small_set("SHA", canvas=448).sample(5)
     expected, counts, images = run(model, stimuli), [], ComposedSet.images
-    monkeypatch.setattr("probe.models.fitting.PIXELS_AT_ONCE", 2 * 448**2)
+    monkeypatch.setattr("probe.models.running.resizing.PIXELS_AT_ONCE", 2 * 448**2)
     monkeypatch.setattr(ComposedSet, "images", lambda self, rows: counts.append(len(rows)) or images(self, rows))
     model.cache = True
     for name, values in run(model, stimuli).items():

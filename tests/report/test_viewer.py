@@ -6,7 +6,7 @@ import pytest
 
 import probe
 from probe import analyses
-from probe.report import viewer
+from probe.reporting import viewer
 from tests.analyses.circuits import PATCH, SIDE, comparing_vit, squares
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from probe.errors import Unavailable
-from probe.stimuli import cue_conflict
-from probe.stimuli.cue_conflict import IMAGE_FOLDER, PEOPLE_FOLDER
+from probe.stimuli.sources import cue_conflict
+from probe.stimuli.sources.cue_conflict import IMAGE_FOLDER, PEOPLE_FOLDER
 from tests.observers import painted_experiment
 
 

@@ -14,8 +14,8 @@ from PIL import Image
 
 from probe import ProbeError, stimuli
 from probe.errors import Unavailable
-from probe.stimuli import boss, downloads
-from probe.stimuli.sources import SOURCES
+from probe.stimuli.sources import boss, downloads
+from probe.stimuli.sources.built_in import SOURCES
 
 
 def picture(seed, kind):

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageCms, ImageDraw
 
 from probe import ProbeError, predict, stimuli
-from probe.stimuli.pictures import fit_square, read_picture
-from probe.stimuli.pixels import is_symmetric
+from probe.stimuli.pictures.image_io import fit_square, read_picture
+from probe.stimuli.pictures.pixels import is_symmetric
 from tests.support import draw_objects, planted
 
 GREY = np.full((24, 40), 255, np.uint8)
@@ -119,7 +119,7 @@ def test_a_picture_past_the_limit_is_refused_before_any_is_run(tmp_path, size):
 
 
 def test_too_many_pictures_are_refused(objects_folder, monkeypatch):
-    monkeypatch.setattr("probe.stimuli.pictures.MAX_FILES", 23)
+    monkeypatch.setattr("probe.stimuli.pictures.image_io.MAX_FILES", 23)
     with pytest.raises(ProbeError, match="more than 23 pictures"):
         stimuli.load(objects_folder)
 

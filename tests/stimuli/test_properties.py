@@ -12,9 +12,10 @@ from scipy import stats
 from sklearn.ensemble import ExtraTreesClassifier
 
 from probe import stimuli
-from probe.stimuli import pixels, placement
-from probe.stimuli.puebla import FIGURES
-from probe.stimuli.shapes import DISSOCIATIONS
+from probe.stimuli.layouts import placement
+from probe.stimuli.pictures import pixels
+from probe.stimuli.sources.puebla import FIGURES
+from probe.stimuli.sources.shapes import DISSOCIATIONS
 
 POOLS = ["SQU", "SHA", "SHA-G", "SHA-M", "NOISE", "SQU-flipped", "SHA-M-flipped-aligned", "LEPORI", "RMTS"]
 BALANCED = [*POOLS, *FIGURES, "irregular-M-flipped"]

@@ -16,7 +16,7 @@ import probe
 from probe import analyses
 from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.files import cache_folder
-from probe.stimuli.scenes import darkroom, meshes, staging, store, tracer
+from probe.stimuli.scenes import layout, meshes, postprocess, render_cache, tracer
 from tests.support import TINY_VIT, planted, value
 
 SCENE = ["table_x_a", "table_y_a", "table_x_b", "table_y_b", "turn_a", "turn_b", "camera", "table", "wall"]
@@ -38,7 +38,7 @@ def exposed(monkeypatch):
 
 @given(seed=seeds, same_rotation=st.booleans())
 def test_the_design_is_the_papers_and_no_scene_tells_the_label(seed, same_rotation):
-    trials = staging.draw_trials(list("ABCDEFGHIJKLMNOP"), same_rotation, seed)
+    trials = layout.draw_trials(list("ABCDEFGHIJKLMNOP"), same_rotation, seed)
     same, different = (trials[trials["label"] == label].reset_index() for label in (1, 0))
     assert (trials["label"] == (trials["object_a"] == trials["object_b"])).all()
     assert same[[*SCENE, "object_a", "noise_seed"]].equals(different[[*SCENE, "object_a", "noise_seed"]])
@@ -57,10 +57,10 @@ def test_the_design_is_the_papers_and_no_scene_tells_the_label(seed, same_rotati
 @given(seed=seeds)
 def test_the_largest_object_stays_in_the_picture(seed):
     rim = np.exp(2j * np.pi * np.arange(24) / 24) * meshes.RADIUS
-    for camera, trials in staging.draw_trials(list("ABCD"), False, seed).groupby("camera"):
+    for camera, trials in layout.draw_trials(list("ABCD"), False, seed).groupby("camera"):
         x, y = (trials.filter(like=f"table_{axis}_").to_numpy().reshape(-1, 1) for axis in "xy")
         points = np.broadcast_arrays(x + rim.real, y + rim.imag, [[[0]], [[meshes.HEIGHT]]])
-        assert abs(staging.CAMERAS[camera].project(np.reshape(points, (3, -1))) - 0.5).max() < 0.5
+        assert abs(layout.CAMERAS[camera].project(np.reshape(points, (3, -1))) - 0.5).max() < 0.5
 
 
 @given(seed=seeds, count=st.integers(4, 1024))
@@ -126,15 +126,15 @@ def test_denoising_comes_nearer_to_a_long_exposure(scenes, monkeypatch):
     short = tracer.expose(shot)
     monkeypatch.setattr(tracer, "SAMPLES", 144)
     truth = tracer.expose(shot._replace(noise_seed=1)).light
-    raw, denoised = (np.median(abs(light / truth - 1)) for light in (short.light, darkroom.denoise(short)))
+    raw, denoised = (np.median(abs(light / truth - 1)) for light in (short.light, postprocess.denoise(short)))
     assert denoised < 0.65 * raw
-    assert np.median(darkroom.denoise(short) / truth) == pytest.approx(1, abs=0.02)
+    assert np.median(postprocess.denoise(short) / truth) == pytest.approx(1, abs=0.02)
 
 
 def test_only_what_is_asked_for_is_rendered_and_an_interruption_resumes(scenes, exposed, monkeypatch, capsys):
     some = scenes.sample(6)
     with monkeypatch.context() as patch:
-        patch.setattr(darkroom, "denoise", lambda exposure: exposure.light if len(exposed) < 3 else sys.exit())
+        patch.setattr(postprocess, "denoise", lambda exposure: exposure.light if len(exposed) < 3 else sys.exit())
         with pytest.raises(SystemExit):
             some.prepare()
     some.prepare()
@@ -163,10 +163,10 @@ def test_the_cache_tells_apart_whatever_changes_a_picture(scenes):
     first, second = shot.stands
     repainted = meshes.Solid(tuple(replace(part, colours=part.colours / 2) for part in first.solid.parts))
     stands = [first._replace(**change) for change in ({"solid": repainted}, {"x": 0}, {"y": 0}, {"turn": 0})]
-    changes = {"camera": staging.Camera(0, 20, 5), "table": "", "wall": "", "noise_seed": 0, "canvas": 49}
+    changes = {"camera": layout.Camera(0, 20, 5), "table": "", "wall": "", "noise_seed": 0, "canvas": 49}
     shots = [shot, *(shot._replace(stands=(stand, second)) for stand in stands)]
     shots += [shot._replace(**{name: changes[name]}) for name in shot._fields[1:]]
-    assert len(set(map(store._path, shots))) == len(shots)
+    assert len(set(map(render_cache._path, shots))) == len(shots)
 
 
 def test_what_cannot_work_is_refused_before_any_rendering(scenes, checkpoint, exposed):

@@ -7,8 +7,9 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from probe import ProbeError, stimuli
-from probe.stimuli import pixels, puebla, squiggles
-from probe.stimuli.shapes import DISSOCIATIONS
+from probe.stimuli.pictures import pixels
+from probe.stimuli.sources import puebla, squiggles
+from probe.stimuli.sources.shapes import DISSOCIATIONS
 from tests.support import small_set
 
 

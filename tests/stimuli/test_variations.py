@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 import probe
-from probe.stimuli import transforms
-from probe.stimuli.meaning import Meaning, Transform, Variety
+from probe.stimuli.augmented_trials import variations
 from probe.stimuli.objects import Outline
-from probe.stimuli.variations import variations
-from probe.stimuli.variety import in_pieces, vary
+from probe.stimuli.transforms import changes
+from probe.stimuli.transforms.appearance import in_pieces, vary
+from probe.stimuli.transforms.meaning import Meaning, Transform, Variety
 from tests.support import small_set
 
 ALIKE = 1.6  # pixels: two drawings of one figure differ by their rasterisation
@@ -124,11 +124,11 @@ def test_easy_trials_show_other_objects():
 def test_an_edit_is_local_and_a_rearrangement_keeps_every_piece(seed):
     rng = np.random.default_rng(seed)
     whole = vary(next(iter(SQUIGGLES.objects.values())), (), rng)
-    moves = abs(transforms.edited(whole, rng).points - whole.points)
+    moves = abs(changes.edited(whole, rng).points - whole.points)
     assert moves.max() > 10 > 10 * moves.min()
 
     scattered = in_pieces(whole, rng)
-    moves = (transforms.rearranged(scattered, rng).points - scattered.points).reshape(scattered.pieces, -1)
+    moves = (changes.rearranged(scattered, rng).points - scattered.points).reshape(scattered.pieces, -1)
     np.testing.assert_allclose(moves - moves[:, :1], 0, atol=1e-9)
     assert np.ptp(moves[:, 0].real) + np.ptp(moves[:, 0].imag) > 0
 

@@ -7,8 +7,8 @@ import pytest
 
 from probe.analyses import Result
 from probe.studies.changes import compare
-from probe.studies.file import Change
 from probe.studies.jobs import Outcome
+from probe.studies.schema import Change
 
 
 def planted(group, seed, accuracy, heads=(), layers=(), is_random=False, reach=0.01, p_same=0.5):

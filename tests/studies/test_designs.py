@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import probe
-from probe.models import backbones
+from probe.models.loading import backbones
 from probe.stimuli.catalog import locate
-from probe.studies import file as study_file
 from probe.studies import jobs, local_workers
+from probe.studies import schema as study_file
 from probe.studies.plan import Plan
 from probe.training.recipe import make_recipe
 from tests.support import TINY_VIT, draw_objects

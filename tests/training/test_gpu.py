@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import probe
-from probe.training.feed import painter
-from probe.training.learner import Learner
-from probe.training.safekeeping import Interrupted
+from probe.training.batches import painter
+from probe.training.resume import Interrupted
+from probe.training.step import Learner
 from tests.support import TINY_CNN, TINY_VIT, small_set, weights
 
 pytestmark = pytest.mark.gpu
@@ -30,7 +30,7 @@ def test_images_made_on_the_device_are_the_sets_own(name):
 @pytest.mark.parametrize("recipe", ["fast", "strict"])
 def test_replayed_and_compiled_steps_equal_eager_ones(monkeypatch, recipe):
     replayed, compiled = train("replayed.pt", recipe=recipe), train("compiled.pt", recipe=recipe, compile=True)
-    monkeypatch.setattr("probe.training.learner.EAGER_STEPS_BEFORE_CAPTURE", 10**9)
+    monkeypatch.setattr("probe.training.step.EAGER_STEPS_BEFORE_CAPTURE", 10**9)
     eager = train("eager.pt", recipe=recipe)
     for fast in (replayed, compiled):
         np.testing.assert_allclose(fast.training.losses, eager.training.losses, atol=1e-3)

@@ -8,9 +8,9 @@ import torch
 from scipy import ndimage
 
 import probe
-from probe.stimuli.meaning import Meaning
-from probe.training import ink, sketch
-from probe.training.feed import Feed
+from probe.stimuli.transforms.meaning import Meaning
+from probe.training import sketch, token_dropping
+from probe.training.batches import Feed
 from probe.training.recipe import make_recipe
 from tests.support import RAW, TINY_CNN, TINY_VIT, small_set
 
@@ -83,14 +83,16 @@ def test_padding_changes_neither_an_images_output_nor_its_gradient():
     model, recipe = probe.load(TINY_VIT, device="cpu"), make_recipe("strict", batch_size=6)
     vit, kept = (
         model.backbone,
-        ink.Kept(*next(Feed(small_set().split("train"), model, recipe, 0).batches(0)).inputs[:3]),
+        token_dropping.Kept(*next(Feed(small_set().split("train"), model, recipe, 0).batches(0)).inputs[:3]),
     )
     used = kept.log_weights.isfinite()
     assert not used.all()
     np.testing.assert_allclose(kept.log_weights.exp().sum(1), vit.patch_embed.num_patches, rtol=1e-5)
 
-    alone = [ink.Kept(*(part[row, used[row]][None] for part in kept)) for row in range(len(used))]
-    outputs = [torch.cat([ink.embed(vit, vit.blocks, each, RAW)[0] for each in way]) for way in ([kept], alone)]
+    alone = [token_dropping.Kept(*(part[row, used[row]][None] for part in kept)) for row in range(len(used))]
+    outputs = [
+        torch.cat([token_dropping.embed(vit, vit.blocks, each, RAW)[0] for each in way]) for way in ([kept], alone)
+    ]
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
     gradients = [torch.autograd.grad(output[:, 0].sum(), vit.blocks[0].attn.qkv.weight) for output in outputs]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
@@ -105,7 +107,7 @@ def test_each_patch_is_told_its_place_in_its_own_object():
     stimuli = small_set().split("train")
     pictures, boxes = stimuli.images(slice(4)), stimuli.boxes[:4]
     values, shares = sketch_targets(pictures, boxes)
-    assert torch.equal(shares > 0, ink.cut(torch.from_numpy(pictures), 16)[1])
+    assert torch.equal(shares > 0, token_dropping.cut(torch.from_numpy(pictures), 16)[1])
     for picture, (x, y, width, height), told in zip(pictures, boxes[:, 1], values.numpy(), strict=True):
         darkness = np.zeros(picture.shape[:2])
         darkness[y : y + height, x : x + width] = 255 - picture[y : y + height, x : x + width, 0]
@@ -127,7 +129,7 @@ def test_the_sketch_task_teaches_the_lower_half_alone(monkeypatch):
         options = SHORT | {"optimizer": "sgd", "learning_rate": 0.1, "precision": "fp32"}
         return probe.train(TINY_VIT, small_set(), out=out, recipe="strict", sketch_weight=weight, **options)
 
-    monkeypatch.setattr("probe.training.learner.F.cross_entropy", lambda logits, *_, **__: 0 * logits.sum())
+    monkeypatch.setattr("probe.training.step.F.cross_entropy", lambda logits, *_, **__: 0 * logits.sum())
     plain, sketching = train("plain.pt", 0), train("sketching.pt", 1)
     blocks = zip(plain.backbone.blocks, sketching.backbone.blocks, strict=True)
     moved = [not torch.equal(a.mlp.fc1.weight, b.mlp.fc1.weight) for a, b in blocks]

@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import probe
-from probe.models.inputs import prepare
-from probe.training import ink
-from probe.training.feed import Feed, pasting_painter
-from probe.training.learner import Classifier
+from probe.models.running.inputs import prepare
+from probe.training import token_dropping
+from probe.training.batches import Feed, pasting_painter
 from probe.training.recipe import make_recipe, rate_factor
+from probe.training.step import Classifier
 from tests.support import RAW, TINY_CNN, TINY_VIT, small_set, weights
 
 CPU = torch.device("cpu")
@@ -30,9 +30,9 @@ def tiny_vit(**options):
 
 
 def kept_of(pictures, count=None):
-    patches, has_ink = ink.cut(pictures, 16)
-    count = count or ink.kept_count(int(has_ink.sum(1).max()), 196, 1, CPU)
-    return ink.keep(patches, has_ink, torch.rand(has_ink.shape), count)
+    patches, has_ink = token_dropping.cut(pictures, 16)
+    count = count or token_dropping.kept_count(int(has_ink.sum(1).max()), 196, 1, CPU)
+    return token_dropping.keep(patches, has_ink, torch.rand(has_ink.shape), count)
 
 
 @pytest.mark.parametrize(
@@ -40,13 +40,17 @@ def kept_of(pictures, count=None):
 )
 def test_with_every_patch_kept_the_ink_path_is_the_vit(options):
     vit, pictures = tiny_vit(**options), torch.from_numpy(small_set("SHA").images(slice(4)))
-    torch.testing.assert_close(ink.embed(vit, vit.blocks, kept_of(pictures, 196), RAW)[0], vit(prepare(pictures, RAW)))
+    torch.testing.assert_close(
+        token_dropping.embed(vit, vit.blocks, kept_of(pictures, 196), RAW)[0], vit(prepare(pictures, RAW))
+    )
 
 
 def test_weighted_blanks_are_exact_when_blanks_are_alike():
     vit, pictures = tiny_vit(), torch.from_numpy(small_set().images(slice(4)))
     vit.pos_embed.data.zero_()
-    torch.testing.assert_close(ink.embed(vit, vit.blocks, kept_of(pictures), RAW)[0], vit(prepare(pictures, RAW)))
+    torch.testing.assert_close(
+        token_dropping.embed(vit, vit.blocks, kept_of(pictures), RAW)[0], vit(prepare(pictures, RAW))
+    )
 
 
 @given(seed=st.integers(0, 999), size=st.integers(8, 112))

@@ -15,9 +15,9 @@ import torch
 from submitit.core.job_environment import SignalHandler
 
 import probe
-from probe.models import checkpoint as checkpoints
-from probe.training import safekeeping
-from probe.training.learner import Learner
+from probe.models.loading import checkpoint as checkpoints
+from probe.training import resume
+from probe.training.step import Learner
 from tests.support import TINY_CNN, TINY_VIT, small_set, weights
 from tests.training.workers import train_until_killed
 
@@ -47,7 +47,7 @@ def at_step(monkeypatch):
 
 
 def saved_step():
-    return len(checkpoints.read_checked(Path("m.pt.resume"), safekeeping.RESUME_FORMAT)["losses"])
+    return len(checkpoints.read_checked(Path("m.pt.resume"), resume.RESUME_FORMAT)["losses"])
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def saved_step():
 def test_a_signal_saves_the_step_and_the_same_call_ends_as_if_unbroken(at_step, capsys, name, number, options):
     unbroken = train(name, "unbroken.pt", **options)
     at_step(5, lambda _: signal.raise_signal(number))
-    with pytest.raises(safekeeping.Interrupted, match="Stopped at step 5"):
+    with pytest.raises(resume.Interrupted, match="Stopped at step 5"):
         train(name, **options)
     resumed = train(name, **options)
     assert "Resuming from step 5" in capsys.readouterr().err
@@ -165,7 +165,7 @@ def test_a_finished_checkpoint_is_neither_trained_again_nor_overwritten_unasked(
 
 def test_other_settings_do_not_resume_an_unfinished_run(at_step):
     at_step(2, lambda _: signal.raise_signal(signal.SIGTERM))
-    with pytest.raises(safekeeping.Interrupted):
+    with pytest.raises(resume.Interrupted):
         train()
     with pytest.raises(probe.ProbeError, match="differs in batch_size"):
         train(batch_size=6)
@@ -174,7 +174,7 @@ def test_other_settings_do_not_resume_an_unfinished_run(at_step):
 
 def test_a_run_does_not_resume_without_its_meaning(at_step):
     at_step(2, lambda _: signal.raise_signal(signal.SIGTERM))
-    with pytest.raises(safekeeping.Interrupted):
+    with pytest.raises(resume.Interrupted):
         train(different="mirrored")
     with pytest.raises(probe.ProbeError, match="differs in different"):
         train()

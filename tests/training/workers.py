@@ -5,7 +5,7 @@ import signal
 import threading
 
 import probe
-from probe.training.learner import Learner
+from probe.training.step import Learner
 from tests.support import TINY_VIT, small_set
 
 

@@ -7,12 +7,13 @@ import pandas as pd
 
 from probe import provenance
 from probe.analyses.people import joining, trial_files
-from probe.analyses.people.assembly import assemble
+from probe.analyses.people.result import assemble
 from probe.analyses.result import Result
 from probe.console import say
 from probe.errors import ProbeError
 from probe.files import StrPath
-from probe.stimuli import StimulusSet, cue_conflict
+from probe.stimuli import StimulusSet
+from probe.stimuli.sources import cue_conflict
 
 
 def consistency(*trials: StrPath, humans: StrPath | None = None, stimuli: StrPath | None = None) -> Result:

@@ -9,10 +9,10 @@ import pandas as pd
 from probe.analyses import comparison
 from probe.analyses.people import HUMANS, NO_ANSWER
 from probe.analyses.people.experiment import PAIR_METRICS, Experiment, Share
-from probe.analyses.people.measures import LARGEST_DISTANCE
-from probe.analyses.people.resampling import interval
 from probe.analyses.result import SUMMARY_COLUMNS
-from probe.analyses.statistics import Floats, Mask, Units, share, unit_ids
+from probe.stats.agreement import LARGEST_DISTANCE
+from probe.stats.intervals import Floats, Mask, Units, share, unit_ids
+from probe.stats.resampling import interval
 
 Figure = tuple[float, float, float, int]  # value, low, high, n
 

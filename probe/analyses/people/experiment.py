@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from probe.analyses.people import HUMANS, NO_ANSWER, TRIAL, WHOLE
-from probe.analyses.people.measures import Errors, js_distance, kappa_with_bounds
-from probe.analyses.people.resampling import RESAMPLES, Indices, Resampler
-from probe.analyses.statistics import Floats, Mask
 from probe.errors import Unsuitable
+from probe.stats.agreement import Errors, js_distance, kappa_with_bounds
+from probe.stats.intervals import Floats, Mask
+from probe.stats.resampling import RESAMPLES, Indices, Resampler
 
 PAIR_METRICS = ("kappa", "kappa_min", "kappa_max", "js_classwise", "js_interclass")
 MOST_OBSERVERS = 500

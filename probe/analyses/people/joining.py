@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from probe.analyses.people import NO_ANSWER, TRIAL, WHOLE
+from probe.analyses.people.text import some
 from probe.analyses.people.trial_files import BLANKS, files_at, read, refuse
-from probe.analyses.people.words import some
 from probe.analyses.scoring import LABELS
-from probe.stimuli import cue_conflict
+from probe.stimuli.sources import cue_conflict
 from probe.stimuli.stimulus_set import objects_shown
 
 COLUMNS = ["observer", "tested", "person", "stimuli", *TRIAL, "truth", "response"]

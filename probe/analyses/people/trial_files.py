@@ -11,8 +11,9 @@ from probe.analyses.people import HUMANS, NO_ANSWER
 from probe.analyses.scoring import LABELS
 from probe.errors import ProbeError
 from probe.files import distinct_names
-from probe.stimuli import FinishedSet, finished_reader
-from probe.stimuli.pictures import is_hidden
+from probe.stimuli import FinishedSet
+from probe.stimuli.folders import reader
+from probe.stimuli.pictures.image_io import is_hidden
 from probe.stimuli.stimulus_set import objects_shown
 
 MOST_BYTES = 200e6
@@ -20,7 +21,7 @@ MOST_BYTES = 200e6
 LAYOUTS = [("imagename", "object_response"), *(("file", name) for name in ("response", "answer", "decision"))]
 OBSERVER_COLUMNS = ["subj", "subject", "participant", "observer"]
 BLANKS = ["", "na", "nan", "n/a", "#n/a"]
-SAME_DIFFERENT = {word: LABELS[label] for word, label in finished_reader.LABELS.items()}
+SAME_DIFFERENT = {word: LABELS[label] for word, label in reader.LABELS.items()}
 # model-vs-human puts the trial, experiment, observer, condition, category and a number before an image's own name,
 # as in 0001_s5n_s01_0_bird_00_bird3-bird2.png.
 SHOWING = re.compile(r"(?<![^/])\d{4}_[a-z][^_/]*_(?:[a-z]+-?\d+|dnn)_[^_/]+_[a-z]+_\d+_(?=[^/]+$)")
@@ -33,7 +34,7 @@ def files_at(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = [p for p in sorted(path.iterdir()) if p.suffix.lower() in (".csv", ".tsv") and not is_hidden(p.name)]
-    if (path / finished_reader.DESCRIPTION_FILE).exists():
+    if (path / reader.DESCRIPTION_FILE).exists():
         found = [p for p in found if p.name != "trials.csv"]
     if not found:
         raise ProbeError(f"{path} holds no CSV files of answers. Name the folder of one experiment, or a file.")
@@ -88,7 +89,7 @@ def _read(path: Path, name: str) -> pd.DataFrame:
 
 def identify(rows: pd.DataFrame, folder: Path | None = None) -> tuple[pd.DataFrame, FinishedSet | None]:
     """Add each row's `trial`, which is the same for one stimulus in every file. Also returns the export, if any."""
-    rows = rows[~rows["image"].str.endswith(finished_reader.CONTACT_SHEET)]  # `probe predict` answers that too
+    rows = rows[~rows["image"].str.endswith(reader.CONTACT_SHEET)]  # `probe predict` answers that too
     names = rows["image"].str.lower()
     if not rows["by_path"].any():
         if folder:
@@ -127,7 +128,7 @@ def _export(rows: pd.DataFrame, folder: Path | None) -> FinishedSet | None:
     """Unless it is named, it is the one that the images' paths lead to, or that holds a file of answers."""
     prefixes = rows["image"].str.extract(r"^(.*?)(?:[^/]*/){2}[^/]*$", expand=False).dropna().unique()
     places = [*(Path(prefix) for prefix in prefixes if prefix), *(Path(path).parent for path in rows["path"].unique())]
-    found = {place.resolve() for place in places if (place / finished_reader.DESCRIPTION_FILE).is_file()}
+    found = {place.resolve() for place in places if (place / reader.DESCRIPTION_FILE).is_file()}
     if len(exports := sorted(found | ({folder.resolve()} if folder else set()))) > 1:
         raise ProbeError(f"The answers are to both {exports[0]} and {exports[1]}. Compare one set at a time.")
     export = stimuli.load(exports[0]) if exports else None

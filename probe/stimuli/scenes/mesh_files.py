@@ -11,7 +11,7 @@ from scipy import sparse
 
 from probe.errors import ProbeError, Unavailable, Unsuitable, brief
 from probe.files import read_text
-from probe.stimuli.pictures import is_hidden
+from probe.stimuli.pictures.image_io import is_hidden
 from probe.stimuli.scenes.meshes import Part, Solid
 from probe.stimuli.scenes.paint import Floats, linear
 from probe.stimuli.scenes.tracer import INSTALL

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from probe.errors import Unsuitable
 from probe.stimuli.options import CANVAS, Options
-from probe.stimuli.pixels import TRANSFORMS, Pixels, greyscale
-from probe.stimuli.scenes import rounded, sided, store, tracer
+from probe.stimuli.pictures.pixels import TRANSFORMS, Pixels, greyscale
+from probe.stimuli.scenes import asymmetric_objects, render_cache, rounded_objects, tracer
+from probe.stimuli.scenes.layout import CAMERAS, Shot, Stand, draw_trials
 from probe.stimuli.scenes.meshes import Solid, joined
-from probe.stimuli.scenes.staging import CAMERAS, Shot, Stand, draw_trials
 from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, box_columns, objects_shown
 
 # Objects that would fill their whole place are made smaller, to look at home beside the others.
@@ -21,7 +21,7 @@ SIZES = {"apple": 0.8, "doughnut": 0.88, "mug": 0.92, "pumpkin": 0.95}
 
 
 def built_in_solids() -> dict[str, Solid]:
-    makers = {make.__name__: make for make in (*sided.MAKERS, *rounded.MAKERS)}
+    makers = {make.__name__: make for make in (*asymmetric_objects.MAKERS, *rounded_objects.MAKERS)}
     return {name.replace("_", "-"): Solid.of(joined(make()), SIZES.get(name, 1)) for name, make in makers.items()}
 
 
@@ -53,7 +53,7 @@ class SceneSet(StimulusSet):
         return {name: self.solids[name].digest for name in self.object_ids}
 
     def prepare(self) -> None:
-        store.render_missing(self._shots(), self.name, announce=True)
+        render_cache.render_missing(self._shots(), self.name, announce=True)
 
     def images(self, rows: Rows = ALL) -> Pixels:
         images = self._rendered(rows, "image")
@@ -93,8 +93,8 @@ class SceneSet(StimulusSet):
 
     def _rendered(self, rows: Rows, layer: str) -> list[NDArray[Any]]:
         shots = self._shots(rows)
-        store.render_missing(shots, self.name)
-        return [store.read(shot, layer) for shot in shots]
+        render_cache.render_missing(shots, self.name)
+        return [render_cache.read(shot, layer) for shot in shots]
 
     def _shots(self, rows: Rows = ALL) -> list[Shot]:
         return [

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probe.errors import Unavailable
+from probe.stimuli.scenes.layout import AIM, FIELD_OF_VIEW, Shot
 from probe.stimuli.scenes.meshes import RADIUS, Finish, Part, curve, smooth_normals
 from probe.stimuli.scenes.paint import Floats
-from probe.stimuli.scenes.staging import AIM, FIELD_OF_VIEW, Shot
 from probe.stimuli.scenes.surfaces import TABLES, WALLS
 
 INSTALL = 'Install it from a clone of probe with: pip install ".[render]"'

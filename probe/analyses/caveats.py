@@ -1,0 +1,96 @@
+"""What every result says of its model and its trials, whichever suite made it.
+
+That is how a checkpoint from elsewhere was read, and whatever would make an accuracy mislead: a single answer, a
+single label, unbalanced labels, or answers that run backwards.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
+
+import msgspec
+import pandas as pd
+
+from probe.analyses.result import Result
+from probe.analyses.scoring import LABELS, listing
+from probe.stats.evidence import LEAST_TRIALS
+
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+WELL_BELOW_CHANCE = 0.35  # of the AUC, which neither a misplaced threshold nor unbalanced labels can lower
+UNBALANCED = 0.55  # the commoner label's share
+MOST_NAMED = 4
+
+
+def disclose(model: "Model", result: Result, needs: Collection[str]) -> None:
+    if model.origin:
+        result.provenance["origin"] = msgspec.to_builtins(model.origin)
+    trials = _judged(result)
+    cautions = [*_of_labels(trials), *_of_answers(trials, result)]
+    if "head" in needs:
+        cautions += _of_backwards(model, result.summary)
+    result.finding = " ".join([result.finding, *cautions])
+
+
+def _judged(result: Result) -> pd.DataFrame:
+    """The trials that have a right answer. A suite of one's own may lack any of these columns."""
+    trials = result.trials.reindex(columns=["stimuli", "condition", "label", "decision"])
+    if "decision" not in result.trials and "margin" in result.trials:
+        trials["decision"] = (result.trials["margin"] > 0).astype(int).where(result.trials["margin"].notna())
+    trials = trials.astype({"stimuli": object, "condition": object}).fillna({"stimuli": "the set", "condition": "all"})
+    # A set that is scored only by its share of "same" answers, as a dissociation set is, has one label by design.
+    unscored = [name for name, rows in result.summary.groupby("stimuli") if set(rows["metric"]) == {"p_same"}]
+    return trials[trials["label"].isin(LABELS) & ~trials["stimuli"].isin(unscored)]
+
+
+def _of_labels(trials: pd.DataFrame) -> Iterator[str]:
+    lone, uneven = [], []
+    for name, part in trials.groupby("stimuli", sort=False):
+        shares = part["label"].value_counts(normalize=True)
+        if len(shares) == 1:
+            lone.append(f"{name} has only “{LABELS[shares.index[0]]}” trials")
+        elif shares.iloc[0] > UNBALANCED and part["decision"].notna().any():
+            uneven.append(f"{shares.iloc[0]:.0%} on {name}")
+    if lone:
+        yield f"{listing(lone, MOST_NAMED)}, so nothing there can show that the two labels are told apart."
+    if uneven:
+        yield f"The labels are not balanced: one answer to all would score {listing(uneven, MOST_NAMED)}."
+
+
+def _of_answers(trials: pd.DataFrame, result: Result) -> Iterator[str]:
+    """A whole set is named if it got one answer. Otherwise its conditions are, such as an ablation or a probe."""
+    places: dict[int, list[str]] = {}
+    for name, part in trials[trials["decision"].isin(LABELS)].groupby("stimuli", sort=False):
+        summary = result.summary[result.summary["stimuli"] == name]
+        plain = part["condition"].iloc[0]
+        if part["decision"].nunique() == 1:
+            places.setdefault(part["decision"].iloc[0], []).append(f"on {name}{_auc(summary, plain)}")
+            continue
+        scored = [plain, *summary["condition"][summary["metric"] == "accuracy"]]
+        for condition, rows in part[part["condition"].isin(scored)].groupby("condition", sort=False):
+            if rows["decision"].nunique() == 1 and rows["label"].nunique() == 2:
+                under = f"under “{result.labels.get(str(condition), condition)!s}”{_auc(summary, condition)}"
+                places.setdefault(rows["decision"].iloc[0], []).append(f"on {name} {under}")
+    for answer, where in places.items():
+        yield f"Every answer is “{LABELS[answer]}” {listing(where, MOST_NAMED)}."
+
+
+def _auc(summary: pd.DataFrame, condition: object) -> str:
+    """It tells a model that cannot rank the pairs from one whose threshold is misplaced."""
+    rows = summary[(summary["condition"] == condition) & (summary["metric"] == "auc") & summary["low"].notna()]
+    return " (AUC {value:.2f}, {low:.2f} to {high:.2f})".format(**rows.iloc[0]) if len(rows) else ""
+
+
+def _of_backwards(model: "Model", summary: pd.DataFrame) -> Iterator[str]:
+    # A set's first condition is its plain one; the others are meant to fool the model.
+    auc = summary[summary["metric"] == "auc"].drop_duplicates("stimuli")
+    backwards = auc[(auc["value"] < WELL_BELOW_CHANCE) & (auc["high"] < 0.5) & (auc["n"] >= LEAST_TRIALS)]
+    if len(backwards):
+        where = listing([f"{row.stimuli} (AUC {row.value:.2f})" for row in backwards.itertuples()])
+        yield f"Caution: {model.name} is well below chance on {where}. {_remedy(model)}".rstrip()
+
+
+def _remedy(model: "Model") -> str:
+    if model.origin:
+        return "Its labels may be in the other order: see --labels."
+    return "" if model.architecture else "Check that its outputs are in the order (different, same)."

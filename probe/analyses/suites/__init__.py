@@ -1,0 +1,1 @@
+"""A file for each suite. Each measures, then summarises, then presents."""

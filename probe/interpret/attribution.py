@@ -1,0 +1,94 @@
+"""Attribution maps for many trials, with the checks that say whether to trust them."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from probe.console import progress
+from probe.interpret import regions
+from probe.interpret.caching import finite, measurement
+from probe.interpret.saliency_maps import Explainer, Subject
+from probe.models.model import Model
+from probe.models.running.cache import Arrays, Floats
+from probe.models.running.resizing import fit
+from probe.stimuli import StimulusSet
+from probe.stimuli.options import random_stream
+
+# Doubling, since the objects are a fifth of the picture and equal steps would pass over them at once.
+SHARES_OF_CELLS = 2.0 ** np.arange(-6, 0)
+
+
+@measurement
+def explain(model: Model, stimuli: StimulusSet, margins: Floats, steps: int, baseline: int) -> Arrays:
+    """By trial. `map_NAME` is a method's map, and `map_ink` the objects' pixels in each cell.
+
+    `curves_NAME` is the probability of the model's answer, [deleting or inserting, share of cells], in the order of
+    that map or of `random`. `gap` is what integrated gradients should add up to.
+    """
+    explainer, trials = Explainer(model, steps, baseline), []
+    for row, subject in enumerate(_subjects(f"Explaining {stimuli.name}", explainer, stimuli, margins)):
+        covered = regions.at_input_size(model, stimuli.masks([row])).amax(1)
+        maps = {name: finite(model, each) for name, each in subject.maps().items()}
+        maps["ink"] = finite(model, regions.in_cells(covered, explainer.cell)[0])
+        curves = _curves(subject, maps | {"random": np.zeros_like(maps["ink"])}, random_stream(0, "ties", row))
+        trials.append(
+            {f"map_{name}": each for name, each in maps.items()}
+            | {f"curves_{name}": each for name, each in curves.items()}
+            | {"gap": finite(model, subject.sign * (subject.margin - explainer.baseline_margin))}
+        )
+    return _stacked(trials)
+
+
+@measurement
+def explain_shuffled(model: Model, stimuli: StimulusSet, margins: Floats, steps: int, baseline: int) -> Arrays:
+    """Each method's maps for a copy of the model in which every weight matrix is shuffled."""
+    assert model.head is not None
+    shuffled = replace(model, backbone=_shuffled(model.backbone), head=_shuffled(model.head))
+    subjects = _subjects("Explaining with shuffled weights", Explainer(shuffled, steps, baseline), stimuli, margins)
+    # Such a network may overflow. A map of nothing resembles no other.
+    return _stacked(
+        [{name: finite(model, each.nan_to_num(0, 0, 0)) for name, each in one.maps().items()} for one in subjects]
+    )
+
+
+def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, margins: Floats) -> Iterator[Subject]:
+    with progress(title, len(stimuli)) as advance:
+        for row, margin in enumerate(margins):
+            [image] = fit(stimuli.images([row]), explainer.model.preprocessing.size)
+            yield Subject(explainer, image, 1.0 if margin > 0 else -1.0)
+            advance(1)
+
+
+def _curves(subject: Subject, maps: dict[str, Floats], rng: np.random.Generator) -> dict[str, Floats]:
+    side, size = subject.explainer.cell, subject.inputs.shape[-1]
+    removable = regions.in_cells((subject.inputs != subject.emptied).any(1).float(), side)[0].cpu().numpy() > 0
+    ties = rng.random(removable.size)
+    ranks = np.array([np.lexsort((ties, -each.ravel())).argsort() for each in maps.values()])
+    leading = ranks[:, None] < np.ceil(SHARES_OF_CELLS * removable.size)[:, None]
+    removed = np.stack([leading, ~leading], axis=1) & removable.ravel()
+    # Removing an empty cell changes nothing, so many of these pictures are the same.
+    distinct, which = np.unique(removed.reshape(-1, removable.size), axis=0, return_inverse=True)
+
+    def support(cells: Tensor) -> Tensor:
+        where = cells.repeat_interleave(side, 2).repeat_interleave(side, 3)[..., :size, :size]
+        return subject.support(torch.where(where, subject.emptied, subject.inputs))
+
+    cells = torch.from_numpy(distinct).to(subject.inputs.device).view(-1, 1, *removable.shape)
+    supports = torch.cat([support(part) for part in cells.split(subject.passes.batch_size)])
+    chances = finite(subject.explainer.model, supports.sigmoid())[which.reshape(removed.shape[:3])]
+    return dict(zip(maps, chances, strict=True))
+
+
+def _shuffled(module: nn.Module) -> nn.Module:
+    module, generator = copy.deepcopy(module), torch.Generator().manual_seed(0)
+    for weight in (weight.data for weight in module.parameters() if weight.dim() > 1):
+        weight.copy_(weight.flatten()[torch.randperm(weight.numel(), generator=generator)].view_as(weight))
+    return module
+
+
+def _stacked(trials: list[dict[str, Floats]]) -> Arrays:
+    return {name: np.stack([trial[name] for trial in trials]) for name in trials[0]}

@@ -1,0 +1,168 @@
+"""Activation patching between matched images, in which only object b is another.
+
+Arrays are [pairs, direction, ...]. Direction 0 runs the "different" image with activations of the "same" one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probe.console import progress
+from probe.interpret import regions
+from probe.interpret.caching import finite, measurement
+from probe.models.hooks import Indices
+from probe.models.model import Model
+from probe.models.running.cache import Arrays
+from probe.models.running.interventions import Passes
+from probe.stimuli import StimulusSet
+
+Head = tuple[int, int]  # layer, head
+Z = "attn.hook_z"
+
+
+def streams(model: Model) -> list[str]:
+    """The sites through which everything passes: a ViT's block inputs, or a CNN's stages."""
+    return regions.sites_ending(model, "hook_resid_pre") or regions.sites_ending(model, "hook_out")
+
+
+@measurement
+def by_region(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays:
+    """`margins` unpatched, and `patched` [..., stream, region]: swapped object, partner, background, prefix tokens."""
+    passes, sites = Passes(model), streams(model)
+
+    def measure(rows: Indices, inputs: Tensor) -> dict[str, Tensor]:
+        margins, recorded = passes.record(inputs, sites)
+        covered = regions.covered_in(model, rows, different, same)
+        patched = []
+        for name, activation in recorded.items():
+            site = passes.sites[name]
+            if activation.dim() == 4:  # networks differ in how they round an odd size
+                site = replace(site, grid=(activation.shape[2], activation.shape[3]))
+            parts = swap_regions(regions.coverage(covered, site), site.prefix_tokens)
+            patched.append(
+                torch.stack(
+                    [_patched(passes, inputs, margins, name, activation, part.repeat(2, 1)) for part in parts], -1
+                )
+            )
+        return {"margins": margins, "patched": torch.stack(patched, 1)}
+
+    return _over_pairs("Patching regions", passes, different, same, measure)
+
+
+@measurement
+def by_mlp(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays:
+    """`margins`, `patched` [..., layer], and `readout` [..., layer]: the head's margin on each block's output."""
+    passes = Passes(model)
+    outputs, after = (regions.sites_ending(model, ending) for ending in ("hook_mlp_out", "hook_resid_post"))
+
+    def measure(_: Indices, inputs: Tensor) -> dict[str, Tensor]:
+        margins, recorded = passes.record(inputs, outputs + after)
+        patched = [
+            passes.resumed(inputs, site, recorded[site] - recorded[mlp] + _sources(recorded[mlp]))
+            for mlp, site in zip(outputs, after, strict=True)
+        ]
+        readout = [passes.readout(recorded[site]) for site in after]
+        return {"margins": margins, "patched": torch.stack(patched, -1), "readout": torch.stack(readout, -1)}
+
+    return _over_pairs("Patching MLPs", passes, different, same, measure)
+
+
+@measurement
+def estimate_heads(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays:
+    """Attribution patching, from one gradient: the first-order `change` of the margin [..., layer, head].
+
+    `spread` is the root of the sum of squares of its parts at each token.
+    """
+    passes, sites = Passes(model), regions.sites_ending(model, Z)
+
+    def measure(_: Indices, inputs: Tensor) -> dict[str, Tensor]:
+        margins, recorded = passes.record(inputs.requires_grad_(), sites)
+        outputs = list(recorded.values())
+        gradients = torch.autograd.grad(margins.sum(), outputs)
+        by_token = torch.stack(
+            [
+                ((_sources(z).float() - z.float()) * gradient).sum(-1)
+                for z, gradient in zip(map(Tensor.detach, outputs), gradients, strict=True)
+            ],
+            1,
+        )
+        return {"change": by_token.sum(2), "spread": by_token.norm(dim=2)}
+
+    return _over_pairs("Ranking heads", passes, different, same, measure)
+
+
+@measurement
+def by_head(model: Model, different: StimulusSet, same: StimulusSet, heads: Sequence[Head]) -> Arrays:
+    """`margins`, `patched` [..., head], and `mean_outputs` [layer, token, head, width] over all the images."""
+    passes, before, outputs = Passes(model), streams(model), regions.sites_ending(model, Z)
+    total = torch.zeros((), device=model.runtime.device)
+
+    def measure(_: Indices, inputs: Tensor) -> dict[str, Tensor]:
+        nonlocal total
+        margins, recorded = passes.record(inputs, before + outputs)
+        total = total + torch.stack([recorded[site].float().sum(0) for site in outputs])
+        patched = []
+        for layer, head in heads:
+            swap = {outputs[layer]: partial(_with_heads, [head], _sources(recorded[outputs[layer]]))}
+            patched.append(passes.resumed(inputs, before[layer], recorded[before[layer]], swap))
+        return {"margins": margins, "patched": torch.stack(patched, -1)}
+
+    found = _over_pairs("Patching heads", passes, different, same, measure)
+    return found | {"mean_outputs": finite(model, total / (2 * len(same)))}
+
+
+@measurement
+def ablated(model: Model, stimuli: StimulusSet, heads: Sequence[Head], mean_outputs: np.ndarray) -> Arrays:
+    """`margins` when these heads give their mean output."""
+    sites, means = regions.sites_ending(model, Z), torch.tensor(mean_outputs, device=model.runtime.device)
+
+    def ablate(layer: int, outputs: Tensor, _: Indices) -> Tensor:
+        return _with_heads([head for its_layer, head in heads if its_layer == layer], means[layer], outputs)
+
+    return {"margins": model.margins(stimuli, {sites[layer]: partial(ablate, layer) for layer, _ in heads})}
+
+
+def _over_pairs(
+    title: str,
+    passes: Passes,
+    different: StimulusSet,
+    same: StimulusSet,
+    measure: Callable[[Indices, Tensor], dict[str, Tensor]],
+) -> Arrays:
+    """A batch holds some "different" images and then their "same" matches, so each is the other's source."""
+    batches = []
+    with progress(title, len(same)) as advance:
+        for rows in passes.batches(len(same), images_each=2):
+            found = measure(rows, passes.inputs_of(rows, different, same))
+            batches.append({name: finite(passes.model, torch.stack(both.chunk(2), 1)) for name, both in found.items()})
+            advance(len(rows))
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _sources(activation: Tensor) -> Tensor:
+    return activation.roll(len(activation) // 2, 0)
+
+
+def swap_regions(pixels: Tensor, prefix_tokens: int) -> Iterator[Tensor]:
+    """A position that shows both objects changes with the swap, so it counts as the swapped object's."""
+    partner, swapped = (pixels > 0).unbind(1)
+    prefix = (torch.arange(pixels.shape[-1], device=pixels.device) < prefix_tokens).expand_as(swapped)
+    yield from (swapped, partner & ~swapped, ~(partner | swapped | prefix))
+    if prefix_tokens:
+        yield prefix
+
+
+def _patched(passes: Passes, inputs: Tensor, margins: Tensor, site: str, activation: Tensor, region: Tensor) -> Tensor:
+    where = region[..., None] if activation.dim() == 3 else region.view(-1, 1, *activation.shape[2:])
+    mixed = torch.where(where, _sources(activation), activation)
+    return margins if mixed.equal(activation) else passes.resumed(inputs, site, mixed)
+
+
+def _with_heads(heads: list[int], replacement: Tensor, outputs: Tensor) -> Tensor:
+    outputs = outputs.clone()
+    outputs[..., heads, :] = replacement[..., heads, :].to(outputs)
+    return outputs

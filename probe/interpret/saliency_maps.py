@@ -1,0 +1,191 @@
+"""The attribution methods. Each explains one image's margin, signed so that more supports the model's answer."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from captum import attr
+from torch import Tensor, nn
+
+from probe.errors import Unsuitable, brief
+from probe.interpret import regions
+from probe.interpret.attention import PATTERN, rollout
+from probe.models.model import Model
+from probe.models.running.interventions import Passes
+from probe.models.running.resizing import scaled_batch
+from probe.models.running.runtime import is_out_of_memory
+from probe.models.sites import Hook, Site
+from probe.stimuli.pictures.pixels import Pixels
+
+CELLS_ACROSS = 14  # for a model without patches
+STEPS_A_PIECE = 4
+OCCLUSIONS_AT_ONCE = 32
+CAM = "grad_cam"
+
+
+class Explainer:
+    """What all the images of one model share."""
+
+    def __init__(self, model: Model, steps: int, baseline: int) -> None:
+        self.model, self.steps, size = model, steps, model.preprocessing.size
+        self.passes, self.exact = Passes(model), Passes(model, model.runtime.exact)
+        patches = (site.stride for site in model.sites.values() if "token" in site.axes)
+        self.cell = next(patches, model.patch_size) or max(1, size // CELLS_ACROSS)
+        self.baseline = self.passes.inputs(np.full((1, size, size, 3), baseline, np.uint8))
+        try:
+            inputs = self.baseline.clone().requires_grad_()
+            torch.autograd.grad(self.passes.margins(inputs), inputs)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            raise Unsuitable(f"{model.name} gives no gradients, which attribution needs: {brief(error)}.") from error
+        self.patterns = regions.sites_ending(model, PATTERN)
+        if cam := self._cam_site():
+            self.passes.sites[CAM] = cam
+
+    @cached_property
+    def baseline_margin(self) -> Tensor:
+        return self.exact.margins(self.baseline)[0]
+
+    def _cam_site(self) -> Site | None:
+        """The last block's input, since its patch outputs need not reach the head; else the last feature map."""
+        if inputs := regions.sites_ending(self.model, "hook_resid_pre"):
+            return self.passes.sites[inputs[-1]]
+        calls: list[tuple[str, bool]] = []
+        convolutions = [part for part in self.model.backbone.modules() if isinstance(part, nn.Conv2d)]
+
+        def note(path: str, _: nn.Module, __: object, output: object) -> None:
+            is_map = isinstance(output, Tensor) and output.dim() == 4 and output.shape[2] == output.shape[3] > 1
+            calls.append((path, is_map))
+
+        handles = [
+            module.register_forward_hook(partial(note, path))
+            for path, module in self.model.backbone.named_modules()
+            if any(isinstance(part, nn.Conv2d) for part in module.modules())
+        ]
+        try:
+            self.passes.margins(self.baseline)
+        finally:
+            for handle in handles:
+                handle.remove()
+        times = Counter(path for path, _ in calls)
+        paths = [path for path, is_map in calls if is_map and times[path] == 1]
+        # A lone convolution that cuts patches is the start of a transformer, and not its last feature map.
+        only_patches = self.model.patch_size or len(convolutions) == 1 < max(convolutions[0].stride)
+        return Site(paths[-1], ("channel", "row", "column")) if paths and not only_patches else None
+
+
+@dataclass
+class Subject:
+    """One image. Its maps are [rows, columns] of cells."""
+
+    explainer: Explainer
+    image: Pixels
+    sign: float
+
+    def __post_init__(self) -> None:
+        self.passes, self.inputs = self.explainer.passes, self.explainer.passes.inputs(self.image[None])
+        # What a part is replaced with to remove it: on a white canvas, white.
+        plain = np.median(self.image, axis=(0, 1)).astype(np.uint8)
+        self.emptied = self.passes.inputs(np.broadcast_to(plain, self.image.shape)[None].copy())
+
+    def support(self, inputs: Tensor, hooks: Mapping[str, Hook] | None = None) -> Tensor:
+        return self.sign * torch.cat(
+            [self.passes.margins(part, hooks) for part in inputs.split(self.passes.batch_size)]
+        )
+
+    @cached_property
+    def margin(self) -> Tensor:
+        return self.explainer.exact.margins(self.inputs)[0]
+
+    def maps(self) -> dict[str, Tensor]:
+        methods: dict[str, Callable[[], Tensor]] = {
+            "integrated_gradients": self.integrated_gradients,
+            "saliency": self.saliency,
+            "occlusion": self.occlusion,
+        }
+        methods |= {CAM: self.grad_cam} if CAM in self.passes.sites else {}
+        methods |= {"gradient_rollout": self.gradient_rollout} if self.explainer.patterns else {}
+        return {name: method().detach().float() for name, method in methods.items()}
+
+    def integrated_gradients(self) -> Tensor:
+        """A tuned model's margin may do all its changing in 2% of the path, so the steps are put where it changes."""
+        baseline, steps = self.explainer.baseline, self.explainer.steps
+
+        def at(share: float) -> Tensor:
+            return baseline.lerp(self.inputs, share)
+
+        known = {0.0: float(self.sign * self.explainer.baseline_margin), 1.0: float(self.sign * self.margin)}
+        while STEPS_A_PIECE * len(known) <= steps:
+            change = max(known.values()) - min(known.values()) + 1e-9
+            start, end = max(
+                pairwise(sorted(known)),
+                key=lambda piece: (
+                    (abs(known[piece[1]] - known[piece[0]]) / change + 0.1) * (piece[1] - piece[0]) ** 0.5
+                ),
+            )
+            known[(start + end) / 2] = float(self.support(at((start + end) / 2)))
+
+        method, pieces = attr.IntegratedGradients(self.support), list(pairwise(sorted(known)))
+        together, total = max(1, self.passes.batch_size // STEPS_A_PIECE), torch.zeros_like(baseline[0])
+        for first in range(0, len(pieces), together):
+            starts, ends = (torch.cat([*map(at, side)]) for side in zip(*pieces[first : first + together], strict=True))
+            total += method.attribute(ends.contiguous(), starts.contiguous(), n_steps=STEPS_A_PIECE).sum(0)
+        return self._in_cells(total)
+
+    def saliency(self) -> Tensor:
+        return self._in_cells(attr.Saliency(self.support).attribute(self.inputs.clone().requires_grad_())[0])
+
+    def occlusion(self) -> Tensor:
+        """In fp32, since one cell may move a confident margin by less than rounding does."""
+        exact, side = self.explainer.exact, self.explainer.cell
+
+        def support(inputs: Tensor) -> Tensor:
+            margins, changed = self.margin.repeat(len(inputs)), (inputs != self.inputs).flatten(1).any(1)
+            if changed.any():
+                margins[changed] = torch.cat([exact.margins(part) for part in inputs[changed].split(exact.batch_size)])
+            return self.sign * margins
+
+        window, together = (3, side, side), scaled_batch(OCCLUSIONS_AT_ONCE, self.inputs.shape[-1])
+        drops = attr.Occlusion(support).attribute(
+            self.inputs, window, window, self.emptied, perturbations_per_eval=together
+        )
+        return drops[0, 0, ::side, ::side].clone()  # a view would keep every pixel alive
+
+    def grad_cam(self) -> Tensor:
+        site, layer = self.passes.sites[CAM], nn.Identity()
+
+        def through_layer(activation: Tensor) -> Tensor:
+            if activation.dim() == 4:
+                return layer(activation.float())
+            assert site.grid
+            prefix, patches = activation.float().tensor_split([site.prefix_tokens], dim=1)
+            return torch.cat([prefix, layer(patches.mT.unflatten(2, site.grid)).flatten(2).mT], dim=1)
+
+        method = attr.LayerGradCam(partial(self.support, hooks={CAM: through_layer}), layer)
+        return self._resized(method.attribute(self.inputs.clone().requires_grad_(), relu_attributions=True)[0, 0])
+
+    def gradient_rollout(self) -> Tensor:
+        """Chefer, Gur and Wolf (2021): each layer adds the mean over heads of the positive attention × gradient."""
+        margins, recorded = self.passes.record(self.inputs.clone().requires_grad_(), self.explainer.patterns)
+        patterns, site = list(recorded.values()), self.passes.sites[self.explainer.patterns[0]]
+        gradients = torch.autograd.grad(self.sign * margins, patterns)
+        identity = torch.eye(patterns[0].shape[-1], device=margins.device)
+        steps = [
+            identity + (pattern.detach().float() * gradient).relu().mean(1)
+            for pattern, gradient in zip(patterns, gradients, strict=True)
+        ]
+        assert site.grid
+        return self._resized(rollout(self.explainer.model, steps)[0, site.prefix_tokens :].view(site.grid))
+
+    def _in_cells(self, by_pixel: Tensor) -> Tensor:
+        return regions.in_cells(by_pixel.sum(0, keepdim=True), self.explainer.cell)[0]
+
+    def _resized(self, coarse: Tensor) -> Tensor:
+        across = -(-self.inputs.shape[-1] // self.explainer.cell)
+        return F.interpolate(coarse[None, None], (across, across), mode="bilinear")[0, 0]

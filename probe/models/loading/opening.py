@@ -1,0 +1,177 @@
+"""`probe.load`: a checkpoint, a name or the user's own module becomes a model."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from torch import nn
+
+from probe.console import say
+from probe.errors import ProbeError, Unavailable
+from probe.files import StrPath
+from probe.models.loading import backbones, checkpoint, trial_run
+from probe.models.loading.importers import sources
+from probe.models.loading.importers.importing import imported
+from probe.models.loading.importers.settings import as_hints
+from probe.models.loading.tensor_files import check_archive, read_tensor_file
+from probe.models.metadata import Architecture, Hints, Preprocessing
+from probe.models.model import Model
+from probe.models.running.runtime import Runtime
+
+
+def load(
+    source: StrPath | nn.Module,
+    *,
+    device: str | torch.device = "auto",
+    precision: str = "auto",
+    cache: bool = True,
+    preprocessing: Preprocessing | None = None,
+    head: nn.Module | None = None,
+    name: str | None = None,
+    seed: int = 0,
+    headless: bool = False,
+    **hints: Any,
+) -> Model:
+    """Load a checkpoint file, a saved folder, a name (`clip-vit-b16`, timm's, open_clip's, OWNER/NAME), or a module.
+
+    A module maps normalised images to the logits (different, same), or to one logit for "same". With a
+    `head`, it maps them to embeddings, and the head gives the logits. It needs its `preprocessing`, unless it is
+    from timm. `seed` draws the weights of a `random-` model.
+
+    `hints` say what the tensors of a checkpoint from elsewhere cannot show: `model`, `activation`, `heads`,
+    `pooling`, `epsilon`, `normalization`, `size`, `labels` and `part`. `headless` accepts such a file without a head.
+    """
+    runtime = Runtime.choose(device, precision)
+    if isinstance(source, nn.Module):
+        model = _wrap(source, head, preprocessing, runtime)
+    elif preprocessing or head is not None:
+        raise ProbeError(
+            "Only a module takes a preprocessing or a head. For a checkpoint from elsewhere, pass normalization=."
+        )
+    else:
+        model = open_model(source, runtime, as_hints(hints), headless, seed)
+    model.name, model.cache = name or model.name, cache
+    announce([model], [hints])
+    return model
+
+
+def open_model(source: StrPath, runtime: Runtime, hints: Hints, headless: bool, seed: int = 0) -> Model:
+    """Any source but a module. Only a checkpoint from elsewhere looks at the hints."""
+    if not is_checkpoint(source):
+        model = _by_name(str(source), runtime, seed)
+        trial_run.check_edges(model)
+        return model.marked_as_loaded()
+    if sources.is_repository(source):
+        name = str(source)
+        path = sources.weights_in(sources.download(name), repository=name)
+    else:
+        source = place = Path(source).expanduser()
+        name = place.resolve().name if place.is_dir() else place.stem
+        path = sources.weights_in(place) if place.is_dir() else place
+    files = {file: read_tensor_file(file) for file in sources.shards(path)}
+    if checkpoint.is_ours(files.get(path)):
+        return checkpoint.restore(files[path], path, runtime)
+    sources.refuse_adapter(path.parent, str(source))
+    for file in files:
+        check_archive(file)
+    content = files[path] if path in files else {key: part[key] for part in files.values() for key in part}
+    model = replace(imported(str(source), path, content, hints, headless, runtime), name=name)
+    trial_run.check_edges(model)
+    return model
+
+
+def _by_name(name: str, runtime: Runtime, seed: int, trained_as: Architecture | None = None) -> Model:
+    architecture, preprocessing, weights = backbones.resolve(name)
+    if trained_as and trained_as.name == backbones.without_quick_gelu(architecture.name):
+        architecture = msgspec.structs.replace(architecture, name=trained_as.name)  # it keeps the activation it had
+    with backbones.seeded(seed):
+        backbone = backbones.build(architecture, weights)
+    return Model(name, backbone.eval().to(runtime.device), None, preprocessing, runtime, architecture)
+
+
+def announce(models: Sequence[Model], hints: Sequence[Mapping[str, Any]]) -> None:
+    """Say how each checkpoint from elsewhere was read. A hint that reached no such checkpoint is a mistake."""
+    used = [pair for model, given in zip(models, hints, strict=True) if model.origin for pair in given.items()]
+    for model, given in zip(models, hints, strict=True):
+        if idle := [flag for flag, value in given.items() if value is not None and (flag, value) not in used]:
+            raise ProbeError(f"--{idle[0]} is for checkpoints from elsewhere, and {model.name} is none. Leave it out.")
+    for model in models:
+        if model.origin:
+            say(f"{model.name}: {' '.join(model.origin.notes)}")
+
+
+def identity(model: Model) -> str:
+    """Of a checkpoint. The same tensors from elsewhere can be read as different models."""
+    if not model.origin:
+        return model.fingerprint()
+    return model.fingerprint() + msgspec.json.encode([model.architecture, model.preprocessing]).decode()
+
+
+def before_tuning(model: Model) -> Model:
+    """The model that a checkpoint started from."""
+    training = model.training
+    assert training
+    if not training.origin:
+        if is_checkpoint(training.model):
+            start = open_model(training.model, model.runtime, Hints(), headless=True)
+        else:
+            start = _by_name(training.model, model.runtime, training.weights_seed, model.architecture)
+        return replace(start, cache=model.cache)
+    try:
+        start = open_model(training.origin.source, model.runtime, training.origin.hints, headless=True)
+    except ProbeError as error:
+        raise Unavailable(str(error)) from error
+    if identity(start) != training.origin_weights:
+        raise Unavailable(
+            f"{training.origin.source} has changed since training started from it, or the settings beside it have. "
+            "Put the old one back, or train again."
+        )
+    return replace(start, cache=model.cache)
+
+
+def untrained(model: Model) -> Model | None:
+    """The same architecture with random weights; None for the user's own module."""
+    if model.architecture is None:
+        return None
+    with backbones.seeded(0):
+        backbone = backbones.build(model.architecture).eval().to(model.runtime.device)
+    return replace(model, name=f"untrained {model.name}", backbone=backbone, head=None, training=None, origin=None)
+
+
+def is_checkpoint(source: StrPath, beside: Path = Path()) -> bool:
+    """Whether this is meant as a file, a saved folder or a repository, even one that is missing."""
+    path = beside / source
+    if not isinstance(source, str) or path.suffix.lower() in sources.SUFFIXES or {os.sep, "/"} & set(source):
+        return True
+    return bool(sources.weight_files(path)) if path.is_dir() else path.is_file()
+
+
+def _wrap(module: nn.Module, head: nn.Module | None, preprocessing: Preprocessing | None, runtime: Runtime) -> Model:
+    if preprocessing is None:
+        if not (config := getattr(module, "pretrained_cfg", None)):
+            raise ProbeError(
+                "A module does not say how its input is normalised. "
+                "Pass preprocessing=probe.Preprocessing(mean=(...), std=(...), size=224)."
+            )
+        size = getattr(getattr(module, "patch_embed", None), "img_size", None) or config["input_size"]
+        preprocessing = Preprocessing(config["mean"], config["std"], size[-1])
+    try:
+        preprocessing = msgspec.convert(msgspec.to_builtins(preprocessing), Preprocessing)
+    except msgspec.ValidationError as error:
+        raise ProbeError(f"The preprocessing needs three means and three deviations: {error}.") from error
+    parts = _placed(module, runtime), _placed(nn.Identity() if head is None else head, runtime)
+    model = Model(type(module).__name__, *parts, preprocessing, runtime)
+    trial_run.check_module(model)
+    return model
+
+
+def _placed(module: nn.Module, runtime: Runtime) -> nn.Module:
+    """The module itself if it is ready to run, and otherwise a copy, so that the user's stays as it is."""
+    if all((weight.device, weight.dtype) == (runtime.device, torch.float32) for weight in module.parameters()):
+        return module
+    return copy.deepcopy(module).to(runtime.device, torch.float32)

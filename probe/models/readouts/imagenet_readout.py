@@ -1,0 +1,179 @@
+"""Makes a model name one of the cue-conflict experiment's 16 categories, through the ImageNet classes in each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import msgspec
+import numpy as np
+import torch
+from scipy import special
+from torch import nn
+
+from probe.errors import ProbeError, Unavailable, Unsuitable
+from probe.models.hooks import Indices
+from probe.models.loading import backbones
+from probe.models.loading.opening import before_tuning
+from probe.models.model import Model
+from probe.models.readouts import zero_shot
+from probe.models.running.cache import Floats
+from probe.models.running.fp32_recheck import settle
+from probe.models.running.resizing import Images
+from probe.models.running.runner import Runner
+from probe.models.running.runtime import Runtime, evaluating
+from probe.models.sites import EMBEDDING
+from probe.stimuli.pictures.pixels import Pixels
+from probe.stimuli.sources.cue_conflict import CATEGORIES
+
+IMAGENET = 1000
+# The 207 ImageNet-1k classes in the categories, by zero-based index (Geirhos et al., NeurIPS 2018).
+_RANGES = {
+    "airplane": "404",
+    "bear": "294-297",
+    "bicycle": "444 671",
+    "bird": "8 10-16 18-20 22-24 80-83 87-96 98-100 127-133 135-145",
+    "boat": "472 554 625 814 914",
+    "bottle": "440 720 737 898-899 901 907",
+    "car": "436 511 817",
+    "cat": "281-286",
+    "chair": "423 559 765 857",
+    "clock": "409 530 892",
+    "dog": "152-191 193-203 205-226 228-241 243-250 252-257 259 261-263 265-268",
+    "elephant": "385-386",
+    "keyboard": "508 878",
+    "knife": "499",
+    "oven": "766",
+    "truck": "555 569 656 675 717 734 864 867",
+}
+CATEGORY_OF = {
+    index: name
+    for name, ranges in _RANGES.items()
+    for ends in (part.split("-") for part in ranges.split())
+    for index in range(int(ends[0]), int(ends[-1]) + 1)
+}
+CLASSES = list(CATEGORY_OF)
+_MEMBERS = np.array([[category == name for category in CATEGORY_OF.values()] for name in CATEGORIES])
+REMEDY = "The comparison with people needs an ImageNet-1k classifier or CLIP, such as imagenet-rn50 or clip-vit-b16."
+
+
+@dataclass(frozen=True)
+class Readout:
+    model: Model
+    before: Model | None  # what a fine-tuned model started from
+    logits: Callable[[Floats], Floats]  # of CLASSES, from the outputs of either backbone
+    words: str
+
+    def decide(self, model: Model, images: Images) -> Indices:
+        """An index into CATEGORIES for each image. Close calls are scored again in fp32."""
+
+        def score(runtime: Runtime, rows: Indices | None = None) -> Floats:
+            return category_scores(self.logits(Runner(model, runtime).run(images, rows)[EMBEDDING]))
+
+        scores = score(model.runtime)
+        if model.runtime.precision != "fp32":
+            leaders = np.argsort(scores, axis=1)[:, -2:]
+
+            def lead(rows: Indices) -> Floats:
+                return np.diff(np.take_along_axis(scores[rows], leaders[rows], 1)).ravel()
+
+            def exact_lead(rows: Indices) -> Floats:
+                scores[rows] = score(model.runtime.exact, rows)
+                return lead(rows)
+
+            # Of 16 categories, many are close without being in doubt, so only the errors that are met set the band.
+            settle(lead(np.arange(len(scores))), exact_lead, band=0)
+        if not np.isfinite(scores.max(axis=1)).all():
+            raise ProbeError(f"{model.name} gives outputs that are not finite. Check its weights for NaN.")
+        return scores.argmax(axis=1)
+
+
+def category_scores(logits: Floats) -> Floats:
+    """The log of the mean probability of each category's classes, but for a constant that all share."""
+    return np.stack([special.logsumexp(logits[:, own], axis=1) - np.log(own.sum()) for own in _MEMBERS], axis=1)
+
+
+def readout_of(model: Model) -> Readout:
+    """Its own 1,000 outputs, or else the classifier or the text tower that its weights were published with."""
+    before = _pretrained(model) if model.training else None
+    origin = before or model
+    if origin.head is not None:
+        readout = Readout(model, before, partial(_own_logits, origin), "its own 1,000 outputs")
+        readout.logits(origin.embeddings(_Blank()))  # refuses before anything is downloaded
+    else:
+        readout = _published(model, before)
+    words = f"{model.name} answers through {readout.words}"
+    if before:
+        words += f". That readout is {before.name}’s, put unchanged on the tuned backbone"
+    size = model.preprocessing.size
+    shown = "as they are" if size == 224 else f"whole, resized to {size} px"
+    scoring = "Each of the 16 categories scores the mean probability of its ImageNet classes"
+    return replace(readout, words=f"{words}. {scoring}, and the images go in {shown}.")
+
+
+def _pretrained(model: Model) -> Model:
+    try:
+        before = before_tuning(model)
+    except Unavailable:
+        raise
+    except ProbeError as error:
+        raise Unsuitable(
+            f"The model that {model.name} was tuned from cannot be loaded for its readout. {error}"
+        ) from error
+    if before.architecture != model.architecture:
+        raise Unsuitable(f"{before.name} is not the model that {model.name} was tuned from. {REMEDY}")
+    return before
+
+
+def _own_logits(model: Model, outputs: Floats) -> Floats:
+    assert model.head is not None
+    with torch.no_grad(), evaluating(model.head), model.runtime.exact.arithmetic():
+        logits: Floats = model.head(torch.from_numpy(outputs).to(model.runtime.device)).cpu().numpy()
+    if (count := logits[0].size) != IMAGENET:
+        remedy = "If one is a background class, drop it in your module." if count == IMAGENET + 1 else REMEDY
+        raise Unsuitable(f"{model.name} gives {count:,} outputs, not ImageNet-1k's 1,000. {remedy}")
+    return logits[:, CLASSES]
+
+
+def _published(model: Model, before: Model | None) -> Readout:
+    origin = before or model
+    unnamed = Unsuitable(f"{origin.name} has no classifier, and is not a published model under its own name. {REMEDY}")
+    try:
+        architecture, _, tag = backbones.resolve(origin.name)
+    except ProbeError as error:
+        raise unnamed from error
+    if tag is None:
+        raise Unsuitable(f"{origin.name} starts from random weights, so it has no readout of categories. {REMEDY}")
+    if architecture != origin.architecture:
+        raise unnamed
+    if architecture.library == "open_clip" or architecture.outputs:
+        prompts = cache(partial(zero_shot.prompt_weights, zero_shot.towers_of(architecture, tag), CLASSES, model.cache))
+        return Readout(model, before, lambda outputs: zero_shot.logits(outputs, prompts()), zero_shot.WORDS)
+    classes = backbones.timm_config(architecture.name, tag).num_classes
+    if classes != IMAGENET or "in1k" not in tag:  # timm also lists 1,000 classes for some weights without a head
+        head = "no classifier" if classes in (0, IMAGENET) else f"a head of {classes:,} classes"
+        raise Unsuitable(f"{origin.name} has {head}. {REMEDY}")
+    whole, whole_before = _classifier(model, tag), before and _classifier(before, tag)
+    words = "the published ImageNet-1k classifier"
+    return Readout(whole, whole_before, lambda logits: logits[:, CLASSES], words)
+
+
+def _classifier(model: Model, tag: str) -> Model:
+    """timm's whole network, since a head may be more than one layer, or read more than one token."""
+    assert model.architecture
+    if model.is_hooked:
+        raise Unsuitable(
+            f"{model.name}'s hooks would not reach its classifier. Hook timm's whole model, and load that."
+        )
+    architecture = msgspec.structs.replace(model.architecture, outputs=IMAGENET)
+    with backbones.seeded(0):
+        network = backbones.build(architecture, tag).eval().to(model.runtime.device)
+    network.load_state_dict(network.state_dict() | model.backbone.state_dict())
+    return replace(model, backbone=network, head=nn.Identity())
+
+
+class _Blank:
+    def __len__(self) -> int:
+        return 1
+
+    def images(self, rows: Indices) -> Pixels:
+        return np.zeros((len(rows), 224, 224, 3), np.uint8)

@@ -1,0 +1,80 @@
+"""CLIP as an ImageNet classifier: its text tower's embeddings of prompts stand in for a head."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+
+from probe.console import say
+from probe.errors import Unavailable, Unsuitable, brief
+from probe.models.loading import backbones
+from probe.models.metadata import Architecture
+from probe.models.running.cache import Floats, remembered
+from probe.models.running.runtime import Runtime
+
+WORDS = "zero-shot prompts: each ImageNet class name in OpenAI’s seven templates, at CLIP’s own logit scale"
+BATCH = 64
+
+
+def towers_of(architecture: Architecture, tag: str) -> tuple[str, str]:
+    """open_clip's name and tag for the model whose image tower this is."""
+    import open_clip
+
+    if architecture.library == "open_clip":
+        return architecture.name, tag
+    repository = backbones.timm_config(architecture.name, tag).hf_hub_id
+    for towers in open_clip.list_pretrained():
+        if open_clip.get_pretrained_cfg(*towers).get("hf_hub") == f"{repository}/":
+            return towers
+    raise Unsuitable(
+        f"The text tower of {architecture.name}.{tag} is unknown. Name the model as open_clip does: ARCHITECTURE:TAG."
+    )
+
+
+def prompt_weights(towers: tuple[str, str], classes: Sequence[int], cache: bool) -> Floats:
+    """[classes, width]: unit vectors times the logit scale, without which all probabilities would be nearly equal."""
+    return remembered(_embed_prompts, np.array(towers), np.array(classes), enabled=cache).reshape(len(classes), -1)
+
+
+def logits(embeddings: Floats, weights: Floats) -> Floats:
+    return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True) @ weights.T
+
+
+def _embed_prompts(towers: NDArray[np.str_], classes: NDArray[np.intp]) -> Floats:
+    import open_clip
+
+    name, tag = towers.tolist()
+    say(f"Embedding the prompts with the text tower of {name}:{tag}.")
+    quick_gelu = open_clip.get_pretrained_cfg(name, tag).get("quick_gelu", False)
+    try:
+        with backbones.seeded(0):
+            clip, tokenize = (
+                open_clip.create_model(name, tag, force_quick_gelu=quick_gelu),
+                open_clip.get_tokenizer(name),
+            )
+    except (OSError, RuntimeError, ImportError) as error:
+        raise Unavailable(
+            f"Cannot get the text tower of {name}:{tag}: {brief(error)}. Connect to huggingface.co."
+        ) from error
+    templates = open_clip.SIMPLE_IMAGENET_TEMPLATES
+    tokens = tokenize([template(open_clip.IMAGENET_CLASSNAMES[index]) for index in classes for template in templates])
+    order = tokens.count_nonzero(dim=1).argsort()
+    with Runtime.choose("cpu", "fp32").inference(clip):
+        embeddings = torch.cat([_encode(clip, batch) for batch in tokens[order].split(BATCH)])[order.argsort()]
+        means = embeddings.reshape(len(classes), len(templates), -1).mean(dim=1)
+        return (clip.logit_scale.exp() * F.normalize(means, dim=1)).numpy()
+
+
+def _encode(clip: Any, tokens: torch.Tensor) -> torch.Tensor:
+    """Under a causal mask, the padding after a prompt changes nothing, and it is five sixths of the work."""
+    mask, positions = getattr(clip, "attn_mask", None), getattr(clip, "positional_embedding", None)
+    if mask is None or positions is None or clip.text_pool_type != "argmax":
+        return clip.encode_text(tokens, normalize=True)
+    length = int(tokens.argmax(dim=1).max()) + 1
+    clip.attn_mask, clip.positional_embedding = mask[:length, :length], torch.nn.Parameter(positions[:length])
+    embeddings = clip.encode_text(tokens[:, :length], normalize=True)
+    clip.attn_mask, clip.positional_embedding = mask, positions
+    return embeddings

@@ -1,0 +1,1 @@
+"""Running a network: device, precision, batches, the cache and the fast paths."""

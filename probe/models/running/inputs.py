@@ -1,0 +1,34 @@
+"""From uint8 pictures to what a network expects."""
+
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from probe.models.metadata import Preprocessing
+
+
+def resize(pictures: Tensor, size: int) -> Tensor:
+    """uint8 [batch, height, width, 3] in and out. For training, which makes its pictures on the device."""
+    if pictures.shape[1:3] == (size, size):
+        return pictures
+    resized = F.interpolate(pictures.permute(0, 3, 1, 2).float(), (size, size), mode="bicubic", antialias=True)
+    return resized.round().clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1)
+
+
+def normalise(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """uint8 [..., 3] -> float [..., 3]"""
+    mean, std = _statistics(preprocessing, pixels.device)
+    return (pixels / 255).sub_(mean).div_(std)
+
+
+def prepare(pictures: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """uint8 [batch, height, width, 3] -> float [batch, 3, size, size], channels last in memory."""
+    return normalise(resize(pictures, preprocessing.size), preprocessing).permute(0, 3, 1, 2)
+
+
+@cache
+def _statistics(preprocessing: Preprocessing, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Kept on the device, since a copy from the host would make every batch wait."""
+    return torch.tensor(preprocessing.mean, device=device), torch.tensor(preprocessing.std, device=device)

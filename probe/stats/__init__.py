@@ -1,0 +1,1 @@
+"""Intervals, agreement and fits: arrays in, estimates out. Nothing here imports torch."""

@@ -1,0 +1,37 @@
+"""Fitting on some objects and testing on others."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from probe.stats.intervals import unit_ids
+from probe.stimuli.options import random_stream
+
+THRESHOLD_FOLDS = 5
+
+
+def object_folds(trials: pd.DataFrame, count: int) -> NDArray[np.bool_]:
+    """[trials, folds]: whether the trial shows an object of that fold. Without ids, each image is an object."""
+    shown = unit_ids(trials)
+    codes, objects = pd.factorize(shown.to_numpy().ravel(), sort=True)
+    fold = (random_stream(0, "folds").permutation(len(objects)) % count)[codes].reshape(shown.shape)
+    return (fold[..., None] == np.arange(count)).any(axis=1)
+
+
+def best_threshold(scores: ArrayLike, targets: ArrayLike) -> float:
+    """The cut with the most targets above it and non-targets below: the middle one, if several are as good."""
+    values, position = np.unique(scores, return_inverse=True)
+    wrong_below = np.cumsum([0, *np.bincount(position, np.where(targets, 1, -1))])
+    cuts = np.array([-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])
+    best = np.flatnonzero(wrong_below == wrong_below.min())
+    return float(cuts[best[len(best) // 2]])
+
+
+def thresholds_from_other_objects(trials: pd.DataFrame, scores: ArrayLike, targets: ArrayLike) -> NDArray[np.float64]:
+    """For each trial, the best threshold among the trials that share no object with it; NaN if there are none."""
+    scores, targets, folds = np.asarray(scores), np.asarray(targets), object_folds(trials, THRESHOLD_FOLDS)
+    thresholds = np.full(len(trials), np.nan)
+    for pattern in np.unique(folds, axis=0):
+        if (others := ~folds[:, pattern].any(axis=1)).any():
+            thresholds[(folds == pattern).all(axis=1)] = best_threshold(scores[others], targets[others])
+    return thresholds

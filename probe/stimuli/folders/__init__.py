@@ -1,0 +1,1 @@
+"""Sets on disk: reading users' folders, and writing exports."""

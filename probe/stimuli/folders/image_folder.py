@@ -1,0 +1,163 @@
+"""Sets whose images already exist as files."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import xxhash
+from numpy.typing import NDArray
+from PIL import Image
+
+from probe.errors import Unsuitable
+from probe.stimuli.folders.image_keys import ImageKeys, digest_of, keys_of_objects
+from probe.stimuli.objects import SPLITS
+from probe.stimuli.options import CANVAS
+from probe.stimuli.pictures.ground import ink_on, silhouette_of
+from probe.stimuli.pictures.image_io import fit_square, is_lossy, place_in_square, read_picture
+from probe.stimuli.pictures.likeness import look_of
+from probe.stimuli.pictures.pixels import TRANSFORMS, Pixels, filled, greyscale, ink, masked
+from probe.stimuli.pictures.recognition import UNRECORDED, are_seen
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, box_columns, objects_shown
+
+FILE_SIZE = ["file_width", "file_height"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FinishedSet(StimulusSet):
+    """Its table also has `file`, relative to `folder`. A picture is changed at its own size, and resized last."""
+
+    folder: Path
+    listed: pd.DataFrame  # every row of the folder, by file: its ids, and its boxes in a picture of FILE_SIZE
+    grey: bool = False
+    masked: bool = False
+    origins: Mapping[str, str] = field(default_factory=dict)  # by object id; an export records them
+    origins_by_file: Mapping[str, Set[str]] = field(default_factory=dict)  # for one split of an export
+    pastes_copy: bool = False  # set by `with_copy`
+    _keys_by_file: dict[str, ImageKeys] = field(default_factory=dict)  # shared by all parts of the set
+
+    def images(self, rows: Rows = ALL) -> Pixels:
+        chosen = np.arange(len(self))[rows]
+        batch = np.empty((len(chosen), self.canvas, self.canvas, 3), np.uint8)
+        for image, row in zip(batch, chosen, strict=True):
+            image[:] = fit_square(self._picture(row), self.canvas)
+        return batch
+
+    def for_input(self, size: int) -> Self:
+        return self if size == self.canvas else self.on_canvas(size)
+
+    def on_canvas(self, canvas: int) -> Self:
+        trials = self.trials.copy()
+        if "x_a" in trials:
+            listed = self.listed.loc[trials["file"]]
+            sizes = listed[FILE_SIZE].to_numpy()
+            frames = np.array([place_in_square(size, canvas) for size in sizes.tolist()]).reshape(-1, 4)
+            for slot in self.slots:
+                boxes = _scaled(listed[box_columns(slot)].to_numpy(), frames[:, 2:] / sizes)
+                boxes[:, :2] += frames[:, :2]
+                trials[box_columns(slot)] = boxes
+        return replace(self, trials=trials, canvas=canvas)
+
+    def tile(self, row: int, slot: str) -> Pixels:
+        x, y, width, height = self.boxes[row, self.slots.index(slot)]
+        return self.images([row])[0, y : y + height, x : x + width]
+
+    def keys(self) -> frozenset[str]:
+        is_recorded = self.object_ids and set(self.object_ids) <= set(self.origins)
+        keys = frozenset().union(*(each.kept for each in self.image_keys()))
+        return keys if is_recorded else keys | {UNRECORDED}
+
+    def image_keys(self) -> list[ImageKeys]:
+        return [self._keys_of(file) for file in self.trials["file"]]
+
+    def keys_of_objects(self) -> list[list[Set[str]]]:
+        return [[*each.objects] or [each.kept] for each in self.image_keys()]
+
+    def unseen_by(self, seen: Set[str]) -> Self:
+        # A model from elsewhere may have trained on this folder's other splits without recording it.
+        split = next(split for split in reversed(SPLITS) if split in self.splits)
+        tested = self.split(split)
+        if len(tested) < len(self):
+            tested = tested.noting(f"Only its {split} split is tested: {len(tested):,} of {len(self):,} images.")
+        return tested._without_seen(seen)
+
+    def trials_among(self, seen: Set[str]) -> NDArray[np.bool_]:
+        met = are_seen([each.sought for each in self.image_keys()], seen)
+        if "object_a" in self.listed and not self.origins:
+            # Ids mean nothing outside their folder, but they do tell which other images show a seen one's objects.
+            shown = [not self._keys_of(file).whole.isdisjoint(seen) for file in self.listed.index]
+            known = set(objects_shown(self.listed)[shown].to_numpy().ravel())
+            met |= objects_shown(self.trials).isin(known).any(axis=1).to_numpy()
+        return met
+
+    def with_copy(self, transform: str = "identity") -> Self:
+        if self.boxes.size == 0:
+            return self._copied(self._copy_trials(transform), transform)
+        listed = self.listed.loc[self.trials["file"]]
+        first, second = (listed[box_columns(slot)[2:]].to_numpy() for slot in "ab")
+        fits = ((first[:, ::-1] if transform == "rotated_90" else first) == second).all(axis=1)
+        return replace(self._copied(self._copy_trials(transform)[fits], transform), pastes_copy=True)
+
+    def _picture(self, row: int) -> Image.Image:
+        file = self.trials["file"].iloc[row]
+        image = read_picture(self.folder / file)
+        if not (self.grey or self.masked or self.pastes_copy):
+            return image
+        picture = np.asarray(image)
+        if self.grey:
+            picture = greyscale(picture)
+        if self.masked:
+            if (silhouette := silhouette_of(picture, is_lossy(file))) is None:
+                raise Unsuitable(f"-M needs objects on a plain ground, and {file} has none. Leave that ending out.")
+            picture = filled(silhouette)
+        if self.pastes_copy:
+            picture = picture.copy()
+            first, second = self._cut_out(picture, file)
+            second[:] = TRANSFORMS[self.trials["transform_b"].iloc[row]](first)
+        return Image.fromarray(picture)
+
+    def _cut_out(self, picture: Pixels, file: str) -> list[Pixels]:
+        """Views of the picture's boxes; none if they are unknown."""
+        if "x_a" not in self.listed:
+            return []
+        listed = self.listed.loc[file]
+        boxes = np.array([[listed[name] for name in box_columns(slot)] for slot in self.slots])
+        scale = np.divide(picture.shape[1::-1], [listed[name] for name in FILE_SIZE])
+        return [picture[y : y + height, x : x + width] for x, y, width, height in _scaled(boxes, scale)]
+
+    def _ink(self, rows: Rows, in_boxes: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """These pictures need not be on white. Their ground is the median colour outside the boxes."""
+        images, files = self.images(rows), self.trials["file"].to_numpy()[rows]
+        marked = ink(images)
+        for image, file, boxes, its_ink in zip(images, files, in_boxes, marked, strict=True):
+            left, top, width, height = place_in_square(self.listed.loc[[file], FILE_SIZE].to_numpy()[0], self.canvas)
+            frame = slice(top, top + height), slice(left, left + width)
+            if len(outside := image[frame][~boxes[frame]]):
+                its_ink[frame] = ink_on(image[frame], np.median(outside, axis=0).astype(np.uint8), is_lossy(file))
+        return marked
+
+    def _keys_of(self, file: str) -> ImageKeys:
+        if file not in self._keys_by_file:
+            self._keys_by_file[file] = self._read_keys(file)
+        return self._keys_by_file[file]
+
+    def _read_keys(self, file: str) -> ImageKeys:
+        image = read_picture(self.folder / file)
+        picture, shown = np.asarray(image), [fit_square(image, side) for side in {self.canvas, CANVAS}]
+        ids = [str(self.listed.at[file, f"object_{slot}"]) for slot in self.slots if f"object_{slot}" in self.listed]
+        place = xxhash.xxh3_64_hexdigest(bytes(self.folder.resolve()))  # other folders may use the same ids
+        names = [self.origins.get(each) or f"{place}/{each}" for each in ids]
+        return ImageKeys(
+            digest=digest_of(picture),
+            look=look_of(picture),
+            objects=keys_of_objects(picture, self._cut_out(picture, file), names, is_lossy(file)),
+            origins=self.origins_by_file.get(file, frozenset()),
+            digests_as_shown={digest_of(form) for each in shown for form in (each, greyscale(each), masked(each))},
+        )
+
+
+def _scaled(boxes: NDArray[np.int64], scale: NDArray[np.float64]) -> NDArray[np.int64]:
+    corners, sizes = boxes[:, :2] * scale, np.maximum(boxes[:, 2:] * scale, 1)
+    return (np.hstack([corners, sizes]) + 1e-9).astype(np.int64)

@@ -1,0 +1,263 @@
+"""Reads a folder of finished stimuli: `same/` and `different/` folders, or a CSV beside the images."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from probe import tables
+from probe.errors import ProbeError
+from probe.files import read_text
+from probe.stimuli.folders.image_folder import FILE_SIZE, FinishedSet
+from probe.stimuli.options import CANVAS, Options
+from probe.stimuli.pictures.image_io import find_pictures, is_hidden, read_picture
+from probe.stimuli.pictures.pixels import TRANSFORMS
+from probe.stimuli.stimulus_set import SLOTS, box_columns, objects_shown
+
+DESCRIPTION_FILE, CONTACT_SHEET = "set.json", "contact_sheet.png"
+LABELS = {
+    **dict.fromkeys(["1", "1.0", "1,0", "same", "true"], 1),
+    **dict.fromkeys(["0", "0.0", "0,0", "different", "diff", "false"], 0),
+}
+LABEL_FOLDERS = {"same": 1, "different": 0, "diff": 0}
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+class Description(msgspec.Struct, frozen=True):
+    """What an export records about itself, so that it is reported as what it is."""
+
+    format_version: int = 1
+    name: str = ""
+    canvas: int = CANVAS
+    notes: tuple[str, ...] = ()
+    credit: str = ""
+    paired_with_others: bool = True
+    origins: dict[str, str] = {}
+
+
+def holds_finished_stimuli(folder: Path) -> bool:
+    if _has_label_folders(folder) or any(map(_lists_stimuli, _tables_in(folder))):
+        return True
+    _refuse_disguised_stimuli(folder)
+    return False
+
+
+def _lists_stimuli(path: Path) -> bool:
+    """By its name or its header alone, since the rows are parsed later."""
+    if path.name.lower() == "trials.csv":
+        return True
+    lines = read_text(path).lower().splitlines()[: tables.MOST_TITLE_LINES]
+    return any({"file", "label"} <= {cell.strip('" ') for cell in re.split("[,;\t|]", line)} for line in lines)
+
+
+def _refuse_disguised_stimuli(folder: Path) -> None:
+    """Pictures of pairs must not be taken for pictures of objects, which would give numbers and no error."""
+    parents = sorted({path.parent for path in find_pictures(folder)} - {folder})
+    for parent in parents:
+        if parent.name.lower() in LABEL_FOLDERS:
+            root = parent.parents[int(parent.parent.name.lower() in SPLIT_NAMES)]
+            raise ProbeError(f"{folder} has finished stimuli further down. Pass {root}, or move them out.")
+    if {parent.name for parent in parents} == {"0", "1"}:
+        raise ProbeError(f"The folders 0 and 1 in {folder} look like labels. Call them different and same.")
+    for path in _tables_in(folder):
+        if re.search("same|label", "".join(read_text(path).lower().splitlines()[:1])):
+            raise ProbeError(f"{path} seems to hold labels. Call its columns 'file' and 'label', or move it.")
+
+
+def read_finished(folder: Path, name: str, forms: Collection[str], options: Options) -> FinishedSet:
+    options.refuse(f"the finished stimuli in {folder}", "objects", "object_size", "stroke")
+    description = _description(folder)
+    canvas = options.canvas or description.canvas
+    found = _trial_table(folder)
+    present = [path.relative_to(folder).as_posix() for path in find_pictures(folder)]
+    trials = _from_table(folder, present, *found) if found else _from_folders(folder, present)
+    listed = trials.set_index("file")
+    if "x_a" in trials:
+        listed[FILE_SIZE] = description.canvas if description.name else _checked_sizes(folder, trials)
+
+    notes = [f"Read from an export of {description.name}."] if description.name else []
+    if unused := sorted(set(present) - set(trials["file"]) - {CONTACT_SHEET}):
+        if not found and (stray := [file for file in unused if "/" in file]):
+            raise ProbeError(f"{folder / stray[0]} is in no same/ or different/ folder. Move it, or its folder.")
+        notes.append(f"{len(unused):,} pictures in its folder, such as {unused[0]}, have no label and are not used.")
+    if "object_a" not in trials:
+        notes.append("Its object ids are unknown, so an object from training is recognised only on a plain ground.")
+    stimuli = FinishedSet(
+        name=name,
+        trials=trials.reset_index(drop=True),
+        canvas=canvas,
+        notes=(*notes, *description.notes),
+        credit=description.credit,
+        paired_with_others=description.paired_with_others and not {"object_c", "x_c"} & set(trials),
+        folder=folder,
+        listed=listed,
+        grey="G" in forms,
+        masked="M" in forms,
+        origins=description.origins,
+        origins_by_file={} if found else _origins_in_export(folder),
+    ).on_canvas(canvas)
+    if options.trials is None:
+        return stimuli
+    kept = pd.concat(stimuli.split(split).sample(options.trials, options.seed).trials for split in stimuli.splits)
+    subset = [f"A subset: {len(kept):,} of {len(stimuli):,} images."] if len(kept) < len(stimuli) else []
+    return replace(stimuli, trials=kept, notes=(*stimuli.notes, *subset))
+
+
+def _description(folder: Path) -> Description:
+    path = folder / DESCRIPTION_FILE
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Description) if path.exists() else Description()
+    except msgspec.DecodeError as error:
+        raise ProbeError(f"{path} is damaged: {error}. Export the set again, or delete that file.") from error
+
+
+def _origins_in_export(folder: Path) -> dict[str, frozenset[str]]:
+    """By file, where the folder is one split of an export, whose table lies a level up."""
+    export, split = folder.resolve().parent, folder.resolve().name
+    if not ((export / DESCRIPTION_FILE).is_file() and (export / "trials.csv").is_file()):
+        return {}
+    origins, table = _description(export).origins, tables.read_spreadsheet(export / "trials.csv", ["file"])
+    if table is None:
+        return {}
+    shown = zip(table["file"], objects_shown(table).to_numpy().tolist(), strict=True)
+    return {
+        file.removeprefix(f"{split}/"): frozenset(origins[name] for name in names if name in origins)
+        for file, names in shown
+    }
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(child for child in folder.iterdir() if child.is_dir() and not is_hidden(child.name))
+
+
+def _label_folders(folder: Path) -> list[Path]:
+    return [child for child in _subfolders(folder) if child.name.lower() in LABEL_FOLDERS]
+
+
+def _has_label_folders(folder: Path) -> bool:
+    return any(_label_folders(parent) for parent in [folder, *_subfolders(folder)])
+
+
+def _from_folders(folder: Path, present: list[str]) -> pd.DataFrame:
+    rows = []
+    for parent in [folder, *_subfolders(folder)]:
+        for labelled in _label_folders(parent):
+            split = "test" if parent == folder else SPLIT_NAMES.get(parent.name.lower())
+            if split is None:
+                raise ProbeError(f"{parent} is not named after a split. Call it train, val or test.")
+            start = f"{labelled.relative_to(folder).as_posix()}/"
+            if not (files := [file for file in present if file.startswith(start)]):
+                raise ProbeError(f"{labelled} holds no pictures. Add PNG or JPEG files, or remove it.")
+            rows += [(file, split, LABEL_FOLDERS[labelled.name.lower()], file) for file in files]
+    if not rows:
+        raise ProbeError(f"The table in {folder} has no header with the columns 'file' and 'label'. Correct it.")
+    return pd.DataFrame(rows, columns=["trial", "split", "label", "file"])
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    return [p for p in sorted(folder.iterdir()) if p.suffix.lower() in {".csv", ".tsv"} and not is_hidden(p.name)]
+
+
+def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
+    """The CSV that names files and labels. Other tables in the folder are none of our business."""
+    paths = _tables_in(folder)
+    ours = [path for path in paths if path.name.lower() == "trials.csv"]
+    read = {path: tables.read_spreadsheet(path, ["file", "label"]) for path in ours or paths}
+    found = [(path, table) for path, table in read.items() if table is not None]
+    if len(found) > 1:
+        raise ProbeError(f"Both {found[0][0]} and {found[1][0].name} list stimuli. Call the right one trials.csv.")
+    if ours and not found:
+        raise ProbeError(f"{ours[0]} has no header with the columns 'file' and 'label'. Add one.")
+    return found[0] if found else None
+
+
+def _from_table(folder: Path, present: list[str], path: Path, table: pd.DataFrame) -> pd.DataFrame:
+    def check(wrong: "pd.Series[bool]", column: str, remedy: str) -> None:
+        if wrong.any():
+            line = wrong.index[wrong][0]
+            raise ProbeError(f"{path}, line {line}: {column} '{table[column][line]}' {remedy}.")
+
+    def translated(column: str, meanings: Mapping[str, object], allowed: str) -> "pd.Series[str]":
+        words = table[column].str.lower()
+        check(~words.isin(meanings), column, f"should be {allowed}")
+        return words.map(meanings)
+
+    if table.empty:
+        raise ProbeError(f"{path} lists no stimuli. Add a row for each image.")
+    table = table.loc[:, (table != "").any() | table.columns.isin(["file", "label"])]
+    files = table["file"].map(_file_finder(folder, set(present)))
+    check(files.isna(), "file", f"is not in {folder}")
+    check(files.duplicated(), "file", "is listed twice")
+
+    trials = pd.DataFrame(
+        {"trial": table.get("trial", files), "label": translated("label", LABELS, "same, different, 1 or 0")}
+    )
+    if "trial" in table:
+        check(table["trial"].duplicated(), "trial", "is listed twice")
+    by_label_folder = files.map(lambda file: _named_by_folder(file, LABEL_FOLDERS))
+    check(by_label_folder.notna() & (by_label_folder != trials["label"]), "label", "contradicts its folder (1 is same)")
+    # A column of split names is the split, whatever it is called.
+    named = (
+        ["split"] if "split" in table else [c for c in table.columns if table[c].str.lower().isin(SPLIT_NAMES).all()]
+    )
+    by_folder = files.map(lambda file: _named_by_folder(file, SPLIT_NAMES) or "test")
+    trials.insert(1, "split", translated(named[0], SPLIT_NAMES, "train, val or test") if named else by_folder)
+
+    slots = SLOTS if {"object_c", "x_c", "object_d", "x_d"} & set(table) else SLOTS[:2]
+    ids, boxes = [f"object_{slot}" for slot in slots], [name for slot in slots for name in box_columns(slot)]
+    for together in (ids, boxes):
+        if 0 < len(missing := [name for name in together if name not in table]) < len(together):
+            raise ProbeError(f"{path} has only some of the columns {', '.join(together)}. Add {missing[0]}.")
+    for column in table.columns.drop(["file", *trials], errors="ignore"):
+        if column in boxes:
+            numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce")
+            check(~numbers.between(0 if column[0] in "xy" else 1, 1e6), column, "should be a number of pixels")
+            trials[column] = numbers.round().astype(np.int64)
+        elif column in [f"transform_{slot}" for slot in slots]:
+            trials[column] = translated(column, {name: name for name in TRANSFORMS}, " or ".join(TRANSFORMS))
+        else:
+            check((table[column] == "") & (column in ids), column, "should name an object")
+            trials[column] = table[column]
+    return trials.assign(file=files)
+
+
+def _named_by_folder(file: str, meanings: Mapping[str, object]) -> object:
+    return next((meanings[part] for part in reversed(file.lower().split("/")[:-1]) if part in meanings), None)
+
+
+def _file_finder(folder: Path, present: set[str]) -> Callable[[str], str | None]:
+    """Finds a listed file however its system spells separators, letter case and accents."""
+
+    def spelling(name: str) -> str:
+        return unicodedata.normalize("NFC", PureWindowsPath(name).as_posix()).casefold()
+
+    by_spelling = {spelling(name): name for name in sorted(present)}
+
+    def find(listed: str) -> str | None:
+        if listed in present:
+            return listed
+        is_file = os.path.isfile(folder / listed)  # noqa: PTH113 (a long cell is no valid path)
+        return by_spelling.get(spelling(listed)) or (listed if is_file else None)
+
+    return find
+
+
+def _checked_sizes(folder: Path, trials: pd.DataFrame) -> NDArray[np.int64]:
+    """Each picture's width and height, which must hold its boxes."""
+    sizes = np.array([read_picture(folder / file).size for file in trials["file"]])
+    for slot in (slot for slot in SLOTS if f"x_{slot}" in trials):
+        corner, size = np.hsplit(trials[box_columns(slot)].to_numpy(), 2)
+        if (outside := (corner + size > sizes).any(axis=1)).any():
+            raise ProbeError(f"Box {slot} of {trials['file'][outside].iloc[0]} leaves the picture. Correct the CSV.")
+    return sizes

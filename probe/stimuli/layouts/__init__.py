@@ -1,0 +1,1 @@
+"""Which objects meet in a trial, and where they stand."""

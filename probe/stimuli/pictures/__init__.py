@@ -1,0 +1,1 @@
+"""Single pictures: reading them, their ink and their ground, and recognising them again."""
