@@ -5,26 +5,20 @@ single label, unbalanced labels, or answers that run backwards.
 """
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
 
-import msgspec
 import pandas as pd
 
 from probe.analyses.result import Result
 from probe.analyses.scoring import LABELS, listing
+from probe.observers import Observer
 from probe.stats.evidence import LEAST_TRIALS
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
 
 WELL_BELOW_CHANCE = 0.35  # of the AUC, which neither a misplaced threshold nor unbalanced labels can lower
 UNBALANCED = 0.55  # the commoner label's share
 MOST_NAMED = 4
 
 
-def disclose(model: "Model", result: Result, needs: Collection[str]) -> None:
-    if model.origin:
-        result.provenance["origin"] = msgspec.to_builtins(model.origin)
+def disclose(model: Observer, result: Result, needs: Collection[str]) -> None:
     trials = _judged(result)
     cautions = [*_of_labels(trials), *_of_answers(trials, result)]
     if "head" in needs:
@@ -81,7 +75,7 @@ def _auc(summary: pd.DataFrame, condition: object) -> str:
     return " (AUC {value:.2f}, {low:.2f} to {high:.2f})".format(**rows.iloc[0]) if len(rows) else ""
 
 
-def _of_backwards(model: "Model", summary: pd.DataFrame) -> Iterator[str]:
+def _of_backwards(model: Observer, summary: pd.DataFrame) -> Iterator[str]:
     # A set's first condition is its plain one; the others are meant to fool the model.
     auc = summary[summary["metric"] == "auc"].drop_duplicates("stimuli")
     backwards = auc[(auc["value"] < WELL_BELOW_CHANCE) & (auc["high"] < 0.5) & (auc["n"] >= LEAST_TRIALS)]
@@ -90,7 +84,9 @@ def _of_backwards(model: "Model", summary: pd.DataFrame) -> Iterator[str]:
         yield f"Caution: {model.name} is well below chance on {where}. {_remedy(model)}".rstrip()
 
 
-def _remedy(model: "Model") -> str:
-    if model.origin:
+def _remedy(observer: Observer) -> str:
+    if getattr(observer, "origin", None):
         return "Its labels may be in the other order: see --labels."
-    return "" if model.architecture else "Check that its outputs are in the order (different, same)."
+    return (
+        "" if getattr(observer, "architecture", None) else "Check that its outputs are in the order (different, same)."
+    )

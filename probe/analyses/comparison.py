@@ -9,10 +9,9 @@ import pandas as pd
 from probe.analyses.naming import told_apart
 from probe.analyses.result import Result, stack
 from probe.stats.intervals import Units, difference, mean
+from probe.trial_table import identity_columns
 
 COLUMNS = ["model", "minus", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
-# Trials of two results are the same trial only if all of these agree. Positions may follow each model's grid.
-IDENTITY = r"^(stimuli|condition|trial|label|file|(object|transform)_[a-d])$"
 
 
 def compare(results: Sequence[Result]) -> pd.DataFrame:
@@ -30,7 +29,7 @@ def compare(results: Sequence[Result]) -> pd.DataFrame:
 
 
 def _differences(result: Result, reference: Result) -> list[tuple[object, ...]]:
-    keys = list(result.trials.filter(regex=IDENTITY).columns.intersection(reference.trials.columns))
+    keys = [name for name in identity_columns(result.trials) if name in reference.trials]
     shared = result.trials_as_summarised.merge(reference.trials_as_summarised, on=keys, suffixes=("", "_reference"))
     rows: list[tuple[object, ...]] = []
     for (stimuli, condition), trials in shared.groupby(["stimuli", "condition"], sort=False):

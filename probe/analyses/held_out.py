@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import pandas as pd
 
@@ -14,11 +14,12 @@ from probe.analyses.own_columns import with_spare_copies
 from probe.console import say
 from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.files import StrPath
+from probe.observers import Observer
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.options import NotApplicable, Options
+from probe.tasks import Task
 
-if TYPE_CHECKING:
-    from probe.models.model import Model
+UNKNOWN_TRAINING = "What the model was trained on is unknown, and could be among these."
 
 T = TypeVar("T")
 Stimuli = StrPath | StimulusSet | Sequence[StrPath | StimulusSet] | None
@@ -49,6 +50,7 @@ class SetOptions(TypedDict, total=False):
     stroke: float | None
     seed: int
     data: StrPath | None
+    task: Task | str
     exclude: Set[str]
     lenient: bool
     trials_of: Mapping[str, int]
@@ -69,20 +71,19 @@ class HeldOut:
     drawn: set[str] = field(default_factory=set)  # the names of the sets whose trials a design gave
 
     @classmethod
-    def of(cls, model: "Model", options: SetOptions) -> "HeldOut":
+    def of(cls, observer: Observer, options: SetOptions) -> "HeldOut":
         loading: dict[str, Any] = dict(options)
-        seen, lenient = model.seen | loading.pop("exclude", frozenset()), loading.pop("lenient", False)
-        is_recorded = model.architecture and not (model.origin and model.judges_pairs)
-        is_recorded = is_recorded and not (model.training and model.training.origin)
-        unknown = () if is_recorded else ("What the model was trained on is unknown, and could be among these.",)
+        seen, lenient = observer.seen | loading.pop("exclude", frozenset()), loading.pop("lenient", False)
+        unknown = () if observer.training_is_known else (UNKNOWN_TRAINING,)
+        loading.setdefault("task", observer.task)
         counts = {name.lower(): count for name, count in loading.pop("trials_of", {}).items()}
-        return cls(seen, loading, lenient, unknown, trials_of=counts, input_size=model.preprocessing.size)
+        return cls(seen, loading, lenient, unknown, trials_of=counts, input_size=observer.input_size)
 
     @classmethod
     def gather(
-        cls, model: "Model", stimuli: Stimuli, defaults: Sequence[str], trials: int, options: SetOptions
+        cls, observer: Observer, stimuli: Stimuli, defaults: Sequence[str], trials: int, options: SetOptions
     ) -> "HeldOut":
-        gathered = cls.of(model, options)
+        gathered = cls.of(observer, options)
         gathered.add(defaults if stimuli is None else stimuli, trials, optional=stimuli is None)
         return gathered.checked()
 
@@ -103,6 +104,7 @@ class HeldOut:
                 elif not len(source):
                     raise ProbeError(f"{source.name} has no trials left. Check how its table was filtered.")
                 else:
+                    source.check_labels()  # its table may have been edited
                     loaded.append(_named_apart(source, loaded))
         return loaded
 
@@ -168,8 +170,9 @@ class HeldOut:
         notes = [*stimuli.notes, *self.remarks]
         if not stimuli.object_ids:
             notes.append("Its intervals resample images, so they are too narrow if objects recur.")
-        if 0.05 < abs((same := stimuli.trials["label"].mean()) - 0.5) < 0.5:
-            notes.append(f"Its labels are not balanced: always giving one answer scores {max(same, 1 - same):.0%}.")
+        shares = stimuli.trials["label"].value_counts(normalize=True)
+        if stimuli.task.chance + 0.05 < shares.max() < 1:
+            notes.append(f"Its labels are not balanced: always giving one answer scores {shares.max():.0%}.")
         # Suites match a trial with its counterfactuals by the index.
         trials = stimuli.trials if stimuli.trials.index.is_unique else stimuli.trials.reset_index(drop=True)
         stimuli = with_spare_copies(replace(stimuli, trials=trials, notes=tuple(notes)))

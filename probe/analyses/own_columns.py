@@ -7,8 +7,8 @@ from probe.analyses.result import Result
 from probe.stimuli import StimulusSet
 
 PREFIX = "given_"
-ANSWERS = ["margin", "decision", "correct"]  # in a result, these are always the model's
-OURS = re.compile(r"trial|split|label|file|noise_seed|(object|copy_of|transform|x|y|width|height)_[a-d]")
+ANSWERS = ["margin", "decision", "correct", "said"]  # in a result, these are always the model's
+OURS = re.compile(r"trial|split|label|file|noise_seed|(object|copy_of|transform|x|y|width|height)_[a-z]")
 
 
 def with_spare_copies(stimuli: StimulusSet) -> StimulusSet:

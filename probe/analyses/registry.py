@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
@@ -20,28 +20,45 @@ from probe.analyses.own_columns import keep_what_was_overwritten
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.models.hooks import analysing
+from probe.observers import Observer
 from probe.stimuli import StimulusSet
+from probe.tasks import SAME_DIFFERENT
 
 if TYPE_CHECKING:
     from probe.models.model import Model
 
 P = ParamSpec("P")
 
-# What an analysis can ask of a model: a test for it, and what to say when the test fails.
-NEEDS: dict[str, tuple[Callable[["Model"], bool], str]] = {
-    "head": (
-        lambda model: model.judges_pairs,
-        "has no same-different head. Fine-tune it first: probe train --model {name} --out ckpt.pt",
+Observed = TypeVar("Observed", bound=Observer)
+
+
+class Need(NamedTuple):
+    """What an analysis can ask of an observer, and what to say of one that lacks it."""
+
+    is_met: Callable[[Any], bool]
+    complaint: str
+    needs_insides: bool = True
+
+
+_NO_HEAD = "has no same-different head. Fine-tune it first: probe train --model {name} --out ckpt.pt"
+NEEDS = {
+    "answers": Need(lambda observer: observer.can_answer, _NO_HEAD, needs_insides=False),
+    "same-different": Need(
+        lambda observer: observer.task == SAME_DIFFERENT,
+        "has the task {task}, and this suite needs same-different pairs.",
+        needs_insides=False,
     ),
-    "embeddings": (
+    "head": Need(lambda model: model.judges_pairs, _NO_HEAD),
+    "embeddings": Need(
         lambda model: bool(model.layers),
         "gives only logits. Pass its backbone and head apart: probe.load(backbone, head=head, ...)",
     ),
-    "sites": (lambda model: bool(model.sites), "has no named sites. They are found in timm's ViTs and CNNs."),
-    "tokens": (lambda model: _has_axis(model, "token"), "has no tokens that probe can reach. This needs a timm ViT."),
-    "attention": (
-        lambda model: _has_axis(model, "key"),
-        "has no attention that probe can reach. This needs a timm ViT.",
+    "sites": Need(lambda model: bool(model.sites), "has no named sites. They are found in timm's ViTs and CNNs."),
+    "tokens": Need(
+        lambda model: _has_axis(model, "token"), "has no tokens that probe can reach. This needs a timm ViT."
+    ),
+    "attention": Need(
+        lambda model: _has_axis(model, "key"), "has no attention that probe can reach. This needs a timm ViT."
     ),
 }
 HOOKED = "Hooks were attached to the model, so these figures may not be those of its weights alone."
@@ -58,26 +75,29 @@ class Analysis:
     needs: Collection[str]
     run: Callable[..., Result]
 
-    def check(self, model: "Model") -> None:
-        for has, complaint in (NEEDS[need] for need in self.needs):
-            if not has(model):
-                raise Unsuitable(f"{model.name} {complaint.format(name=model.name)}")
+    def check(self, observer: Observer) -> None:
+        for need in map(NEEDS.__getitem__, self.needs):
+            if need.needs_insides and not observer.has_insides:
+                raise Unsuitable(f"{observer.name} only answers trials, and {self.name} looks inside a model.")
+            if not need.is_met(observer):
+                raise Unsuitable(
+                    f"{observer.name} {need.complaint.format(name=observer.name, task=observer.task.name)}"
+                )
 
 
 ANALYSES: dict[str, Analysis] = {}
 
 
-def analysis(
-    needs: Collection[str] = (),
-) -> Callable[[Callable[Concatenate["Model", P], Result]], Callable[Concatenate["Model", P], Result]]:
+Suite = Callable[Concatenate[Observed, P], Result]
+
+
+def analysis(needs: Collection[str] = ()) -> Callable[[Suite[Observed, P]], Suite[Observed, P]]:
     """Register a function as an analysis, and as the suite of the same name.
 
-    The function takes the model, `stimuli`, and keyword options. Its result gets its provenance here.
+    The function takes the observer, `stimuli`, and keyword options. Its result gets its provenance here.
     """
 
-    def register(
-        function: Callable[Concatenate["Model", P], Result],
-    ) -> Callable[Concatenate["Model", P], Result]:
+    def register(function: Suite[Observed, P]) -> Suite[Observed, P]:
         name = function.__name__.lower()
         for need in set(needs) - set(NEEDS):
             raise unknown("need", need, NEEDS)
@@ -85,9 +105,9 @@ def analysis(
             raise ProbeError(f"There is a suite called {name} already. Give the function another name.")
 
         @functools.wraps(function)
-        def run(model: "Model", *args: P.args, **options: P.kwargs) -> Result:
-            if not hasattr(model, "margins"):
-                raise ProbeError(f"{name} takes a model from probe.load, not a {type(model).__name__}.")
+        def run(model: Observed, *args: P.args, **options: P.kwargs) -> Result:
+            if not isinstance(model, Observer):
+                raise ProbeError(f"{name} takes a model from probe.load or an Observer, not a {type(model).__name__}.")
             ANALYSES[name].check(model)
             given = inspect.signature(function).bind_partial(model, *args, **options).arguments
             with analysing(), count_left_to_the_suite("trials" not in given | options):
@@ -95,9 +115,10 @@ def analysis(
             if not isinstance(result, Result):
                 raise ProbeError(f"{name} must return a probe.Result, not a {type(result).__name__}.")
             result.analysis, result.model = name, model.name
+            result.gather_descriptions()
             observers = result.summary.get("model", model.name)  # a comparison with people has rows for them too
             result.summary = result.summary.assign(model=observers, analysis=name)[SUMMARY_COLUMNS]
-            if model.is_hooked:
+            if getattr(model, "is_hooked", False):
                 result.details.append(HOOKED)
             result.provenance = _provenance(name, model, args, options)
             disclose(model, result, needs)
@@ -135,40 +156,18 @@ def _registered_by(script: Path) -> list[str]:
     raise ProbeError(f"{script} registers no analysis. Put @probe.analyses.analysis() above a function in it.")
 
 
-def _provenance(name: str, model: "Model", args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
+def _provenance(name: str, observer: Observer, args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in options.items() if value is not None and key not in ("exclude", "lenient")}
     shown = [*map(_source, args), *(f"{key}={_source(value)}" for key, value in given.items())]
-    training = msgspec.to_builtins(model.training)
-    if training:
-        del training["seen"], training["only_validated"]
-        training["objects"] = len(training["objects"])
     record = {
         "command": provenance.command() or f"probe.analyses.{name}({', '.join(['model', *shown])})",
         "date": datetime.now(UTC).date().isoformat(),
         "versions": provenance.versions(),
-        "device": model.runtime.hardware,
-        "precision": model.runtime.precision,
-        "weights": model.fingerprint(),
-        "hooks": _hooks(model),
         "options": {key: str(value) for key, value in given.items() if isinstance(value, str | Real)},
-        "architecture": model.architecture,
-        "preprocessing": model.preprocessing,
-        "training": training,
+        **observer.describe(),
     }
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(record))
     return plain
-
-
-def _hooks(model: "Model") -> list[str]:
-    """Where each is, and the number that torch gave it. What a hook does cannot be known, but a new one can."""
-    parts = {"backbone": model.backbone, "head": model.head}
-    return [
-        f"{path} #{number}"
-        for prefix, part in parts.items()
-        if part is not None
-        for path, module in part.named_modules(prefix=prefix)
-        for number in (*module._forward_pre_hooks, *module._forward_hooks)
-    ]
 
 
 def _source(value: object) -> str:

@@ -16,7 +16,9 @@ from probe import tables as csv
 from probe.analyses.charts import Chart
 from probe.errors import ProbeError, brief
 from probe.files import StrPath, replace_files, visible_in
+from probe.metrics import Metric
 from probe.stats.intervals import Estimate
+from probe.tasks import SAME_DIFFERENT, Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +27,7 @@ FORMAT_VERSION = 1
 DESCRIPTION_FILE, ARRAYS_FILE = "result.json", "arrays.npz"
 VIEWER_LEVELS = 15
 LONGEST_TABLE_NAME = 200  # bytes
+DESCRIBED = "described"  # a column of `summary_rows` that a Result takes out
 SUMMARY_COLUMNS = ["model", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
 
 
@@ -57,6 +60,8 @@ class Result:
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # what could not be run, each with its remedy
     labels: dict[str, str] = field(default_factory=dict)  # words for the conditions
+    task: Task = SAME_DIFFERENT
+    metrics: dict[str, Metric] = field(default_factory=dict)  # one that is not described is shown as a plain number
     paired: dict[str, str] = field(default_factory=dict)  # metric -> the column of `trials` whose mean it is
     keeps_given_conditions: bool = False  # `condition` in `trials` is then the user's, and the summary's is "all"
     charts: list[Chart] = field(default_factory=list)
@@ -64,6 +69,18 @@ class Result:
     viewers: list[Viewer] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.gather_descriptions()
+
+    def gather_descriptions(self) -> None:
+        """Moves what `summary_rows` carried along into `metrics`, and keeps only the metrics of the summary."""
+        carried = {}
+        if DESCRIBED in self.summary:
+            carried = dict(self.summary[["metric", DESCRIBED]].dropna().to_numpy().tolist())
+            self.summary = self.summary.drop(columns=DESCRIBED)
+        present = set(self.summary.get("metric", ()))
+        self.metrics = {name: metric for name, metric in (carried | self.metrics).items() if name in present}
 
     def __repr__(self) -> str:
         return f"<Result {self.analysis}: {self.finding}>"
@@ -162,8 +179,8 @@ def head_name(layer: int, head: int) -> str:
 
 
 def summary_rows(stimuli: str, condition: str, estimates: Mapping[str, Estimate]) -> pd.DataFrame:
-    rows = [(stimuli, condition, metric, e.value, e.low, e.high, e.n) for metric, e in estimates.items()]
-    return pd.DataFrame(rows, columns=SUMMARY_COLUMNS[2:])
+    rows = [(stimuli, condition, metric, e.value, e.low, e.high, e.n, e.metric) for metric, e in estimates.items()]
+    return pd.DataFrame(rows, columns=[*SUMMARY_COLUMNS[2:], DESCRIBED])
 
 
 def stack(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -190,6 +207,8 @@ class _Description(msgspec.Struct, kw_only=True):
     charts: list[Chart]
     galleries: list[Gallery]
     viewers: list[Viewer] = []
+    task: Task = SAME_DIFFERENT
+    metrics: dict[str, Metric] = {}
     keeps_given_conditions: bool = False
     provenance: dict[str, Any]
     columns: dict[str, dict[str, str]]  # by table, the type of each

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import pandas as pd
 
@@ -10,13 +10,11 @@ from probe.analyses.held_out import SetOptions, Stimuli
 from probe.analyses.registry import Analysis, in_suites
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.errors import ProbeError, Unsuitable
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+from probe.observers import Observer
 
 
 def run(
-    models: "Model | Sequence[Model]",
+    models: Observer | Sequence[Observer],
     suites: str | Sequence[str],
     stimuli: Stimuli = None,
     *,
@@ -70,7 +68,7 @@ def _layer_option(each: Analysis, layer: str | None) -> dict[str, str]:
     return {"layer": layer} if layer and "layer" in inspect.signature(each.run).parameters else {}
 
 
-def _not_run(each: Analysis, model: "Model", reason: Unsuitable) -> Result:
+def _not_run(each: Analysis, model: Observer, reason: Unsuitable) -> Result:
     return Result(
         analysis=each.name,
         model=model.name,

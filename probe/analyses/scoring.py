@@ -1,22 +1,23 @@
 """What the behavioural analyses share: scoring trials, picking errors to show, and putting shares in words."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from probe.arrays import AnyFloat, Mask
 from probe.console import say
-from probe.stats.intervals import Estimate, Units, decision_metrics
+from probe.metrics import Metric
+from probe.observers import Answers, Observer
+from probe.stats.decisions import same_different_metrics, share_by_label
+from probe.stats.intervals import Estimate, Units, share
 from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.pixels import Pixels
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+from probe.tasks import NO_ANSWER, SAME_DIFFERENT, Task
 
 MAIN_SETS = ("SQU", "ALPH", "SHA", "NAT")
-LABELS = {1: "same", 0: "different"}
+LABELS = dict(reversed(SAME_DIFFERENT.words.items()))  # in the order in which results show them
 ERRORS_SHOWN = 6
 
 INTERVAL_METHOD = (
@@ -32,18 +33,41 @@ METRIC_METHOD = (
 )
 
 
-def score(model: "Model", *sets: StimulusSet) -> list[pd.DataFrame]:
-    """Each set's trial table, with the model's margin and answer. The sets, of one canvas, share a pass."""
-    joined = _Joined(sets)
-    say(f"Scoring {len(joined):,} images of {sets[0].name} with {model.name}.")
-    margins = np.split(model.margins(joined), joined.starts[1:-1])
-    return [with_answers(*pair) for pair in zip(sets, margins, strict=True)]
+METRICS = {
+    "accuracy": Metric("Accuracy", "The share of trials that were answered rightly.", "%"),
+    "auc": Metric("AUC", "The chance that a “same” trial has a larger margin than a “different” one.", decimals=3),
+    "p_same": Metric("Answered “same”", "The share of “same” answers, over all trials.", "%"),
+    "hit_rate": Metric("Rightly “same”", "The share of “same” trials that were called so.", "%", tabled=False),
+    "false_same_rate": Metric("Wrongly “same”", "The share of “different” trials that were called “same”.", "%"),
+    "d_prime": Metric("d′", "The probit of the hit rate, minus that of the false “same” rate.", decimals=2),
+    "criterion": Metric("Criterion", "Minus the mean of those two probits. Below 0, it leans to “same”.", decimals=2),
+    "unanswered": Metric("No answer", "The share of trials without an answer, which count as wrong.", "%"),
+}
 
 
-def with_answers(stimuli: StimulusSet, margins: NDArray[np.floating]) -> pd.DataFrame:
-    decisions, trials = (margins > 0).astype(int), stimuli.trials.drop(columns="stimuli", errors="ignore")
+def score(observer: Observer, *sets: StimulusSet) -> list[pd.DataFrame]:
+    """Each set's trial table, with the observer's answers. A model takes the sets, of one canvas, in one pass."""
+    for stimuli in sets:
+        observer.task.require(stimuli.task, stimuli.name)
+    say(f"Scoring {sum(map(len, sets)):,} images of {sets[0].name} with {observer.name}.")
+    return [with_answers(*pair) for pair in zip(sets, observer.answer_all(sets), strict=True)]
+
+
+def with_answers(stimuli: StimulusSet, answers: Answers | AnyFloat) -> pd.DataFrame:
+    """With `decision` and `correct`, and with `margin`, scores or what was `said` if there are any.
+
+    An array is the margins of two choices.
+    """
+    answers = answers if isinstance(answers, Answers) else Answers.from_scores(answers)
+    trials = stimuli.trials.drop(columns="stimuli", errors="ignore")
     trials.insert(0, "stimuli", stimuli.name)
-    return trials.assign(margin=margins.astype(float), decision=decisions, correct=decisions == trials["label"])
+    if answers.margins is not None:
+        trials["margin"] = answers.margins
+    elif answers.scores is not None:
+        trials[[f"score_{choice}" for choice in stimuli.task.choices]] = answers.scores
+    if answers.texts is not None:
+        trials["said"] = list(answers.texts)
+    return trials.assign(decision=answers.labels, correct=answers.labels == trials["label"])
 
 
 def under_conditions(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -52,33 +76,22 @@ def under_conditions(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(tables, names=names).drop(columns=names, errors="ignore").reset_index()
 
 
-def measure(scored: pd.DataFrame) -> dict[str, Estimate]:
-    """The decision metrics over all the trials of a scored table."""
-    return decision_metrics(Units(scored), scored["margin"], scored["label"], np.ones(len(scored), bool))
-
-
-class _Joined:
-    """Several sets, end to end."""
-
-    def __init__(self, sets: Sequence[StimulusSet]) -> None:
-        self.sets, self.starts = sets, np.cumsum([0, *map(len, sets)])
-
-    def __len__(self) -> int:
-        return int(self.starts[-1])
-
-    @property
-    def canvas(self) -> int:
-        return self.sets[0].canvas
-
-    def for_input(self, size: int) -> "_Joined":
-        return _Joined([each.for_input(size) for each in self.sets])
-
-    def images(self, rows: NDArray[np.intp]) -> Pixels:
-        owners = np.searchsorted(self.starts, rows, side="right") - 1
-        batch = np.empty((len(rows), self.canvas, self.canvas, 3), np.uint8)
-        for owner in np.unique(owners):
-            batch[owners == owner] = self.sets[owner].images(rows[owners == owner] - self.starts[owner])
-        return batch
+def measure(
+    scored: pd.DataFrame, task: Task = SAME_DIFFERENT, units: Units | None = None, rows: Mask | None = None
+) -> dict[str, Estimate]:
+    """The metrics of a scored table's decisions, or of those in `rows`. Estimates that share `units` can be combined."""
+    task.check(scored["label"].unique(), "The table")
+    units = units or Units(scored)
+    rows = np.ones(len(scored), bool) if rows is None else rows
+    decisions = scored["decision"] if "decision" in scored else (scored["margin"] > 0).astype(int)
+    if task == SAME_DIFFERENT:
+        margins = scored["margin"] if "margin" in scored and scored["margin"][rows].notna().all() else None
+        estimates = same_different_metrics(units, decisions, scored["label"], rows, margins)
+    else:
+        estimates = {"accuracy": share_by_label(units, decisions == scored["label"], scored["label"], rows)}
+    if (decisions[rows] == NO_ANSWER).any():
+        estimates["unanswered"] = share(units, decisions == NO_ANSWER, rows)
+    return {name: replace(estimate, metric=METRICS[name]) for name, estimate in estimates.items()}
 
 
 def worst_errors(parts: Sequence[tuple[str, StimulusSet, pd.DataFrame]]) -> tuple[Pixels, list[str]]:

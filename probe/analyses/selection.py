@@ -8,10 +8,9 @@ import pandas as pd
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.errors import Unsuitable
 from probe.stats.folds import object_folds
-from probe.stats.intervals import unit_ids
 from probe.stimuli import StimulusSet
 from probe.stimuli.options import TRIALS, Options
-from probe.stimuli.stimulus_set import labels_in_turn
+from probe.trial_table import labels_in_turn, unit_ids
 
 if TYPE_CHECKING:
     from probe.models.model import Model

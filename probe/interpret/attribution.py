@@ -8,22 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from probe.arrays import Arrays, Float32
 from probe.console import progress
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
 from probe.interpret.saliency_maps import Explainer, Subject
 from probe.models.model import Model
-from probe.models.running.cache import Arrays, Floats
 from probe.models.running.resizing import fit
+from probe.randomness import random_stream
 from probe.stimuli import StimulusSet
-from probe.stimuli.options import random_stream
 
 # Doubling, since the objects are a fifth of the picture and equal steps would pass over them at once.
 SHARES_OF_CELLS = 2.0 ** np.arange(-6, 0)
 
 
 @measurement
-def explain(model: Model, stimuli: StimulusSet, margins: Floats, steps: int, baseline: int) -> Arrays:
+def explain(model: Model, stimuli: StimulusSet, margins: Float32, steps: int, baseline: int) -> Arrays:
     """By trial. `map_NAME` is a method's map, and `map_ink` the objects' pixels in each cell.
 
     `curves_NAME` is the probability of the model's answer, [deleting or inserting, share of cells], in the order of
@@ -44,7 +44,7 @@ def explain(model: Model, stimuli: StimulusSet, margins: Floats, steps: int, bas
 
 
 @measurement
-def explain_shuffled(model: Model, stimuli: StimulusSet, margins: Floats, steps: int, baseline: int) -> Arrays:
+def explain_shuffled(model: Model, stimuli: StimulusSet, margins: Float32, steps: int, baseline: int) -> Arrays:
     """Each method's maps for a copy of the model in which every weight matrix is shuffled."""
     assert model.head is not None
     shuffled = replace(model, backbone=_shuffled(model.backbone), head=_shuffled(model.head))
@@ -55,7 +55,7 @@ def explain_shuffled(model: Model, stimuli: StimulusSet, margins: Floats, steps:
     )
 
 
-def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, margins: Floats) -> Iterator[Subject]:
+def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, margins: Float32) -> Iterator[Subject]:
     with progress(title, len(stimuli)) as advance:
         for row, margin in enumerate(margins):
             [image] = fit(stimuli.images([row]), explainer.model.preprocessing.size)
@@ -63,7 +63,7 @@ def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, margins: F
             advance(1)
 
 
-def _curves(subject: Subject, maps: dict[str, Floats], rng: np.random.Generator) -> dict[str, Floats]:
+def _curves(subject: Subject, maps: dict[str, Float32], rng: np.random.Generator) -> dict[str, Float32]:
     side, size = subject.explainer.cell, subject.inputs.shape[-1]
     removable = regions.in_cells((subject.inputs != subject.emptied).any(1).float(), side)[0].cpu().numpy() > 0
     ties = rng.random(removable.size)
@@ -90,5 +90,5 @@ def _shuffled(module: nn.Module) -> nn.Module:
     return module
 
 
-def _stacked(trials: list[dict[str, Floats]]) -> Arrays:
+def _stacked(trials: list[dict[str, Float32]]) -> Arrays:
     return {name: np.stack([trial[name] for trial in trials]) for name in trials[0]}

@@ -8,11 +8,11 @@ from typing import Any, Concatenate, ParamSpec
 import numpy as np
 import torch
 
+from probe.arrays import Arrays, Float32
 from probe.code_digest import code_digest
 from probe.errors import ProbeError
 from probe.models.model import Model
 from probe.models.running import cache
-from probe.models.running.cache import Arrays
 from probe.models.running.full_precision import unrounded_fp32
 from probe.models.running.interventions import within_memory
 from probe.models.running.resizing import few_at_a_time
@@ -47,7 +47,7 @@ def measurement(measure: Measurement[P]) -> Measurement[P]:
     return run
 
 
-def finite(model: Model, values: torch.Tensor) -> cache.Floats:
+def finite(model: Model, values: torch.Tensor) -> Float32:
     if not values.isfinite().all():
         raise ProbeError(f"{model.name} gives values that are not finite. Check its weights, or use --precision fp32.")
     return values.detach().float().cpu().numpy()

@@ -11,12 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probe.arrays import Arrays, Indices
 from probe.console import progress
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
-from probe.models.hooks import Indices
 from probe.models.model import Model
-from probe.models.running.cache import Arrays
 from probe.models.running.interventions import Passes
 from probe.stimuli import StimulusSet
 

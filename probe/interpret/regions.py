@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probe.models.hooks import Indices
+from probe.arrays import Indices
 from probe.models.model import Model
 from probe.models.running.resizing import few_at_a_time
 from probe.models.sites import Site

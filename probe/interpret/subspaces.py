@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probe.arrays import Arrays, Indices
 from probe.console import progress
 from probe.errors import Unsuitable
 from probe.interpret import regions
@@ -14,9 +15,7 @@ from probe.interpret.alignment_search import search, sharing, swap
 from probe.interpret.caching import finite, measurement
 from probe.interpret.pair_probes import PairProbe, turned_by
 from probe.interpret.token_bank import TokenBank, object_tokens
-from probe.models.hooks import Indices
 from probe.models.model import Model
-from probe.models.running.cache import Arrays
 from probe.models.running.interventions import Passes
 from probe.stimuli import ComposedSet
 from probe.stimuli.feature_pairs import FEATURES, features_shown

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import NDArray
 
+from probe.arrays import Indices
 from probe.errors import ProbeError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Indices = NDArray[np.intp]
 Patch = Callable[["Tensor", Indices], "Tensor | None"]
 """Gets an activation and the rows that its batch holds, and returns the replacement."""
 

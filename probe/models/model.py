@@ -5,30 +5,36 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from typing import Self
+from typing import Any, ClassVar, Self
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from probe.arrays import Float32
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.models.hooks import Patch, as_hook
 from probe.models.metadata import Architecture, Origin, Preprocessing, Training
-from probe.models.running.cache import Floats
 from probe.models.running.fp32_recheck import CHECKED, settle
 from probe.models.running.recorder import Recorder
-from probe.models.running.resizing import Images
+from probe.models.running.resizing import Images, Joined
 from probe.models.running.runner import Runner, fingerprint
 from probe.models.running.runtime import Runtime, evaluating
 from probe.models.sites import EMBEDDING, Site, find_sites, has_hooks, hooked
+from probe.observers import Answers, Observer
+from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.recognition import UNRECORDED
+from probe.tasks import SAME_DIFFERENT, Task
 
 
 @dataclass(eq=False, repr=False)
-class Model:
+class Model(Observer):
+    has_insides: ClassVar[bool] = True
+
     name: str
     backbone: nn.Module
-    head: nn.Module | None  # from the backbone's output to the logits (different, same)
+    head: nn.Module | None  # from the backbone's output to a logit for each choice of the task
     preprocessing: Preprocessing
     runtime: Runtime
     architecture: Architecture | None = None  # None for the user's own module
@@ -36,6 +42,7 @@ class Model:
     cache: bool = True
     origin: Origin | None = None  # for a checkpoint from elsewhere
     as_loaded: tuple[str, str] = ("", "")  # its name and fingerprint then, since a user can change both
+    task: Task = SAME_DIFFERENT
 
     def __repr__(self) -> str:
         return f"<Model {self.name} on {self.runtime.device} in {self.runtime.precision}>"
@@ -69,6 +76,19 @@ class Model:
         return frozenset(training.seen if is_recorded else [*training.seen, UNRECORDED])
 
     @property
+    def training_is_known(self) -> bool:
+        comes_tuned = self.origin is not None and self.can_answer
+        return self.architecture is not None and not comes_tuned and not (self.training and self.training.origin)
+
+    @property
+    def input_size(self) -> int:
+        return self.preprocessing.size
+
+    @property
+    def can_answer(self) -> bool:
+        return self.judges_pairs
+
+    @property
     def is_hooked(self) -> bool:
         return has_hooks(self.backbone) or (self.head is not None and has_hooks(self.head))
 
@@ -76,6 +96,29 @@ class Model:
     def judges_pairs(self) -> bool:
         """Whether it has a same-different head, and not none or a classifier's."""
         return self.head is not None and getattr(self.head, "out_features", 2) <= 2
+
+    def describe(self) -> dict[str, Any]:
+        training = msgspec.to_builtins(self.training)
+        if training:
+            del training["seen"], training["only_validated"]
+            training["objects"] = len(training["objects"])
+        record = {
+            "device": self.runtime.hardware,
+            "precision": self.runtime.precision,
+            "weights": self.fingerprint(),
+            "hooks": self._hooks(),
+            "architecture": self.architecture,
+            "preprocessing": self.preprocessing,
+            "training": training,
+        }
+        return record | {"origin": self.origin} if self.origin else record
+
+    def answer(self, stimuli: Images) -> Answers:
+        return Answers.from_scores(self.margins(stimuli))
+
+    def answer_all(self, sets: Sequence[StimulusSet]) -> list[Answers]:
+        joined = Joined(sets)
+        return [Answers.from_scores(part) for part in np.split(self.margins(joined), joined.starts[1:-1])]
 
     def fingerprint(self) -> str:
         return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {})
@@ -85,7 +128,7 @@ class Model:
         self.as_loaded = self.name, self.fingerprint()
         return self
 
-    def margins(self, stimuli: Images, patch: Mapping[str, Patch] | None = None) -> Floats:
+    def margins(self, stimuli: Images, patch: Mapping[str, Patch] | None = None) -> Float32:
         """The "same" logit minus the "different" logit. Close calls are scored again in fp32."""
         if not self.judges_pairs:
             raise Unsuitable(
@@ -102,7 +145,7 @@ class Model:
             settle(margins, lambda rows: self._margins(exact.run(stimuli, rows)[EMBEDDING]))
         return self._finite(margins)
 
-    def features(self, stimuli: Images, layers: Sequence[str]) -> dict[str, Floats]:
+    def features(self, stimuli: Images, layers: Sequence[str]) -> dict[str, Float32]:
         """One vector for each image at each of these `layers`, from a single pass.
 
         A ViT block gives its class token, and a CNN stage its mean over positions.
@@ -113,11 +156,11 @@ class Model:
         found = Runner(self, self.runtime, layers).run(stimuli)
         return {layer: self._finite(found[layer]) for layer in layers}
 
-    def embeddings(self, stimuli: Images, layer: str = EMBEDDING) -> Floats:
+    def embeddings(self, stimuli: Images, layer: str = EMBEDDING) -> Float32:
         """By default the backbone's output. For CLIP that follows the projection; `before_projection` does not."""
         return self.features(stimuli, [layer])[layer]
 
-    def record(self, stimuli: Images, sites: Sequence[str]) -> dict[str, Floats]:
+    def record(self, stimuli: Images, sites: Sequence[str]) -> dict[str, Float32]:
         """The whole activations at the named sites, [rows, *site.axes]."""
         with self.recording(sites) as recorded:
             Runner(self, self.runtime).run(stimuli)
@@ -128,7 +171,7 @@ class Model:
         return hooked(self.backbone, self.sites, {site: as_hook(each) for site, each in patch.items()})
 
     @contextmanager
-    def recording(self, sites: Sequence[str]) -> Iterator[dict[str, Floats]]:
+    def recording(self, sites: Sequence[str]) -> Iterator[dict[str, Float32]]:
         """Yields a dict that fills with the activations of the set that runs in the block, or of the last one.
 
         The block runs in fp32. Any row may become a close call once it is patched in, and scoring that again
@@ -159,6 +202,17 @@ class Model:
             raise Unsuitable(f"{self.name} gives {logits.shape[1]} outputs. A same-different model gives 1 or 2.")
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits[:, 0]
 
+    def _hooks(self) -> list[str]:
+        """Where each is, and the number that torch gave it. What a hook does cannot be known, but a new one can."""
+        parts = {"backbone": self.backbone, "head": self.head}
+        return [
+            f"{path} #{number}"
+            for prefix, part in parts.items()
+            if part is not None
+            for path, module in part.named_modules(prefix=prefix)
+            for number in (*module._forward_pre_hooks, *module._forward_hooks)
+        ]
+
     @contextmanager
     def _in_fp32(self) -> Iterator[None]:
         usual, self.runtime = self.runtime, self.runtime.exact
@@ -167,11 +221,11 @@ class Model:
         finally:
             self.runtime = usual
 
-    def _margins(self, outputs: Floats) -> Floats:
+    def _margins(self, outputs: Float32) -> Float32:
         with torch.no_grad():
             return self.margins_from(torch.from_numpy(outputs).to(self.runtime.device)).cpu().numpy()
 
-    def _finite(self, values: Floats) -> Floats:
+    def _finite(self, values: Float32) -> Float32:
         if not np.isfinite(values).all():
             raise ProbeError(f"{self.name} gives outputs that are not finite. Check its weights for NaN.")
         return values

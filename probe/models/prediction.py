@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from probe.arrays import Indices
 from probe.errors import ProbeError
 from probe.files import StrPath
-from probe.models.hooks import Indices
 from probe.models.model import Model
 from probe.stimuli.pictures.image_io import check_pictures, find_pictures, fit_square, read_picture
 from probe.stimuli.pictures.pixels import Pixels

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from probe.stats.intervals import Floats
+from probe.arrays import Float64
 
 LARGEST_DISTANCE = float(np.sqrt(np.log(2)))
 
 
-def kappa_with_bounds(outcomes: Floats) -> Floats:
+def kappa_with_bounds(outcomes: Float64) -> Float64:
     """Cohen's kappa, and the least and the most that these two accuracies allow; NaN if chance agreement is 1.
 
     `outcomes` counts the trials on which both err, only the first does, only the second, and neither.
@@ -26,16 +26,16 @@ class Errors(NamedTuple):
     """How an observer's errors are shared among the cells that hold any."""
 
     cells: NDArray[np.intp]
-    shares: Floats
-    entropies: Floats  # each cell's term, kept because every pair needs it
+    shares: Float64
+    entropies: Float64  # each cell's term, kept because every pair needs it
 
     @classmethod
-    def of(cls, cells: NDArray[np.intp], counts: Floats) -> "Errors":
+    def of(cls, cells: NDArray[np.intp], counts: Float64) -> "Errors":
         shares = counts / counts.sum(axis=0)
         return cls(cells, shares, _entropies(shares))
 
 
-def js_distance(first: Errors, second: Errors) -> Floats:
+def js_distance(first: Errors, second: Errors) -> Float64:
     """With the natural logarithm and no smoothing; NaN if either has no errors."""
     if not (len(first.cells) and len(second.cells)):
         return np.full(first.shares.shape[1], np.nan)
@@ -46,5 +46,5 @@ def js_distance(first: Errors, second: Errors) -> Floats:
     return np.sqrt(np.where(divergence > 1e-14, divergence, 0))
 
 
-def _entropies(shares: Floats) -> Floats:
+def _entropies(shares: Float64) -> Float64:
     return -shares * np.log(shares)

@@ -4,17 +4,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from probe.arrays import AnyFloat
+
 BINS = 1000
 BLOCK = 2048
 
-Floats = NDArray[np.floating]
 
-
-def unit(embeddings: Floats) -> Floats:
+def unit(embeddings: AnyFloat) -> AnyFloat:
     return embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-30)
 
 
-def histogram(embeddings: Floats) -> NDArray[np.int64]:
+def histogram(embeddings: AnyFloat) -> NDArray[np.int64]:
     """How many pairs fall in each of equal bins from -1 to 1."""
     vectors, counts = unit(embeddings).astype(np.float32), np.zeros(BINS, np.int64)
     for start in range(0, len(vectors), BLOCK):
@@ -26,7 +26,7 @@ def histogram(embeddings: Floats) -> NDArray[np.int64]:
     return counts
 
 
-def contributions(embeddings: Floats, groups: "pd.Series[str] | None" = None) -> NDArray[np.float64]:
+def contributions(embeddings: AnyFloat, groups: "pd.Series[str] | None" = None) -> NDArray[np.float64]:
     """A value for each embedding. Their mean is the mean cosine of all pairs, apart from pairs within a group.
 
     An embedding is one of two in each of its pairs, so its departure from that mean counts twice. The values then

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from probe.stats.intervals import unit_ids
-from probe.stimuli.options import random_stream
+from probe.randomness import random_stream
+from probe.trial_table import unit_ids
 
 THRESHOLD_FOLDS = 5
 

@@ -12,15 +12,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import special
 
-from probe.stimuli.stimulus_set import unit_ids as unit_ids
+from probe.arrays import Float64, Mask
+from probe.metrics import Metric
+from probe.trial_table import unit_ids
 
 TAIL = 0.025
-
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 
 class Units:
@@ -46,12 +45,12 @@ class Units:
         """At most this many of the trials are: a pair shows two units, but is one observation."""
         return min(self.count(rows), self.combinations(rows))
 
-    def degrees_of_freedom(self, influence: Floats, rows: Mask) -> float:
+    def degrees_of_freedom(self, influence: Float64, rows: Mask) -> float:
         """Satterthwaite's: fewer than the units, when a handful of them carry all the variance."""
         by_unit = np.bincount(self._unit, influence[self._trial]) ** 2
         return float(np.clip(3 * by_unit.sum() ** 2 / max((by_unit**2).sum(), 1e-300), 1, self.count(rows) - 1))
 
-    def variance(self, influence: Floats, rows: Mask) -> float:
+    def variance(self, influence: Float64, rows: Mask) -> float:
         by_unit = np.bincount(self._unit, influence[self._trial]) ** 2
         by_cast = np.bincount(self._cast, influence) ** 2
         shared = by_unit.sum() - (self._cast_size - 1) @ by_cast
@@ -67,7 +66,8 @@ class Estimate:
     high: float
     units: Units
     rows: Mask  # the trials that it rests on
-    influence: Floats  # how far each of them moves it
+    influence: Float64  # how far each of them moves it
+    metric: Metric | None = None  # what it estimates, where that should follow it into a result
 
     @property
     def n(self) -> int:
@@ -138,7 +138,7 @@ def weighted_sum(estimates: Iterable[Estimate], weights: Iterable[float], shift:
     return sum(rest, first).scaled(1, shift)
 
 
-def auc(units: Units, margins: Floats, same: Mask, different: Mask) -> Estimate:
+def auc(units: Units, margins: Float64, same: Mask, different: Mask) -> Estimate:
     """The chance that a "same" trial has a larger margin than a "different" one. Ties count half."""
     outranked = np.zeros(units.size)
     for mine, theirs in ((same, different), (different, same)):
@@ -153,30 +153,7 @@ def auc(units: Units, margins: Floats, same: Mask, different: Mask) -> Estimate:
     return _bounded(units, same | different, value, influence, worth_at_most=n_same * n_different / spread)
 
 
-def decision_metrics(units: Units, margins: ArrayLike, labels: ArrayLike, rows: Mask) -> dict[str, Estimate]:
-    """All that the trials in `rows` can say of a model's decisions. With one label, that is less."""
-    margins = np.asarray(margins, float)
-    says_same, is_same = margins > 0, np.asarray(labels) == 1
-    same, different = rows & is_same, rows & ~is_same
-    if not (same.any() and different.any()):
-        return {"accuracy": share(units, says_same == is_same, rows), "p_same": share(units, says_same, rows)}
-
-    # By label, so that the balance of the labels, which the design fixes, adds no variance.
-    hits, false_same = share(units, says_same, same), share(units, says_same, different)
-    weight = same.sum() / rows.sum()
-    z_hits, z_false = _probit(hits), _probit(false_same)
-    return {
-        "accuracy": weighted_sum([hits, false_same], [weight, weight - 1], shift=1 - weight).within(0, 1),
-        "auc": auc(units, margins, same, different),
-        "p_same": weighted_sum([hits, false_same], [weight, 1 - weight]).within(0, 1),
-        "hit_rate": hits,
-        "false_same_rate": false_same,
-        "d_prime": weighted_sum([z_hits, z_false], [1, -1]),
-        "criterion": weighted_sum([z_hits, z_false], [-0.5, -0.5]),
-    }
-
-
-def _bounded(units: Units, rows: Mask, value: float, influence: Floats, worth_at_most: float = np.inf) -> Estimate:
+def _bounded(units: Units, rows: Mask, value: float, influence: Float64, worth_at_most: float = np.inf) -> Estimate:
     """Wilson's interval, at the number of independent trials that would give this variance."""
     influence = np.where(abs(influence) > 1e-14, influence, 0)
     count, variance = units.count(rows), units.variance(influence, rows)
@@ -190,12 +167,3 @@ def _bounded(units: Units, rows: Mask, value: float, influence: Floats, worth_at
         half_width = np.sqrt(spread * value * (1 - value) + spread**2 / 4)
         low, high = ((value + spread / 2 + sign * half_width) / (1 + spread) for sign in (-1, 1))
     return Estimate(float(value), float(low), float(high), units, rows, influence)
-
-
-def _probit(rate: Estimate) -> Estimate:
-    """With half a trial added to either outcome, so that a perfect rate stays finite."""
-    corrected = (rate.value * rate.n + 0.5) / (rate.n + 1)
-    limits = np.clip([min(rate.low, corrected), max(rate.high, corrected)], 0.05 / rate.n, 1 - 0.05 / rate.n)
-    value, low, high = special.ndtri([corrected, *limits])
-    slope = np.sqrt(2 * np.pi) * np.exp(value**2 / 2)
-    return Estimate(float(value), float(low), float(high), rate.units, rate.rows, slope * rate.influence)

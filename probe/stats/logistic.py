@@ -4,14 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from probe.arrays import Float32
+
 PENALTIES = np.logspace(1, -5, 7, dtype=np.float32)  # on half the squared weights, beside the mean loss
 # Ranking the penalties needs less convergence than the probe itself.
 ITERATIONS, ITERATIONS_TO_RANK = 500, 120
 
-Floats = NDArray[np.float32]
 
-
-def fit_probe(features: Floats, labels: NDArray[np.integer], folds: NDArray[np.bool_]) -> Floats:
+def fit_probe(features: Float32, labels: NDArray[np.integer], folds: NDArray[np.bool_]) -> Float32:
     """Weights on the raw features, then the bias. `folds` says which folds' objects each trial shows."""
     losses = np.zeros(len(PENALTIES))
     for fold in folds.T:
@@ -26,11 +26,13 @@ def fit_probe(features: Floats, labels: NDArray[np.integer], folds: NDArray[np.b
     return fit_path(features, labels, PENALTIES[best : best + 1])[:, 0]
 
 
-def predict(weights: Floats, features: Floats) -> Floats:
+def predict(weights: Float32, features: Float32) -> Float32:
     return features @ weights[:-1] + weights[-1]
 
 
-def fit_path(features: Floats, labels: NDArray[np.integer], penalties: Floats, iterations: int = ITERATIONS) -> Floats:
+def fit_path(
+    features: Float32, labels: NDArray[np.integer], penalties: Float32, iterations: int = ITERATIONS
+) -> Float32:
     """[features + 1, penalties], standardising on these trials alone and weighting the two classes equally.
 
     All penalties share one eigendecomposition. In its basis, Böhning's bound on the curvature is diagonal, and
@@ -59,7 +61,7 @@ def fit_path(features: Floats, labels: NDArray[np.integer], penalties: Floats, i
     return np.vstack([raw, current[-1] - offset @ slopes - centre @ raw]).astype(np.float32)
 
 
-def _principal_axes(data: Floats) -> tuple[Floats, Floats]:
+def _principal_axes(data: Float32) -> tuple[Float32, Float32]:
     """Through the smaller of the two Gram matrices."""
     wide = data.shape[1] > len(data)
     variances, vectors = np.linalg.eigh(data @ data.T if wide else data.T @ data)
@@ -68,5 +70,5 @@ def _principal_axes(data: Floats) -> tuple[Floats, Floats]:
     return variances, data.T @ vectors / np.sqrt(variances) if wide else vectors
 
 
-def _class_weights(labels: NDArray[np.integer]) -> Floats:
+def _class_weights(labels: NDArray[np.integer]) -> Float32:
     return (0.5 / np.bincount(labels)[labels]).astype(np.float32)

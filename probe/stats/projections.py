@@ -3,22 +3,21 @@
 import warnings
 
 import numpy as np
-from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
+
+from probe.arrays import Float32
 
 LEAST_FOR_UMAP = 10
 
-Floats = NDArray[np.float32]
 
-
-def pca(vectors: Floats) -> Floats:
+def pca(vectors: Float32) -> Float32:
     centred = vectors - vectors.mean(axis=0)
     left, lengths, _ = np.linalg.svd(centred, full_matrices=False)
     scores = (left * lengths)[:, :2]
     return np.pad(scores, ((0, 0), (0, 2 - scores.shape[1]))).astype(np.float32)
 
 
-def umap(vectors: Floats) -> Floats:
+def umap(vectors: Float32) -> Float32:
     # numba sets OpenMP's thread count, which torch shares; the limiter puts it back. UMAP warns that a seed rules
     # out threads.
     with threadpool_limits(limits=None), warnings.catch_warnings(action="ignore"):

@@ -11,14 +11,15 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from probe.arrays import Float64, Indices
 from probe.errors import Unsuitable
-from probe.stats.intervals import TAIL, Floats, unit_ids
+from probe.stats.intervals import TAIL
+from probe.trial_table import unit_ids
 
 RESAMPLES = 2000
 MOST_STIMULI = 50_000
 NEXT_TO_NOTHING = np.float32(1e-6)
 
-Indices = NDArray[np.intp]
 Weights = NDArray[np.float32]
 
 
@@ -38,10 +39,10 @@ class Resampler:
         halves = np.where(weights > np.log(2), np.float32(2), NEXT_TO_NOTHING)
         self._cast, self._weights, self._halves = cast.ravel(), _by_cast(weights, casts), _by_cast(halves, casts)
 
-    def count(self, trials: Indices) -> Floats:
+    def count(self, trials: Indices) -> Float64:
         return self._sum(self._weights, trials, np.zeros_like(trials), 1)[0]
 
-    def spread(self, trials: Indices, cells: Indices) -> tuple[Indices, Floats]:
+    def spread(self, trials: Indices, cells: Indices) -> tuple[Indices, Float64]:
         """The cells that these trials fill, and the count in each.
 
         A distance depends on which cells are filled at all, so here each resample doubles one half of the units
@@ -50,13 +51,13 @@ class Resampler:
         filled, rows = np.unique(cells, return_inverse=True)
         return filled, self._sum(self._halves, trials, rows, len(filled))
 
-    def allowing_unmet(self, outcomes: Floats) -> Floats:
+    def allowing_unmet(self, outcomes: Float64) -> Float64:
         """Otherwise what did not occur, such as a shared error between two good observers, would seem impossible."""
         unmet = outcomes[:, 0] == 0
         outcomes[unmet] = self.half_trials[[0, 1, 1, 2]][unmet]  # the middle two differ only by who is first
         return outcomes
 
-    def _sum(self, weights: Weights, trials: Indices, rows: Indices, height: int) -> Floats:
+    def _sum(self, weights: Weights, trials: Indices, rows: Indices, height: int) -> Float64:
         ones = sparse.coo_array((np.ones(len(trials), np.float32), (rows, self._cast[trials])), (height, len(weights)))
         return (ones @ weights).astype(float)
 
@@ -70,7 +71,7 @@ def _by_cast(weights: Weights, casts: Indices) -> Weights:
     return products
 
 
-def interval(values: Floats, centred: bool = False) -> tuple[float, float]:
+def interval(values: Float64, centred: bool = False) -> tuple[float, float]:
     """Of `values[0]`, from its resamples. There is none if they all agree.
 
     Resampling inflates a distance between sparse counts, so `centred` keeps only the spread.

@@ -9,7 +9,7 @@ import numpy as np
 from probe.errors import ProbeError
 from probe.stimuli.composed import ComposedSet
 from probe.stimuli.design import Design
-from probe.stimuli.layouts.pairing import DIFFERENT, SAME, Trial
+from probe.stimuli.layouts.pairing import Trial
 from probe.stimuli.layouts.placement import PATCH
 from probe.stimuli.objects import Group, Object
 from probe.stimuli.pictures.pixels import is_symmetric, look_alike
@@ -17,6 +17,7 @@ from probe.stimuli.transforms.appearance import in_pieces, vary
 from probe.stimuli.transforms.changes import TRANSFORMS
 from probe.stimuli.transforms.geometry import Figure, Rng, extent
 from probe.stimuli.transforms.meaning import Meaning, Transform
+from probe.tasks import DIFFERENT, SAME
 
 OTHER = "other"
 # How often each kind of "different" is drawn, relative to the rest.

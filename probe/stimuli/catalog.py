@@ -15,19 +15,21 @@ import pandas as pd
 from probe.console import say
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import StrPath
+from probe.randomness import random_stream
 from probe.stimuli.composed import Composition
 from probe.stimuli.design import Design
 from probe.stimuli.folders.object_folder import folder_objects, masked_tile, with_copies_marked
-from probe.stimuli.folders.reader import holds_finished_stimuli, read_finished
+from probe.stimuli.folders.reader import holds_finished_stimuli, read_finished, task_of
 from probe.stimuli.layouts import pairing, placement
 from probe.stimuli.objects import Group, Object, distinct, split_in_proportion, with_their_copies
-from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, Options, flag, random_stream
+from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, Options, flag
 from probe.stimuli.pictures import pixels
 from probe.stimuli.scenes.mesh_files import find_meshes, read_meshes
 from probe.stimuli.scenes.scene_set import SceneSet
 from probe.stimuli.sources.built_in import SOURCES, Source
 from probe.stimuli.sources.squiggles import STROKE
 from probe.stimuli.stimulus_set import StimulusSet
+from probe.tasks import SAME_DIFFERENT, Task, as_task
 
 MODIFIERS = {
     "same-rotation": "photorealistic and folders of meshes only: both objects are turned alike",
@@ -55,24 +57,30 @@ def load(
     stroke: float | None = None,
     seed: int = 0,
     data: StrPath | None = None,
+    task: Task | str | None = None,
 ) -> StimulusSet:
     """A built-in set, or a folder of object pictures, of meshes, or of finished stimuli.
 
-    `trials` counts the images of each split. `data` is a folder to read instead of downloading.
+    `trials` counts the images of each split. `data` is a folder to read instead of downloading. With a `task` other
+    than same-different, a folder holds finished stimuli whose labels are that task's choices.
     """
     options = Options(objects, trials, object_size, canvas, stroke, seed, Path(data) if data else None)
     base, modifiers = _parse(name)
+    asked = as_task(task) if task else None
     if isinstance(base, str):
+        if asked:
+            asked.require(SAME_DIFFERENT, base)
         return _make("-".join([base, *modifiers]), SOURCES[base], modifiers, options)
     title = "-".join([Path(os.path.abspath(base)).name, *modifiers])  # noqa: PTH100 (a link keeps its own name)
-    if find_meshes(base):
+    asked = task_of(base, asked)
+    if asked == SAME_DIFFERENT and find_meshes(base):
         note = "A reconstruction of the paper's photorealistic design, with the meshes of this folder."
         source = Source(description="", solids=partial(read_meshes, base), published=False, note=note)
         return _make(title, source, modifiers, options)
-    if holds_finished_stimuli(base):
+    if holds_finished_stimuli(base, asked):
         if rearranged := [modifier for modifier in modifiers if modifier not in FORMS]:
             raise ProbeError(f"Finished stimuli cannot be {rearranged[0]}. Pass the folder of their objects.")
-        finished = read_finished(base, title, modifiers, options)
+        finished = read_finished(base, title, modifiers, asked, options)
         if finished.masked:
             if "table_x_a" in finished.trials:
                 raise Unsuitable(f"-M needs a plain ground, and {base} holds rendered scenes. Leave that ending out.")

@@ -10,14 +10,15 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
+from probe.arrays import Ints
 from probe.errors import ProbeError
 from probe.stimuli.layouts import pairing, placement
-from probe.stimuli.layouts.placement import Ints
 from probe.stimuli.objects import Group, Object
 from probe.stimuli.pictures.likeness import look_of
 from probe.stimuli.pictures.pixels import TRANSFORMS, WHITE, Pixels, ink
 from probe.stimuli.pictures.recognition import are_seen
-from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, objects_shown
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet
+from probe.trial_table import objects_shown
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probe.arrays import Ints
 from probe.errors import Unsuitable
+from probe.randomness import random_stream
 from probe.stimuli.composed import ComposedSet
 from probe.stimuli.layouts import pairing
-from probe.stimuli.layouts.placement import Ints
 from probe.stimuli.objects import Group, Object, box_for
-from probe.stimuli.options import random_stream
 from probe.stimuli.pictures.recognition import UNRECORDED
-from probe.stimuli.stimulus_set import SLOTS, box_columns, objects_shown
+from probe.trial_table import SLOTS, box_columns, objects_shown
 
 Groups = Mapping[str, Sequence[Group]]  # by split
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probe.errors import Unsuitable
+from probe.randomness import random_stream
 from probe.stimuli import catalog
 from probe.stimuli.composed import ComposedSet
 from probe.stimuli.design import Design
 from probe.stimuli.layouts.placement import PATCH
-from probe.stimuli.options import random_stream
 
 TASKS = ("LEPORI", "RMTS")
 FEATURES = ("shape", "colour")

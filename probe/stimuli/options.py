@@ -1,10 +1,7 @@
 """What can be chosen about a stimulus set."""
 
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from probe.errors import ProbeError
 
@@ -60,9 +57,3 @@ class Options:
 
 def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
-
-
-def random_stream(seed: int, *purpose: str | int) -> np.random.Generator:
-    """A generator of its own for each purpose, so that no draw depends on which others were made."""
-    words = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in purpose]
-    return np.random.default_rng([seed, *words])

@@ -12,43 +12,20 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from probe.errors import ProbeError, Unsuitable
-from probe.stimuli.options import random_stream
+from probe.randomness import random_stream
 from probe.stimuli.pictures import pixels
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.pictures.recognition import UNRECORDED
-
-SLOTS = "abcd"
-BOX_FIELDS = ("x", "y", "width", "height")
+from probe.tasks import SAME_DIFFERENT, Task
+from probe.trial_table import box_columns, labels_in_turn, objects_shown, slots_of, unit_ids
 
 Rows = slice | Sequence[int] | NDArray[np.integer]
 ALL = slice(None)
 
 
-def box_columns(slot: str) -> list[str]:
-    return [f"{field}_{slot}" for field in BOX_FIELDS]
-
-
-def objects_shown(trials: pd.DataFrame) -> pd.DataFrame:
-    """The columns of object ids; none if they are unknown."""
-    return trials.filter(regex=r"^object_[a-d]$")
-
-
-def unit_ids(trials: pd.DataFrame) -> pd.DataFrame:
-    """What trials are not independent if they share: objects, with suspected copies as one; or else just images."""
-    copies, shown = trials.filter(regex=r"^copy_of_[a-d]$"), objects_shown(trials)
-    if len(copies.columns) and copies.notna().all(axis=None):
-        return copies
-    return shown if len(shown.columns) else trials[["trial"]]
-
-
-def labels_in_turn(trials: pd.DataFrame) -> pd.DataFrame:
-    """Reordered so that the first rows are as balanced as they can be. Each label's trials keep their order."""
-    return trials.iloc[np.argsort(trials.groupby("label").cumcount().to_numpy(), kind="stable")]
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class StimulusSet(ABC):
-    """`trials` has one row per image: `trial`, `split` and `label` (1 is "same"), and where they are known,
+    """`trials` has one row per image: `trial`, `split` and `label` (of its `task`), and where they are known,
     for each slot (`a`, `b`, ...) its `object_`, `transform_`, `x_`, `y_`, `width_` and `height_`.
     """
 
@@ -57,10 +34,18 @@ class StimulusSet(ABC):
     name: str
     trials: pd.DataFrame
     canvas: int
+    task: Task = SAME_DIFFERENT
     notes: tuple[str, ...] = ()  # what a report must say about the set
     credit: str = ""
     paired_with_others: bool = True  # whether "different" simply means two different objects
     comparable: bool = False  # whether the paper's figures for this name were measured on such a set
+
+    def __post_init__(self) -> None:
+        self.check_labels()
+
+    def check_labels(self) -> None:
+        if "label" in self.trials:
+            self.task.check(self.trials["label"].unique(), self.name)
 
     def __len__(self) -> int:
         return len(self.trials)
@@ -122,7 +107,7 @@ class StimulusSet(ABC):
 
     @cached_property
     def slots(self) -> str:
-        return "".join(slot for slot in SLOTS if {f"object_{slot}", f"x_{slot}"} & set(self.trials))
+        return slots_of(self.trials)
 
     @cached_property
     def object_ids(self) -> list[str]:
@@ -211,6 +196,7 @@ class StimulusSet(ABC):
         """The table of `with_copy`."""
         if transform not in pixels.TRANSFORMS:
             raise ProbeError(f"Unknown transform '{transform}'. Choose from: {', '.join(pixels.TRANSFORMS)}.")
+        SAME_DIFFERENT.require(self.task, self.name)
         trials = self.trials
         if not self.paired_with_others or ("transform_a" in trials and (trials["transform_a"] != "identity").any()):
             raise Unsuitable(f'{self.name} gives "different" a meaning of its own. Use a plain set of pairs.')

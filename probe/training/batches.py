@@ -12,9 +12,10 @@ from torch import Tensor
 
 from probe.models.model import Model
 from probe.models.running.inputs import resize
+from probe.randomness import random_stream
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.augmented_trials import variations
-from probe.stimuli.options import TRIALS, random_stream
+from probe.stimuli.options import TRIALS
 from probe.stimuli.pictures.pixels import WHITE
 from probe.training import curriculum, sketch, token_dropping
 from probe.training.recipe import Recipe

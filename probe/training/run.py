@@ -24,8 +24,9 @@ from probe.models.metadata import Training
 from probe.models.model import Model
 from probe.models.running.runtime import Runtime, can_compile
 from probe.models.running.vit_shortcuts import reads_class_token
+from probe.randomness import random_stream
 from probe.stimuli import ComposedSet, Design, StimulusSet
-from probe.stimuli.options import Options, random_stream
+from probe.stimuli.options import Options
 from probe.training import resume, splits
 from probe.training.batches import Feed, trials_of
 from probe.training.distributed import Team, joined

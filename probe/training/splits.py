@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from probe.errors import ProbeError
 from probe.models.metadata import Training
+from probe.randomness import random_stream
 from probe.stimuli import ComposedSet, Design, FinishedSet, StimulusSet
 from probe.stimuli.objects import SPLIT_SHARES, SPLITS, with_their_copies
-from probe.stimuli.options import random_stream
 from probe.stimuli.pictures.likeness import looks_among
 from probe.stimuli.pictures.recognition import UNRECORDED, first_of_its_kind
 from probe.stimuli.transforms.meaning import NEED_A_CONTOUR

@@ -5,8 +5,13 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
-from probe.stats.intervals import Units, decision_metrics, difference, share
+from probe.stats.decisions import same_different_metrics
+from probe.stats.intervals import Units, difference, share
 from tests.support import small_set
+
+
+def decision_metrics(units, margins, labels, rows):
+    return same_different_metrics(units, np.asarray(margins) > 0, labels, rows, margins)
 
 
 def design(objects, trials):

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from probe.analyses.comparison import IDENTITY
 from probe.analyses.people import TRIAL, text
 from probe.analyses.people.experiment import PAIR_METRICS
 from probe.analyses.people.result import assemble
 from probe.analyses.result import SUMMARY_COLUMNS, Result, stack
 from probe.analyses.scoring import LABELS
 from probe.errors import Unsuitable
-from probe.stimuli.stimulus_set import objects_shown
+from probe.trial_table import identity_columns, objects_shown
 
 # Other suites' trials are a probe's answers, or those of a model that was interfered with.
 DECIDING_SUITES = ("generalization", "reflection", "alignment", "bias")
@@ -58,7 +57,9 @@ def _between_models(results: Sequence[Result]) -> list[Result]:
     if first.analysis == "bias":  # its dissociation trials have no right answer
         trials = trials[~trials["stimuli"].str.startswith("dissociation-")]
     trials["trial"] = (
-        trials.groupby(list(trials.filter(regex=IDENTITY).columns.drop("condition")), dropna=False).ngroup().astype(str)
+        trials.groupby([name for name in identity_columns(trials) if name != "condition"], dropna=False)
+        .ngroup()
+        .astype(str)
     )
     trials = trials.drop_duplicates(["observer", *TRIAL])
     trials = trials[trials.duplicated(TRIAL, keep=False)]

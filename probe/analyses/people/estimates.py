@@ -10,9 +10,11 @@ from probe.analyses import comparison
 from probe.analyses.people import HUMANS, NO_ANSWER
 from probe.analyses.people.experiment import PAIR_METRICS, Experiment, Share
 from probe.analyses.result import SUMMARY_COLUMNS
+from probe.arrays import Float64, Mask
 from probe.stats.agreement import LARGEST_DISTANCE
-from probe.stats.intervals import Floats, Mask, Units, share, unit_ids
+from probe.stats.intervals import Units, share
 from probe.stats.resampling import interval
+from probe.trial_table import unit_ids
 
 Figure = tuple[float, float, float, int]  # value, low, high, n
 
@@ -64,11 +66,11 @@ def differences(experiment: Experiment, tuned_from: Mapping[str, str]) -> pd.Dat
     return pd.DataFrame(rows, columns=[column for column in comparison.COLUMNS if column != "analysis"])
 
 
-def _gaps(experiment: Experiment, name: str, minus: str, within: Mask) -> dict[str, Floats]:
+def _gaps(experiment: Experiment, name: str, minus: str, within: Mask) -> dict[str, Float64]:
     """Resamples get half a trial that favours each side. Without it, two changed answers could be significant."""
     count, halves = experiment.resampler.count, experiment.resampler.half_trials[:2]
 
-    def of_share(answers: Share, extra_hit: Floats) -> Floats:
+    def of_share(answers: Share, extra_hit: Float64) -> Float64:
         total = count(answers.trials) + halves.sum(axis=0) if len(answers.trials) else np.nan
         return (count(answers.trials[answers.hits]) + extra_hit) / total
 
@@ -106,5 +108,5 @@ def confusion(experiment: Experiment, name: str) -> pd.DataFrame:
     return pd.DataFrame(counts, truths, pd.Index([*experiment.categories, NO_ANSWER], name="response"))
 
 
-def _interval(metric: str, values: Floats) -> tuple[float, float]:
+def _interval(metric: str, values: Float64) -> tuple[float, float]:
     return interval(values, centred=metric.startswith("js"))

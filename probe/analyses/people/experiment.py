@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from probe.analyses.people import HUMANS, NO_ANSWER, TRIAL, WHOLE
+from probe.arrays import Float64, Indices, Mask
 from probe.errors import Unsuitable
 from probe.stats.agreement import Errors, js_distance, kappa_with_bounds
-from probe.stats.intervals import Floats, Mask
-from probe.stats.resampling import RESAMPLES, Indices, Resampler
+from probe.stats.resampling import RESAMPLES, Resampler
 
 PAIR_METRICS = ("kappa", "kappa_min", "kappa_max", "js_classwise", "js_interclass")
 MOST_OBSERVERS = 500
@@ -27,8 +27,8 @@ class Share(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    trials: Floats
-    errors: Floats
+    trials: Float64
+    errors: Float64
     by_class: Errors
     by_cell: Errors
 
@@ -92,11 +92,11 @@ class Experiment:
             mask |= self.shown[first] & self.shown[second]
         return mask
 
-    def agreement(self, first: str, second: str, within: Mask) -> Floats:
+    def agreement(self, first: str, second: str, within: Mask) -> Float64:
         """[PAIR_METRICS, resamples]"""
         return self._agreement(*sorted([first, second]), (within & self.shown[first] & self.shown[second]).tobytes())
 
-    def consistency(self, name: str, within: Mask) -> Floats:
+    def consistency(self, name: str, within: Mask) -> Float64:
         """The mean over its pairs, then over conditions: pooling those would count their difficulty as agreement."""
         parts = (part for mask in self.conditions.values() if (part := within & mask).any())
         return _mean(_mean(self.agreement(*pair, part) for pair in self.pairs(name)) for part in parts)
@@ -131,7 +131,7 @@ class Experiment:
         distributions = (Errors.of(*self.resampler.spread(named, each)) for each in cells)
         return _Tally(count(np.flatnonzero(mask)), count(errors), *distributions)
 
-    def _compare(self, first: str, second: str, shared: bytes) -> Floats:
+    def _compare(self, first: str, second: str, shared: bytes) -> Float64:
         a, b = self._tally(first, shared), self._tally(second, shared)
         both = self.resampler.count(
             np.flatnonzero(np.frombuffer(shared, bool) & self.wrong(first) & self.wrong(second))
@@ -141,7 +141,7 @@ class Experiment:
         return np.array([*kappas, js_distance(a.by_class, b.by_class), js_distance(a.by_cell, b.by_cell)])
 
 
-def _mean(measures: Iterable[Floats]) -> Floats:
+def _mean(measures: Iterable[Float64]) -> Float64:
     """Of each measure, over the cases in which it is defined."""
     total, cases = np.zeros((len(PAIR_METRICS), 1 + RESAMPLES)), np.zeros((len(PAIR_METRICS), 1))
     for values in measures:

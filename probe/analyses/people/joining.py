@@ -10,7 +10,7 @@ from probe.analyses.people.text import some
 from probe.analyses.people.trial_files import BLANKS, files_at, read, refuse
 from probe.analyses.scoring import LABELS
 from probe.stimuli.sources import cue_conflict
-from probe.stimuli.stimulus_set import objects_shown
+from probe.trial_table import objects_shown
 
 COLUMNS = ["observer", "tested", "person", "stimuli", *TRIAL, "truth", "response"]
 

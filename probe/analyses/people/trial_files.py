@@ -14,14 +14,14 @@ from probe.files import distinct_names
 from probe.stimuli import FinishedSet
 from probe.stimuli.folders import reader
 from probe.stimuli.pictures.image_io import is_hidden
-from probe.stimuli.stimulus_set import objects_shown
+from probe.tasks import SAME_DIFFERENT
+from probe.trial_table import objects_shown
 
 MOST_BYTES = 200e6
 # Each layout's columns for the image and for the response. `probe predict` writes the last.
 LAYOUTS = [("imagename", "object_response"), *(("file", name) for name in ("response", "answer", "decision"))]
 OBSERVER_COLUMNS = ["subj", "subject", "participant", "observer"]
 BLANKS = ["", "na", "nan", "n/a", "#n/a"]
-SAME_DIFFERENT = {word: LABELS[label] for word, label in reader.LABELS.items()}
 # model-vs-human puts the trial, experiment, observer, condition, category and a number before an image's own name,
 # as in 0001_s5n_s01_0_bird_00_bird3-bird2.png.
 SHOWING = re.compile(r"(?<![^/])\d{4}_[a-z][^_/]*_(?:[a-z]+-?\d+|dnn)_[^_/]+_[a-z]+_\d+_(?=[^/]+$)")
@@ -97,7 +97,7 @@ def identify(rows: pd.DataFrame, folder: Path | None = None) -> tuple[pd.DataFra
         refuse(rows[rows["truth"].isin(BLANKS)], "it has no category. Add the true class in a column 'category'")
         return rows.assign(trial=_endings(names.str.replace(SHOWING, "", regex=True), rows, parts=1)), None
 
-    rows = rows.assign(**{column: rows[column].replace(SAME_DIFFERENT) for column in ("truth", "response")})
+    rows = rows.assign(**{column: rows[column].map(_as_choice) for column in ("truth", "response")})
     export = _export(rows, folder)
     if export is None:
         rows["trial"] = _endings(names, rows, parts=3)  # the split, the label and the file
@@ -122,6 +122,11 @@ def _endings(paths: "pd.Series[str]", rows: pd.DataFrame, parts: int) -> "pd.Ser
     if shown.duplicated(["observer", "condition", "ending"]).any():
         return _endings(paths, rows, parts + 1)
     return endings
+
+
+def _as_choice(cell: str) -> str:
+    label = SAME_DIFFERENT.label_of(cell)
+    return cell if label is None else SAME_DIFFERENT.choices[label]
 
 
 def _export(rows: pd.DataFrame, folder: Path | None) -> FinishedSet | None:

@@ -13,10 +13,11 @@ from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, HeadGrid
 from probe.analyses.result import head_name
 from probe.analyses.scoring import listing, number, percent, points
 from probe.analyses.sections.patching_effects import TOWARDS_SOURCE, Effects
+from probe.arrays import Arrays
+from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, difference, share
 from probe.stimuli import StimulusSet
-from probe.stimuli.options import random_stream
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -26,7 +27,6 @@ NEGLIGIBLE = 0.01  # of the gap
 ABLATION_METRICS = ("accuracy", "auc", "p_same")
 
 Head = tuple[int, int]
-Arrays = dict[str, NDArray[Any]]
 
 
 def rank_heads(model: "Model", different: StimulusSet, same: StimulusSet) -> tuple[list[Head], Arrays, Arrays]:

@@ -6,10 +6,11 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from probe.analyses import scoring
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Curve, Curves, Dots
 from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import percent
-from probe.stats.intervals import Estimate, Units, decision_metrics
+from probe.stats.intervals import Estimate, Units
 from probe.stimuli.scenes.layout import ROTATION_BINS
 
 BINS = {f"rotation_{low}_{high}": (low, high) for low, high in pairwise(range(0, 181, 180 // ROTATION_BINS))}
@@ -50,7 +51,7 @@ class _Test:
         units, estimates = Units(table), {}
         for key, (low, high) in BINS.items():
             if (rows := table["rotation"].between(low, high, "left").to_numpy()).any():
-                metrics = decision_metrics(units, table["margin"], table["label"], rows)
+                metrics = scoring.measure(table, units=units, rows=rows)
                 estimates[key] = {metric: metrics[metric] for metric in METRICS if metric in metrics}
         return cls(name, estimates)
 

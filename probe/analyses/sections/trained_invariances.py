@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from probe.analyses.scoring import listing
 from probe.stimuli import SceneSet, StimulusSet
-from probe.stimuli.layouts.pairing import DIFFERENT, SAME
 from probe.stimuli.transforms.meaning import Meaning
+from probe.tasks import DIFFERENT, SAME
 
 if TYPE_CHECKING:
     from probe.models.model import Model

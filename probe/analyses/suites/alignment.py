@@ -13,11 +13,11 @@ from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import listing, points
 from probe.errors import Unsuitable
+from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance, reliably_above, reliably_below
-from probe.stats.intervals import Estimate, Units, decision_metrics, difference
+from probe.stats.intervals import Estimate, Units, difference
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.layouts import placement
-from probe.stimuli.options import random_stream
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -131,9 +131,7 @@ class _Test:
             selections[f"distance_{number:.0f}"] = table.index.isin(part.index)
 
         units = Units(table)
-        measured = {
-            key: decision_metrics(units, table["margin"], table["label"], rows) for key, rows in selections.items()
-        }
+        measured = {key: scoring.measure(table, units=units, rows=rows) for key, rows in selections.items()}
         estimates: dict[str, dict[str, Estimate]] = {
             key: {metric: metrics[metric] for metric in ("accuracy", "auc", "p_same") if metric in metrics}
             for key, metrics in measured.items()

@@ -15,15 +15,17 @@ from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS, extremes, listing, percent
 from probe.analyses.selection import some
+from probe.arrays import Float32
 from probe.console import say
 from probe.errors import Unsuitable, unknown
 from probe.models.running.cache import remembered
+from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance
 from probe.stats.folds import object_folds
 from probe.stats.intervals import Estimate
-from probe.stats.logistic import Floats, fit_probe, predict
+from probe.stats.logistic import fit_probe, predict
 from probe.stimuli import StimulusSet
-from probe.stimuli.options import Options, random_stream
+from probe.stimuli.options import Options
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -69,7 +71,7 @@ def probes(
         name: _features(model, each, model.layers if name in training else [layer]) for name, each in tests.items()
     }
 
-    margins: dict[tuple[str, str], Floats] = {}  # by test set and condition
+    margins: dict[tuple[str, str], Float32] = {}  # by test set and condition
     for name, fitting in training.items():
         features = _features(model, fitting, model.layers)
         weights = {key: _fit(model, fitting, values) for key, values in features.items()}
@@ -138,13 +140,13 @@ def _split(held_out: HeldOut, stimuli: Stimuli, trials: int) -> dict[str, Stimul
     }
 
 
-def _features(model: "Model", stimuli: StimulusSet, layers: list[str]) -> dict[str, Floats]:
+def _features(model: "Model", stimuli: StimulusSet, layers: list[str]) -> dict[str, Float32]:
     stimuli.prepare()
     say(f"Embedding {len(stimuli):,} images of {stimuli.name} with {model.name}.")
     return model.features(stimuli, layers)
 
 
-def _fit(model: "Model", stimuli: StimulusSet, features: Floats) -> Floats:
+def _fit(model: "Model", stimuli: StimulusSet, features: Float32) -> Float32:
     labels = stimuli.trials["label"].to_numpy()
     if len(set(labels)) < 2:
         raise Unsuitable(f'A probe needs both "same" and "different" trials of {stimuli.name} to fit on. Add some.')
@@ -157,8 +159,8 @@ def _permuted(stimuli: StimulusSet) -> StimulusSet:
     return replace(stimuli, trials=stimuli.trials.assign(label=labels))
 
 
-def _from_pixels(model: "Model", fitting: StimulusSet, testing: StimulusSet) -> Floats:
-    def pixels(stimuli: StimulusSet, start: int = 0) -> Floats:
+def _from_pixels(model: "Model", fitting: StimulusSet, testing: StimulusSet) -> Float32:
+    def pixels(stimuli: StimulusSet, start: int = 0) -> Float32:
         thumbnails = stimuli.thumbnails(PIXEL_SIDE, slice(start, start + MOST_PIXEL_TRIALS))
         return thumbnails.reshape(len(thumbnails), -1).astype(np.float32)
 
@@ -169,7 +171,7 @@ def _from_pixels(model: "Model", fitting: StimulusSet, testing: StimulusSet) -> 
 
 def _from_random_backbone(
     model: "Model", training: Mapping[str, StimulusSet], tests: Mapping[str, StimulusSet], layer: str
-) -> dict[tuple[str, str], Floats]:
+) -> dict[tuple[str, str], Float32]:
     from probe.models.loading.opening import untrained
 
     if (random := untrained(model)) is None:

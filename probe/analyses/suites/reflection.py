@@ -17,11 +17,11 @@ from probe.analyses.scoring import listing, percent
 from probe.analyses.sections import trained_invariances
 from probe.errors import Unsuitable
 from probe.stats.evidence import CHANCE, beats_chance, reliably_above, reliably_below
-from probe.stats.intervals import Estimate, Units, decision_metrics, difference, share
+from probe.stats.intervals import Estimate, Units, difference, share
 from probe.stimuli import StimulusSet
-from probe.stimuli.layouts.pairing import SAME
 from probe.stimuli.pictures.pixels import is_symmetric
 from probe.stimuli.transforms.meaning import Meaning
+from probe.tasks import SAME
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -139,7 +139,7 @@ class _Test:
         units = Units(table.assign(trial=table["layout"]))
         for condition in balanced:
             rows = (table["condition"] == condition).to_numpy()
-            self.estimates[condition] = decision_metrics(units, table["margin"], table["label"], rows)
+            self.estimates[condition] = scoring.measure(table, units=units, rows=rows)
             if (taught := trained_invariances.taught_label(meaning, condition)) is not None:
                 copies = rows & (table["label"] == 0).to_numpy()
                 self.estimates[condition]["as_taught"] = share(units, table["decision"] == taught, copies)

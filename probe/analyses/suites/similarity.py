@@ -16,13 +16,15 @@ from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS, listing
 from probe.analyses.sections import threshold_account
 from probe.analyses.sections.threshold_account import Account
+from probe.arrays import Float32
 from probe.console import say
 from probe.errors import Unsuitable, unknown
-from probe.models.running.cache import Floats, remembered
+from probe.models.running.cache import remembered
+from probe.randomness import random_stream
 from probe.stats import cosines, projections
 from probe.stats.intervals import Estimate, Units, mean
 from probe.stimuli import StimulusSet
-from probe.stimuli.options import CANVAS, random_stream
+from probe.stimuli.options import CANVAS
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources.noise import noise_square
 from probe.stimuli.sources.puebla import FIGURES
@@ -123,7 +125,7 @@ def _stages(model: "Model", held_out: HeldOut) -> dict[str, "Model"]:
     return stages | {"all": model}
 
 
-def _embed(model: "Model", stimuli: StimulusSet | _Noise, layer: str) -> Floats:
+def _embed(model: "Model", stimuli: StimulusSet | _Noise, layer: str) -> Float32:
     if len(stimuli) < 2:
         raise Unsuitable(f"{stimuli.name} has only one image, and cosines need two. Add some.")
     say(f"Embedding {len(stimuli):,} images of {stimuli.name} with {model.name}.")
@@ -172,7 +174,7 @@ def _add_account(result: Result, model: "Model", held_out: HeldOut, by_default: 
         result.charts += account.charts
 
 
-def _add_maps(result: Result, sets: Mapping[str, StimulusSet], embedded: Mapping[str, Floats], cache: bool) -> None:
+def _add_maps(result: Result, sets: Mapping[str, StimulusSet], embedded: Mapping[str, Float32], cache: bool) -> None:
     rng = random_stream(0, "map")
     rows = {name: rng.permutation(len(each))[: MAPPED_IMAGES // len(sets)] for name, each in sets.items()}
     vectors = cosines.unit(np.concatenate([embedded[name][rows[name]] for name in sets])).astype(np.float32)

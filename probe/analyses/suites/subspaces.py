@@ -21,7 +21,7 @@ from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.feature_pairs import FEATURES, TASKS, on_grid, one_feature_apart
 from probe.stimuli.options import CANVAS, Options
 from probe.stimuli.sources.built_in import SOURCES
-from probe.stimuli.stimulus_set import objects_shown
+from probe.trial_table import objects_shown
 
 if TYPE_CHECKING:
     from probe.models.model import Model

@@ -10,13 +10,12 @@ import torch
 from scipy import special
 from torch import nn
 
+from probe.arrays import Float32, Indices
 from probe.errors import ProbeError, Unavailable, Unsuitable
-from probe.models.hooks import Indices
 from probe.models.loading import backbones
 from probe.models.loading.opening import before_tuning
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
-from probe.models.running.cache import Floats
 from probe.models.running.fp32_recheck import settle
 from probe.models.running.resizing import Images
 from probe.models.running.runner import Runner
@@ -60,23 +59,23 @@ REMEDY = "The comparison with people needs an ImageNet-1k classifier or CLIP, su
 class Readout:
     model: Model
     before: Model | None  # what a fine-tuned model started from
-    logits: Callable[[Floats], Floats]  # of CLASSES, from the outputs of either backbone
+    logits: Callable[[Float32], Float32]  # of CLASSES, from the outputs of either backbone
     words: str
 
     def decide(self, model: Model, images: Images) -> Indices:
         """An index into CATEGORIES for each image. Close calls are scored again in fp32."""
 
-        def score(runtime: Runtime, rows: Indices | None = None) -> Floats:
+        def score(runtime: Runtime, rows: Indices | None = None) -> Float32:
             return category_scores(self.logits(Runner(model, runtime).run(images, rows)[EMBEDDING]))
 
         scores = score(model.runtime)
         if model.runtime.precision != "fp32":
             leaders = np.argsort(scores, axis=1)[:, -2:]
 
-            def lead(rows: Indices) -> Floats:
+            def lead(rows: Indices) -> Float32:
                 return np.diff(np.take_along_axis(scores[rows], leaders[rows], 1)).ravel()
 
-            def exact_lead(rows: Indices) -> Floats:
+            def exact_lead(rows: Indices) -> Float32:
                 scores[rows] = score(model.runtime.exact, rows)
                 return lead(rows)
 
@@ -87,7 +86,7 @@ class Readout:
         return scores.argmax(axis=1)
 
 
-def category_scores(logits: Floats) -> Floats:
+def category_scores(logits: Float32) -> Float32:
     """The log of the mean probability of each category's classes, but for a constant that all share."""
     return np.stack([special.logsumexp(logits[:, own], axis=1) - np.log(own.sum()) for own in _MEMBERS], axis=1)
 
@@ -124,10 +123,10 @@ def _pretrained(model: Model) -> Model:
     return before
 
 
-def _own_logits(model: Model, outputs: Floats) -> Floats:
+def _own_logits(model: Model, outputs: Float32) -> Float32:
     assert model.head is not None
     with torch.no_grad(), evaluating(model.head), model.runtime.exact.arithmetic():
-        logits: Floats = model.head(torch.from_numpy(outputs).to(model.runtime.device)).cpu().numpy()
+        logits: Float32 = model.head(torch.from_numpy(outputs).to(model.runtime.device)).cpu().numpy()
     if (count := logits[0].size) != IMAGENET:
         remedy = "If one is a background class, drop it in your module." if count == IMAGENET + 1 else REMEDY
         raise Unsuitable(f"{model.name} gives {count:,} outputs, not ImageNet-1k's 1,000. {remedy}")

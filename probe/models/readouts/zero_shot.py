@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
+from probe.arrays import Float32
 from probe.console import say
 from probe.errors import Unavailable, Unsuitable, brief
 from probe.models.loading import backbones
 from probe.models.metadata import Architecture
-from probe.models.running.cache import Floats, remembered
+from probe.models.running.cache import remembered
 from probe.models.running.runtime import Runtime
 
 WORDS = "zero-shot prompts: each ImageNet class name in OpenAI’s seven templates, at CLIP’s own logit scale"
@@ -34,16 +35,16 @@ def towers_of(architecture: Architecture, tag: str) -> tuple[str, str]:
     )
 
 
-def prompt_weights(towers: tuple[str, str], classes: Sequence[int], cache: bool) -> Floats:
+def prompt_weights(towers: tuple[str, str], classes: Sequence[int], cache: bool) -> Float32:
     """[classes, width]: unit vectors times the logit scale, without which all probabilities would be nearly equal."""
     return remembered(_embed_prompts, np.array(towers), np.array(classes), enabled=cache).reshape(len(classes), -1)
 
 
-def logits(embeddings: Floats, weights: Floats) -> Floats:
+def logits(embeddings: Float32, weights: Float32) -> Float32:
     return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True) @ weights.T
 
 
-def _embed_prompts(towers: NDArray[np.str_], classes: NDArray[np.intp]) -> Floats:
+def _embed_prompts(towers: NDArray[np.str_], classes: NDArray[np.intp]) -> Float32:
     import open_clip
 
     name, tag = towers.tolist()

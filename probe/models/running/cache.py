@@ -14,14 +14,12 @@ import xxhash
 from numpy.typing import NDArray
 
 from probe import provenance
+from probe.arrays import Arrays, Float32
 from probe.code_digest import code_digest
 from probe.files import cache_folder
 
 MAX_BYTES = 4 * 2**30
 FILE = "outputs.sqlite"
-
-Floats = NDArray[np.float32]
-Arrays = dict[str, NDArray[Any]]
 
 
 def key(*parts: str | bytes | NDArray[Any]) -> bytes:
@@ -43,10 +41,10 @@ def _versions() -> bytes:
     return repr([provenance.versions(), *map(metadata.version, ("open_clip_torch", "umap-learn"))]).encode()
 
 
-def remembered(compute: Callable[..., Floats], *arguments: NDArray[Any], enabled: bool) -> Floats:
+def remembered(compute: Callable[..., Float32], *arguments: NDArray[Any], enabled: bool) -> Float32:
     """`compute(*arguments)`, flattened, for a slow function of a model's outputs that depends on nothing else."""
 
-    def flattened() -> Floats:
+    def flattened() -> Float32:
         return np.asarray(compute(*arguments), np.float32).ravel()
 
     if not enabled:
@@ -69,7 +67,7 @@ def remembered_arrays(name: bytes, compute: Callable[[], Arrays]) -> Arrays:
     return arrays
 
 
-def get(keys: Sequence[bytes]) -> dict[bytes, Floats]:
+def get(keys: Sequence[bytes]) -> dict[bytes, Float32]:
     found = {}
     with _best_effort(), _transaction() as database:
         marks = ",".join("?" * len(keys))
@@ -81,7 +79,7 @@ def get(keys: Sequence[bytes]) -> dict[bytes, Floats]:
     return found
 
 
-def put(outputs: Mapping[bytes, Floats]) -> None:
+def put(outputs: Mapping[bytes, Float32]) -> None:
     rows = [(name, row.tobytes(), _checksum(name, row.tobytes()), time.time()) for name, row in outputs.items()]
     with _best_effort(), _transaction() as database:
         database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?)", rows)

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probe.models.hooks import Indices
+from probe.arrays import Indices
 from probe.models.running import vit_shortcuts
 from probe.models.running.resizing import Images, fitted_images, scaled_batch
 from probe.models.running.runner import as_vectors, cpu_batch_size, inputs_for

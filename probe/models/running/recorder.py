@@ -10,10 +10,10 @@ from typing import IO
 import numpy as np
 from torch import Tensor
 
+from probe.arrays import Float32
 from probe.errors import ProbeError
 from probe.files import cache_folder
 from probe.models.hooks import running
-from probe.models.running.cache import Floats
 
 MOST_BYTES_IN_MEMORY = 2**29
 
@@ -22,7 +22,7 @@ class Recorder:
     """Gathers the batches of the latest stimulus set in `recorded`. Each of its sites gets an equal share of memory."""
 
     def __init__(self, sites: int) -> None:
-        self.recorded: dict[str, Floats] = {}
+        self.recorded: dict[str, Float32] = {}
         self._sites, self._open = sites, ExitStack()
         self._sources: dict[str, Sized] = {}
         self._files: dict[str, IO[bytes]] = {}

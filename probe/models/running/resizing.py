@@ -1,11 +1,13 @@
 """Pictures at a model's input size. Every analysis resizes here, once, and holds few large pictures at a time."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 from PIL import Image
 
-from probe.models.hooks import Indices
+from probe.arrays import Indices
+from probe.stimuli import StimulusSet
 from probe.stimuli.options import CANVAS
 from probe.stimuli.pictures.image_io import fit_square
 from probe.stimuli.pictures.pixels import Pixels
@@ -18,6 +20,30 @@ class Images(Protocol):
 
     def __len__(self) -> int: ...
     def images(self, rows: Indices, /) -> Pixels: ...
+
+
+class Joined:
+    """Several sets, end to end."""
+
+    def __init__(self, sets: Sequence[StimulusSet]) -> None:
+        self.sets, self.starts = sets, np.cumsum([0, *map(len, sets)])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def canvas(self) -> int:
+        return self.sets[0].canvas
+
+    def for_input(self, size: int) -> "Joined":
+        return Joined([each.for_input(size) for each in self.sets])
+
+    def images(self, rows: Indices) -> Pixels:
+        owners = np.searchsorted(self.starts, rows, side="right") - 1
+        batch = np.empty((len(rows), self.canvas, self.canvas, 3), np.uint8)
+        for owner in np.unique(owners):
+            batch[owners == owner] = self.sets[owner].images(rows[owners == owner] - self.starts[owner])
+        return batch
 
 
 def adapted(stimuli: Images, size: int) -> Images:

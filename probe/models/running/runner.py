@@ -13,12 +13,12 @@ import xxhash
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from probe.arrays import Float32, Indices
 from probe.code_digest import code_digest, is_users_own
 from probe.console import progress
 from probe.errors import ProbeError
-from probe.models.hooks import Indices, batch_of
+from probe.models.hooks import batch_of
 from probe.models.running import cache as disk
-from probe.models.running.cache import Floats
 from probe.models.running.inputs import prepare
 from probe.models.running.resizing import Images, adapted, few_at_a_time, fit, scaled_batch
 from probe.models.running.runtime import Runtime, is_out_of_memory, smaller_batch
@@ -46,12 +46,12 @@ class Runner:
         self._stimuli: Images  # as it was given, which is how hooks know it from pass to pass
         self._found: dict[str, Tensor] = {}
 
-    def run(self, stimuli: Images, rows: Indices | None = None) -> dict[str, Floats]:
+    def run(self, stimuli: Images, rows: Indices | None = None) -> dict[str, Float32]:
         self._stimuli, rows = stimuli, np.arange(len(stimuli)) if rows is None else rows
         if not len(rows):
             raise ProbeError("There are no images to run. Pass a set with at least one trial.")
         context = cache_context(self.model, self.runtime) if self._plain and self.model.cache else None
-        outputs: dict[str, Floats] = {}
+        outputs: dict[str, Float32] = {}
         with progress(f"Running {self.model.name} in {self.runtime.precision}", len(rows)) as advance, self._ready():
             source = adapted(stimuli, self.model.preprocessing.size)
             parts, start = few_at_a_time(source, rows, self._chunk_size), 0
@@ -83,7 +83,7 @@ class Runner:
             stack.enter_context(hooked(backbone, sites, taps))
             yield
 
-    def _forward(self, images: NDArray[np.uint8], rows: Indices) -> dict[str, Floats]:
+    def _forward(self, images: NDArray[np.uint8], rows: Indices) -> dict[str, Float32]:
         batches, done = [], 0
         while done < len(rows):
             part = slice(done, done + self._batch_size)
@@ -101,7 +101,7 @@ class Runner:
             done += len(inputs)
         return {layer: torch.cat([batch[layer] for batch in batches]).cpu().numpy() for layer in batches[0]}
 
-    def _through_cache(self, context: str, images: NDArray[np.uint8], rows: Indices) -> dict[str, Floats]:
+    def _through_cache(self, context: str, images: NDArray[np.uint8], rows: Indices) -> dict[str, Float32]:
         digests = [disk.key(image) for image in images]
         keys = {layer: [disk.key(context, layer, digest) for digest in digests] for layer in {*self.layers, EMBEDDING}}
         known = disk.get([key for layer in self.layers for key in keys[layer]])

@@ -20,7 +20,8 @@ from probe.stimuli.pictures.image_io import fit_square, is_lossy, place_in_squar
 from probe.stimuli.pictures.likeness import look_of
 from probe.stimuli.pictures.pixels import TRANSFORMS, Pixels, filled, greyscale, ink, masked
 from probe.stimuli.pictures.recognition import UNRECORDED, are_seen
-from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, box_columns, objects_shown
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet
+from probe.trial_table import box_columns, objects_shown
 
 FILE_SIZE = ["file_width", "file_height"]
 

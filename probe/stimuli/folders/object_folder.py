@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from probe.errors import ProbeError, Unsuitable
+from probe.randomness import random_stream
 from probe.stimuli.objects import Object
-from probe.stimuli.options import Options, random_stream
+from probe.stimuli.options import Options
 from probe.stimuli.pictures.ground import COMPRESSION_NOISE, silhouette_of
 from probe.stimuli.pictures.image_io import (
     check_pictures,

@@ -13,20 +13,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probe import tables
-from probe.errors import ProbeError
+from probe.errors import ProbeError, Unsuitable
 from probe.files import read_text
 from probe.stimuli.folders.image_folder import FILE_SIZE, FinishedSet
 from probe.stimuli.options import CANVAS, Options
 from probe.stimuli.pictures.image_io import find_pictures, is_hidden, read_picture
 from probe.stimuli.pictures.pixels import TRANSFORMS
-from probe.stimuli.stimulus_set import SLOTS, box_columns, objects_shown
+from probe.tasks import SAME_DIFFERENT, Task
+from probe.trial_table import SLOTS, box_columns, objects_shown, slots_of
 
 DESCRIPTION_FILE, CONTACT_SHEET = "set.json", "contact_sheet.png"
-LABELS = {
-    **dict.fromkeys(["1", "1.0", "1,0", "same", "true"], 1),
-    **dict.fromkeys(["0", "0.0", "0,0", "different", "diff", "false"], 0),
-}
-LABEL_FOLDERS = {"same": 1, "different": 0, "diff": 0}
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
@@ -44,11 +40,25 @@ class Description(msgspec.Struct, frozen=True):
     credit: str = ""
     paired_with_others: bool = True
     origins: dict[str, str] = {}
+    task: Task = SAME_DIFFERENT
 
 
-def holds_finished_stimuli(folder: Path) -> bool:
-    if _has_label_folders(folder) or any(map(_lists_stimuli, _tables_in(folder))):
+def task_of(folder: Path, given: Task | None) -> Task:
+    """An export records its own. Any other folder is taken to be same-different, unless a task is given."""
+    description = _description(folder)
+    if description.name and given:
+        given.require(description.task, str(folder))
+    return given or description.task
+
+
+def holds_finished_stimuli(folder: Path, task: Task) -> bool:
+    if _has_label_folders(folder, task) or any(map(_lists_stimuli, _tables_in(folder))):
         return True
+    if task != SAME_DIFFERENT:
+        raise Unsuitable(
+            f"{folder} holds no stimuli for {task.describe()}. Put them in a folder for each choice, or list them in "
+            "a CSV with the columns 'file' and 'label'."
+        )
     _refuse_disguised_stimuli(folder)
     return False
 
@@ -65,7 +75,7 @@ def _refuse_disguised_stimuli(folder: Path) -> None:
     """Pictures of pairs must not be taken for pictures of objects, which would give numbers and no error."""
     parents = sorted({path.parent for path in find_pictures(folder)} - {folder})
     for parent in parents:
-        if parent.name.lower() in LABEL_FOLDERS:
+        if _label_of_folder(parent.name, SAME_DIFFERENT) is not None:
             root = parent.parents[int(parent.parent.name.lower() in SPLIT_NAMES)]
             raise ProbeError(f"{folder} has finished stimuli further down. Pass {root}, or move them out.")
     if {parent.name for parent in parents} == {"0", "1"}:
@@ -75,13 +85,13 @@ def _refuse_disguised_stimuli(folder: Path) -> None:
             raise ProbeError(f"{path} seems to hold labels. Call its columns 'file' and 'label', or move it.")
 
 
-def read_finished(folder: Path, name: str, forms: Collection[str], options: Options) -> FinishedSet:
+def read_finished(folder: Path, name: str, forms: Collection[str], task: Task, options: Options) -> FinishedSet:
     options.refuse(f"the finished stimuli in {folder}", "objects", "object_size", "stroke")
     description = _description(folder)
     canvas = options.canvas or description.canvas
     found = _trial_table(folder)
     present = [path.relative_to(folder).as_posix() for path in find_pictures(folder)]
-    trials = _from_table(folder, present, *found) if found else _from_folders(folder, present)
+    trials = _from_table(folder, present, task, *found) if found else _from_folders(folder, present, task)
     listed = trials.set_index("file")
     if "x_a" in trials:
         listed[FILE_SIZE] = description.canvas if description.name else _checked_sizes(folder, trials)
@@ -89,7 +99,7 @@ def read_finished(folder: Path, name: str, forms: Collection[str], options: Opti
     notes = [f"Read from an export of {description.name}."] if description.name else []
     if unused := sorted(set(present) - set(trials["file"]) - {CONTACT_SHEET}):
         if not found and (stray := [file for file in unused if "/" in file]):
-            raise ProbeError(f"{folder / stray[0]} is in no same/ or different/ folder. Move it, or its folder.")
+            raise ProbeError(f"{folder / stray[0]} is in no {_folders_in_words(task)} folder. Move it, or its folder.")
         notes.append(f"{len(unused):,} pictures in its folder, such as {unused[0]}, have no label and are not used.")
     if "object_a" not in trials:
         notes.append("Its object ids are unknown, so an object from training is recognised only on a plain ground.")
@@ -97,9 +107,10 @@ def read_finished(folder: Path, name: str, forms: Collection[str], options: Opti
         name=name,
         trials=trials.reset_index(drop=True),
         canvas=canvas,
+        task=task,
         notes=(*notes, *description.notes),
         credit=description.credit,
-        paired_with_others=description.paired_with_others and not {"object_c", "x_c"} & set(trials),
+        paired_with_others=description.paired_with_others and len(slots_of(trials)) <= 2,
         folder=folder,
         listed=listed,
         grey="G" in forms,
@@ -141,25 +152,35 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(child for child in folder.iterdir() if child.is_dir() and not is_hidden(child.name))
 
 
-def _label_folders(folder: Path) -> list[Path]:
-    return [child for child in _subfolders(folder) if child.name.lower() in LABEL_FOLDERS]
+def _label_of_folder(name: str, task: Task) -> int | None:
+    """Folders called true and false are too often about something else to be taken for labels."""
+    return None if name.lower() in ("true", "false") and task == SAME_DIFFERENT else task.label_named(name)
 
 
-def _has_label_folders(folder: Path) -> bool:
-    return any(_label_folders(parent) for parent in [folder, *_subfolders(folder)])
+def _folders_in_words(task: Task) -> str:
+    return " or ".join(f"{choice}/" for choice in reversed(task.choices))
 
 
-def _from_folders(folder: Path, present: list[str]) -> pd.DataFrame:
+def _label_folders(folder: Path, task: Task) -> dict[Path, int]:
+    labels = {child: _label_of_folder(child.name, task) for child in _subfolders(folder)}
+    return {child: label for child, label in labels.items() if label is not None}
+
+
+def _has_label_folders(folder: Path, task: Task) -> bool:
+    return any(_label_folders(parent, task) for parent in [folder, *_subfolders(folder)])
+
+
+def _from_folders(folder: Path, present: list[str], task: Task) -> pd.DataFrame:
     rows = []
     for parent in [folder, *_subfolders(folder)]:
-        for labelled in _label_folders(parent):
+        for labelled, label in _label_folders(parent, task).items():
             split = "test" if parent == folder else SPLIT_NAMES.get(parent.name.lower())
             if split is None:
                 raise ProbeError(f"{parent} is not named after a split. Call it train, val or test.")
             start = f"{labelled.relative_to(folder).as_posix()}/"
             if not (files := [file for file in present if file.startswith(start)]):
                 raise ProbeError(f"{labelled} holds no pictures. Add PNG or JPEG files, or remove it.")
-            rows += [(file, split, LABEL_FOLDERS[labelled.name.lower()], file) for file in files]
+            rows += [(file, split, label, file) for file in files]
     if not rows:
         raise ProbeError(f"The table in {folder} has no header with the columns 'file' and 'label'. Correct it.")
     return pd.DataFrame(rows, columns=["trial", "split", "label", "file"])
@@ -182,7 +203,7 @@ def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
     return found[0] if found else None
 
 
-def _from_table(folder: Path, present: list[str], path: Path, table: pd.DataFrame) -> pd.DataFrame:
+def _from_table(folder: Path, present: list[str], task: Task, path: Path, table: pd.DataFrame) -> pd.DataFrame:
     def check(wrong: "pd.Series[bool]", column: str, remedy: str) -> None:
         if wrong.any():
             line = wrong.index[wrong][0]
@@ -200,21 +221,27 @@ def _from_table(folder: Path, present: list[str], path: Path, table: pd.DataFram
     check(files.isna(), "file", f"is not in {folder}")
     check(files.duplicated(), "file", "is listed twice")
 
-    trials = pd.DataFrame(
-        {"trial": table.get("trial", files), "label": translated("label", LABELS, "same, different, 1 or 0")}
-    )
+    labels = table["label"].map({cell: task.label_of(cell) for cell in table["label"].unique()})
+    check(labels.isna(), "label", f"should be a choice of {task.describe()}, or its place among them, counted from 0")
+    trials = pd.DataFrame({"trial": table.get("trial", files), "label": labels.astype(np.int64)})
     if "trial" in table:
         check(table["trial"].duplicated(), "trial", "is listed twice")
-    by_label_folder = files.map(lambda file: _named_by_folder(file, LABEL_FOLDERS))
-    check(by_label_folder.notna() & (by_label_folder != trials["label"]), "label", "contradicts its folder (1 is same)")
+    by_label_folder = files.map(lambda file: _named_by_folder(file, lambda name: _label_of_folder(name, task)))
+    check(
+        by_label_folder.notna() & (by_label_folder != trials["label"]),
+        "label",
+        f"contradicts its folder (1 is {task.choices[1]})",
+    )
     # A column of split names is the split, whatever it is called.
     named = (
         ["split"] if "split" in table else [c for c in table.columns if table[c].str.lower().isin(SPLIT_NAMES).all()]
     )
-    by_folder = files.map(lambda file: _named_by_folder(file, SPLIT_NAMES) or "test")
+    by_folder = files.map(lambda file: _named_by_folder(file, SPLIT_NAMES.get) or "test")
     trials.insert(1, "split", translated(named[0], SPLIT_NAMES, "train, val or test") if named else by_folder)
 
-    slots = SLOTS if {"object_c", "x_c", "object_d", "x_d"} & set(table) else SLOTS[:2]
+    slots = slots_of(table)
+    if task == SAME_DIFFERENT:  # whose objects come in pairs
+        slots = SLOTS[: max(2, len(slots) + len(slots) % 2)]
     ids, boxes = [f"object_{slot}" for slot in slots], [name for slot in slots for name in box_columns(slot)]
     for together in (ids, boxes):
         if 0 < len(missing := [name for name in together if name not in table]) < len(together):
@@ -232,8 +259,10 @@ def _from_table(folder: Path, present: list[str], path: Path, table: pd.DataFram
     return trials.assign(file=files)
 
 
-def _named_by_folder(file: str, meanings: Mapping[str, object]) -> object:
-    return next((meanings[part] for part in reversed(file.lower().split("/")[:-1]) if part in meanings), None)
+def _named_by_folder(file: str, meaning_of: Callable[[str], object]) -> object:
+    """The meaning of the nearest folder that has one."""
+    meanings = map(meaning_of, reversed(file.lower().split("/")[:-1]))
+    return next((meaning for meaning in meanings if meaning is not None), None)
 
 
 def _file_finder(folder: Path, present: set[str]) -> Callable[[str], str | None]:
@@ -256,7 +285,7 @@ def _file_finder(folder: Path, present: set[str]) -> Callable[[str], str | None]
 def _checked_sizes(folder: Path, trials: pd.DataFrame) -> NDArray[np.int64]:
     """Each picture's width and height, which must hold its boxes."""
     sizes = np.array([read_picture(folder / file).size for file in trials["file"]])
-    for slot in (slot for slot in SLOTS if f"x_{slot}" in trials):
+    for slot in slots_of(trials):
         corner, size = np.hsplit(trials[box_columns(slot)].to_numpy(), 2)
         if (outside := (corner + size > sizes).any(axis=1)).any():
             raise ProbeError(f"Box {slot} of {trials['file'][outside].iloc[0]} leaves the picture. Correct the CSV.")

@@ -1,5 +1,7 @@
 """Writes a stimulus set as PNG files, with its trial table and a contact sheet."""
 
+import math
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,9 +19,10 @@ from probe.stimuli.folders.image_folder import FinishedSet
 from probe.stimuli.folders.reader import CONTACT_SHEET, DESCRIPTION_FILE, Description
 from probe.stimuli.pictures.image_io import is_hidden
 from probe.stimuli.scenes.scene_set import SceneSet
-from probe.stimuli.stimulus_set import StimulusSet, box_columns
+from probe.stimuli.stimulus_set import StimulusSet
+from probe.tasks import Task
+from probe.trial_table import box_columns
 
-LABEL_NAMES = ("different", "same")
 BATCH_PIXELS = 32 * 224**2
 STAGING = ".partial"
 
@@ -46,12 +49,18 @@ def contact_sheet(stimuli: StimulusSet, columns: int = 8, rows_per_label: int = 
     """The first trials of each label, under their captions."""
     gap, caption = 6, 18
     labels = stimuli.trials["label"].to_numpy()
-    shown = {label: np.flatnonzero(labels == label)[: columns * rows_per_label] for label in (1, 0)}
-    heights = {label: caption - len(rows) // -columns * (side + gap) for label, rows in shown.items() if len(rows)}
+    shown = {
+        label: np.flatnonzero(labels == label)[: columns * rows_per_label] for label in reversed(stimuli.task.labels)
+    }
+    heights = {
+        label: caption + math.ceil(len(rows) / columns) * (side + gap) for label, rows in shown.items() if len(rows)
+    }
     sheet = Image.new("RGB", (columns * (side + gap) + gap, sum(heights.values())), "#e4e6ea")
     top = 0
     for label, height in heights.items():
-        ImageDraw.Draw(sheet).text((gap, top + 2), f"{stimuli.name}: {LABEL_NAMES[label]}", "black", font_size=12)
+        ImageDraw.Draw(sheet).text(
+            (gap, top + 2), f"{stimuli.name}: {stimuli.task.choices[label]}", "black", font_size=12
+        )
         for number, trial in enumerate(shown[label]):
             row, column = divmod(number, columns)
             thumbnail = Image.fromarray(stimuli.images([trial])[0]).resize((side, side), Image.Resampling.LANCZOS)
@@ -66,7 +75,7 @@ def _write(stimuli: StimulusSet, folder: Path, workers: int | None) -> None:
         trials = trials.rename(columns={name: f"extent_{name}" for slot in stimuli.slots for name in box_columns(slot)})
     numbers = trials.groupby("split").cumcount()
     files = [
-        f"{split}/{LABEL_NAMES[label]}/{number:05d}.png"
+        f"{split}/{_folder_of(label, stimuli.task)}/{number:05d}.png"
         for split, label, number in zip(trials["split"], trials["label"], numbers, strict=True)
     ]
     for parent in {(folder / file).parent for file in files}:
@@ -95,6 +104,12 @@ def _write(stimuli: StimulusSet, folder: Path, workers: int | None) -> None:
     (folder / DESCRIPTION_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(_describe(stimuli))))
 
 
+def _folder_of(label: int, task: Task) -> str:
+    """A choice that is no safe name for a folder goes by its label."""
+    choice = task.choices[label]
+    return choice if re.fullmatch(r"\w[\w -]{0,60}", choice) else f"label-{label}"
+
+
 def _describe(stimuli: StimulusSet) -> Description:
     origins = {}
     if isinstance(stimuli, ComposedSet):
@@ -108,4 +123,5 @@ def _describe(stimuli: StimulusSet) -> Description:
         credit=stimuli.credit,
         paired_with_others=stimuli.paired_with_others,
         origins=origins,
+        task=stimuli.task,
     )

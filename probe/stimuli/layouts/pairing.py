@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from probe.errors import ProbeError
 from probe.stimuli.objects import Group, Object, with_their_copies
-
-DIFFERENT, SAME = 0, 1
+from probe.tasks import DIFFERENT, SAME
 
 
 class Trial(NamedTuple):

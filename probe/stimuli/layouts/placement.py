@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from probe.arrays import Ints
 from probe.errors import ProbeError
 
 PATCH = 16
 
-Ints = NDArray[np.int64]
 Placement = Callable[[Ints, int, np.random.Generator], Ints]
 """(box width and height [trials, 2], canvas, generator) -> top-left x and y [trials, slots, 2]"""
 

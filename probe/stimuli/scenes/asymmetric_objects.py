@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from probe.arrays import AnyFloat
 from probe.stimuli.scenes.meshes import Part, ball, box, disc, lathe, rectangle, rod, slab, tube
-from probe.stimuli.scenes.paint import Floats, mix, noise
+from probe.stimuli.scenes.paint import mix, noise
 
 BLACK, WHITE, STEEL = "#18181a", "#eeece6", "#cfd1d4"
 SIDES = (-1, 1)
 
 
 def mug() -> Iterator[Part]:
-    def glaze(x: Floats, y: Floats, z: Floats) -> Floats:
+    def glaze(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         row, up = np.divmod(z / 0.2 - 0.35, 1)
         around = (np.arctan2(y, x) * 10 / (2 * np.pi) + row / 2) % 1
         dots = (0.048 - np.hypot((around - 0.5) * 0.24, (up - 0.5) * 0.2)) * 70 * (row >= 0)
@@ -27,7 +28,7 @@ def mug() -> Iterator[Part]:
 
 
 def chair() -> Iterator[Part]:
-    def wood(x: Floats, y: Floats, z: Floats) -> Floats:
+    def wood(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         return mix("#b98450", "#6e4020", 0.4 + 0.22 * noise(x * 22, y * 5, z * 4, 2))
 
     parts = [slab(rectangle(0.62, 0.62), 0.06, 0.015, 32).at(z=0.56)]
@@ -44,7 +45,7 @@ def chair() -> Iterator[Part]:
 
 
 def duck() -> Iterator[Part]:
-    def with_tail(x: Floats, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+    def with_tail(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> tuple[AnyFloat, AnyFloat, AnyFloat]:
         behind = np.maximum(-x, 0)
         return x, y * (1 - 1.1 * behind**2), np.maximum(z + 2.6 * behind**3.3, -0.25)
 
@@ -59,7 +60,7 @@ def duck() -> Iterator[Part]:
 
 
 def teapot() -> Iterator[Part]:
-    def porcelain(x: Floats, y: Floats, z: Floats) -> Floats:
+    def porcelain(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         around, up = (np.arctan2(y, x) * 6 / (2 * np.pi) % 1 - 0.5) * 0.42, z - 0.34
         reach = np.hypot(around, up)
         flower = np.minimum(0.11 + 0.045 * np.cos(6 * np.arctan2(up, around)) - reach, reach - 0.03)
@@ -84,7 +85,7 @@ def teapot() -> Iterator[Part]:
 def car() -> Iterator[Part]:
     red = "#b3161c"
 
-    def cabin(x: Floats, y: Floats, z: Floats) -> Floats:
+    def cabin(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         slope = 0.5 * (z - 0.42)
         side = np.minimum(np.minimum(0.15 - slope - x, x + 0.35 - slope), np.abs(x + 0.08) - 0.016)
         glass = np.minimum(np.maximum(side, 0.165 - np.abs(y)), 0.075 - np.abs(z - 0.52))
@@ -129,7 +130,7 @@ def teddy() -> Iterator[Part]:
 
 
 def watering_can() -> Iterator[Part]:
-    def zinc(x: Floats, y: Floats, z: Floats) -> Floats:
+    def zinc(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         return mix("#c4c9cc", "#8e969b", 0.4 + 0.25 * noise(x * 12, y * 12, z * 12, 2))
 
     parts = [
@@ -183,11 +184,11 @@ def alarm_clock() -> Iterator[Part]:
 
 
 def cactus() -> Iterator[Part]:
-    def skin(x: Floats, y: Floats, z: Floats) -> Floats:
+    def skin(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         green = mix("#668a52", "#35593a", 0.5 + 0.2 * noise(x * 9, y * 9, z * 4))
         return mix(green, "#ded8a8", noise(x * 45, y * 45, z * 45) - 1.5)
 
-    def clay(x: Floats, y: Floats, z: Floats) -> Floats:
+    def clay(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         return mix("#ad6644", "#cf9a7c", 0.15 + 0.13 * noise(x * 6, y * 6, z * 14, 3))
 
     pot = [(0, 0), (0.22, 0), (0.3, 0.33), (0.335, 0.33), (0.345, 0.44), (0.3, 0.44), (0.29, 0.36)]
@@ -204,7 +205,7 @@ def cactus() -> Iterator[Part]:
 
 
 def books() -> Iterator[Part]:
-    def paper(x: Floats, y: Floats, z: Floats) -> Floats:
+    def paper(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         return mix("#e9e0c8", "#b5a888", 0.3 + 0.25 * noise(x, y, z * 70))
 
     z = 0.0

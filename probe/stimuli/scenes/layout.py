@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probe.stimuli.options import random_stream
+from probe.arrays import AnyFloat
+from probe.randomness import random_stream
 from probe.stimuli.scenes.meshes import RADIUS, Solid, rotation
-from probe.stimuli.scenes.paint import Floats
 from probe.stimuli.scenes.surfaces import TABLES, WALLS
 
 LAYOUTS = 8
@@ -25,15 +25,15 @@ class Camera(NamedTuple):
     distance: float
 
     @property
-    def axes(self) -> Floats:
+    def axes(self) -> AnyFloat:
         """Its right, up and backward directions, as columns."""
         return rotation("z", self.azimuth) @ rotation("x", 90 - self.elevation)
 
     @property
-    def position(self) -> Floats:
+    def position(self) -> AnyFloat:
         return AIM + self.distance * self.axes[:, 2]
 
-    def project(self, points: Floats) -> Floats:
+    def project(self, points: AnyFloat) -> AnyFloat:
         """From [3, points] to [(across, down), points], which run from 0 to 1 within the picture."""
         right, up, nearer = self.axes.T @ (points - AIM[:, None])
         width = 2 * (self.distance - nearer) * np.tan(np.radians(FIELD_OF_VIEW / 2))

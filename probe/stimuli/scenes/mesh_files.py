@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from probe.arrays import AnyFloat
 from probe.errors import ProbeError, Unavailable, Unsuitable, brief
 from probe.files import read_text
 from probe.stimuli.pictures.image_io import is_hidden
 from probe.stimuli.scenes.meshes import Part, Solid
-from probe.stimuli.scenes.paint import Floats, linear
+from probe.stimuli.scenes.paint import linear
 from probe.stimuli.scenes.tracer import INSTALL
 
 # The angle about x that stands each format's models upright: 90 where y is up by custom.
@@ -94,7 +95,7 @@ def _part(mesh: Any) -> Part:
     return Part(np.array(mesh.vertices[corners]), faces, colours.clip(0, 0.9), uv=uv, normals=_corner_normals(mesh))
 
 
-def _paint(visual: Any, corners: NDArray[np.integer]) -> tuple[Floats, Floats | None]:
+def _paint(visual: Any, corners: NDArray[np.integer]) -> tuple[AnyFloat, AnyFloat | None]:
     """A picture and each corner's place in it, or else the colours of the corners."""
     if visual.kind == "face":
         return linear(visual.face_colors[:, :3]).repeat(3, axis=0), None
@@ -111,7 +112,7 @@ def _paint(visual: Any, corners: NDArray[np.integer]) -> tuple[Floats, Floats | 
     return picture * (tint if is_gltf else 1), visual.uv[corners] * (1, -1) + (0, 1)
 
 
-def _corner_normals(mesh: Any) -> Floats:
+def _corner_normals(mesh: Any) -> AnyFloat:
     """The mean normal of the triangles that meet at each corner, without those beyond a crease."""
     places = np.unique(np.array(mesh.vertices), axis=0, return_inverse=True)[1].ravel()[mesh.faces.ravel()]
     at_place = sparse.csr_array((np.ones(len(places)), (np.arange(len(places)), places)))

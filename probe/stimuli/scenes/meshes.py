@@ -14,13 +14,14 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from probe.stimuli.scenes.paint import Floats, linear
+from probe.arrays import AnyFloat
+from probe.stimuli.scenes.paint import linear
 
 # Every object is scaled to fit an upright cylinder, so any of them can stand in any other's place.
 RADIUS, HEIGHT = 0.56, 1.2
 
 Finish = Literal["gloss", "satin", "matte", "metal"]
-Paint = str | Callable[[Floats, Floats, Floats], Floats]
+Paint = str | Callable[[AnyFloat, AnyFloat, AnyFloat], AnyFloat]
 """A colour such as "#ff8800", or a function from the vertices' x, y and z to linear RGB."""
 
 
@@ -28,12 +29,12 @@ Paint = str | Callable[[Floats, Floats, Floats], Floats]
 class Part:
     """A mesh of one material. Its `colours` are linear RGB: one for each vertex, or a picture if it has `uv`."""
 
-    vertices: Floats
+    vertices: AnyFloat
     faces: NDArray[np.integer]
-    colours: Floats | None = None
+    colours: AnyFloat | None = None
     finish: Finish = "satin"
-    uv: Floats | None = None
-    normals: Floats | None = None  # `joined` works them out
+    uv: AnyFloat | None = None
+    normals: AnyFloat | None = None  # `joined` works them out
 
     def painted(self, paint: Paint, finish: Finish) -> Self:
         colours = linear(paint) if isinstance(paint, str) else paint(*self.vertices.T)
@@ -50,7 +51,7 @@ class Part:
         normals = None if self.normals is None else self.normals @ matrix.T
         return replace(self, vertices=self.vertices @ matrix.T, normals=normals)
 
-    def warped(self, warp: Callable[[Floats, Floats, Floats], Sequence[Floats]]) -> Self:
+    def warped(self, warp: Callable[[AnyFloat, AnyFloat, AnyFloat], Sequence[AnyFloat]]) -> Self:
         return replace(self, vertices=np.stack(warp(*self.vertices.T), axis=1))
 
 
@@ -71,7 +72,7 @@ class Solid:
         return cls(tuple(part.at(*-foot).scaled(size / excess) for part in parts))
 
     @cached_property
-    def hull(self) -> Floats:
+    def hull(self) -> AnyFloat:
         """[3, points]: the vertices that can lie on the edge of its box in a picture."""
         points = np.concatenate([part.vertices for part in self.parts])
         return points[ConvexHull(points, qhull_options="QJ").vertices].T.copy()
@@ -95,7 +96,7 @@ def joined(parts: Iterable[Part]) -> Iterator[Part]:
         yield Part(vertices, faces, colours, finish, normals=smooth_normals(vertices, faces))
 
 
-def smooth_normals(vertices: Floats, faces: NDArray[np.integer]) -> Floats:
+def smooth_normals(vertices: AnyFloat, faces: NDArray[np.integer]) -> AnyFloat:
     """At each vertex, the mean of its triangles' normals, weighted by area."""
     first, second, third = vertices[faces.T]
     by_face = np.cross(second - first, third - first)
@@ -103,11 +104,11 @@ def smooth_normals(vertices: Floats, faces: NDArray[np.integer]) -> Floats:
     return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 
-def rotation(axis: str, degrees: float) -> Floats:
+def rotation(axis: str, degrees: float) -> AnyFloat:
     return Rotation.from_euler(axis, degrees, degrees=True).as_matrix()
 
 
-def curve(points: ArrayLike, softness: float, count: int, closed: bool = False) -> Floats:
+def curve(points: ArrayLike, softness: float, count: int, closed: bool = False) -> AnyFloat:
     """`count` even steps along the lines through the points, with corners rounded over the length `softness`."""
     corners = np.array(points, float)
     corners = np.vstack([corners, corners[:1]]) if closed else corners
@@ -120,7 +121,7 @@ def curve(points: ArrayLike, softness: float, count: int, closed: bool = False) 
     return ndimage.gaussian_filter1d(padded, softness / steps[1], axis=0)[count:-count]
 
 
-def lathe(profile: ArrayLike, softness: float = 0.02, detail: int = 48, section: Floats | None = None) -> Part:
+def lathe(profile: ArrayLike, softness: float = 0.02, detail: int = 48, section: AnyFloat | None = None) -> Part:
     """The (radius, z) profile, swept about the z axis along a circle or another closed section."""
     radius, z = curve(profile, softness, detail).T[..., None]
     x, y = (_circle(detail) if section is None else section).T
@@ -144,7 +145,7 @@ def slab(outline: ArrayLike, thickness: float, softness: float = 0.01, detail: i
     return lathe(profile, softness, detail, (section - middle) / reach).at(*middle)
 
 
-def rectangle(width: float, depth: float) -> Floats:
+def rectangle(width: float, depth: float) -> AnyFloat:
     return np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * (width / 2, depth / 2)
 
 
@@ -174,12 +175,12 @@ def rod(start: Sequence[float], end: Sequence[float], radius: float) -> Part:
     return tube([(*start, radius), (*end, radius)], detail=4)
 
 
-def _circle(count: int) -> Floats:
+def _circle(count: int) -> AnyFloat:
     angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
     return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
-def _skin(rings: Floats) -> Part:
+def _skin(rings: AnyFloat) -> Part:
     """Triangles between neighbouring rings of points, [rings, points, 3]."""
     here = np.arange(rings.size // 3).reshape(rings.shape[:2])
     beside = np.roll(here, -1, axis=1)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from probe.arrays import AnyFloat
 from probe.stimuli.pictures.pixels import Pixels
-from probe.stimuli.scenes.paint import Floats
 from probe.stimuli.scenes.tracer import Exposure
 
 SHEEN = 0.04  # what even a black surface reflects
@@ -30,10 +30,10 @@ def develop(exposure: Exposure) -> Pixels:
     return np.rint(255 * _through_lens(srgb, exposure)).astype(np.uint8)
 
 
-def _through_lens(picture: Floats, exposure: Exposure) -> Floats:
+def _through_lens(picture: AnyFloat, exposure: Exposure) -> AnyFloat:
     """Depth of field, which keeps both objects sharp. Tracing it would make every distant edge noisy."""
 
-    def blurred(layer: Floats, sigma: float) -> Floats:
+    def blurred(layer: AnyFloat, sigma: float) -> AnyFloat:
         return ndimage.gaussian_filter(layer, (sigma, sigma, 0))
 
     defocus = np.interp(np.abs(exposure.depth), (IN_FOCUS, OUT_OF_FOCUS), (1e-3, 1))
@@ -43,7 +43,7 @@ def _through_lens(picture: Floats, exposure: Exposure) -> Floats:
     return blurred(picture + (soft - picture) * defocus, SHARPEST)
 
 
-def denoise(exposure: Exposure) -> Floats:
+def denoise(exposure: Exposure) -> AnyFloat:
     """An edge-avoiding à-trous filter (Dammertz et al. 2010).
 
     It smooths the light that falls on surfaces, and not their colours, so textures stay sharp.
@@ -58,20 +58,20 @@ def denoise(exposure: Exposure) -> Floats:
     return np.moveaxis(falling * albedo, 0, -1)
 
 
-def _without_fireflies(light: Floats, on_object: NDArray[np.bool_]) -> Floats:
+def _without_fireflies(light: AnyFloat, on_object: NDArray[np.bool_]) -> AnyFloat:
     """Dims lone bright pixels to the level of their neighbours; less so on objects, where they may be glints."""
     brightness = light.mean(axis=0) + np.float32(1e-6)
     ceiling = ndimage.rank_filter(brightness, -3, size=3) * np.where(on_object, 1.6, 1.05).astype(np.float32)
     return light * np.minimum(ceiling / brightness, 1)
 
 
-def _noise_variance(brightness: Floats) -> Floats:
+def _noise_variance(brightness: AnyFloat) -> AnyFloat:
     """From the part of the picture that no edge along either axis, and no gradient, explains."""
     residual = ndimage.convolve(brightness, np.outer([1, -2, 1], [1, -2, 1]) / 6)
     return ndimage.gaussian_filter(1.25 * np.abs(residual), 2) ** 2 + np.float32(1e-6)
 
 
-def _smooth(light: Floats, variance: Floats, guides: Floats, stride: int) -> tuple[Floats, Floats]:
+def _smooth(light: AnyFloat, variance: AnyFloat, guides: AnyFloat, stride: int) -> tuple[AnyFloat, AnyFloat]:
     """Averages each pixel with those of 25 around it that show a like surface, in light that differs only by noise."""
     side, reach = light.shape[1], 2 * stride
     brightness = np.sqrt(light.mean(axis=0))

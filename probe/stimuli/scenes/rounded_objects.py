@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from probe.stimuli.options import random_stream
+from probe.arrays import AnyFloat
+from probe.randomness import random_stream
 from probe.stimuli.scenes.meshes import Part, ball, lathe, rod, tube
-from probe.stimuli.scenes.paint import Floats, mix, noise
+from probe.stimuli.scenes.paint import mix, noise
 
 
 def apple() -> Iterator[Part]:
-    def peel(x: Floats, y: Floats, z: Floats) -> Floats:
+    def peel(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         green = mix("#adbb4c", "#6f932e", 0.2 + 0.5 * z + 0.16 * noise(x * 9, y * 9, z * 1.5, 3))
         return mix(mix(green, "#dfe3a0", 0.5 * noise(x * 50, y * 50, z * 50) - 0.9), "#5c5a1c", 1 - np.hypot(x, y) * 8)
 
@@ -21,13 +22,13 @@ def apple() -> Iterator[Part]:
 
 
 def pumpkin() -> Iterator[Part]:
-    def groove(x: Floats, y: Floats) -> Floats:
+    def groove(x: AnyFloat, y: AnyFloat) -> AnyFloat:
         return (1 - np.abs(np.sin(5.5 * np.arctan2(y, x) + 0.25 * noise(x * 2, y * 2)))) ** 2
 
-    def rind(x: Floats, y: Floats, z: Floats) -> Floats:
+    def rind(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         return mix("#e67c18", "#9c4210", 0.1 + 0.7 * groove(x, y) + 0.1 * noise(x * 14, y * 14, z * 5, 2))
 
-    def lobed(x: Floats, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+    def lobed(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> tuple[AnyFloat, AnyFloat, AnyFloat]:
         swell, dimple = 1 - 0.075 * groove(x, y), 1 - 0.3 * np.exp(-(x**2 + y**2) * 25)
         return x * swell, y * swell, z * swell * dimple
 
@@ -41,10 +42,10 @@ def doughnut() -> Iterator[Part]:
         angles = np.radians(np.linspace(start, end, 40))
         return lathe(np.column_stack([0.34 + thickness * np.cos(angles), thickness * np.sin(angles)]), 0.005, 72)
 
-    def dough(x: Floats, y: Floats, z: Floats) -> Floats:
+    def dough(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         return mix("#e6bf80", "#b4702c", np.abs(z) * 9 + 0.15 * noise(x * 14, y * 14, z * 14, 2))
 
-    def dripping(x: Floats, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+    def dripping(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> tuple[AnyFloat, AnyFloat, AnyFloat]:
         sunk = 1 - 0.07 * np.clip((0.075 + 0.025 * noise(x * 6, y * 6) - z) * 50, 0, 1)
         radius = np.hypot(x, y)
         outwards = (0.34 + (radius - 0.34) * sunk**2) / radius
@@ -60,7 +61,7 @@ def doughnut() -> Iterator[Part]:
 
 
 def bottle() -> Iterator[Part]:
-    def label(x: Floats, y: Floats, z: Floats) -> Floats:
+    def label(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         lines = (np.abs(z - 0.39) < 0.025) + 0.5 * (np.abs(np.abs(z - 0.285) - 0.025) < 0.008)
         letters = lines * (0.6 + 0.5 * noise(x * 70, y * 70, z * 40))
         return mix(mix("#e8dfc4", "#30281e", letters), "#8c1c24", (np.abs(z - 0.34) - 0.145) * 200)
@@ -73,7 +74,7 @@ def bottle() -> Iterator[Part]:
 
 
 def vase() -> Iterator[Part]:
-    def slip(x: Floats, y: Floats, z: Floats) -> Floats:
+    def slip(x: AnyFloat, y: AnyFloat, z: AnyFloat) -> AnyFloat:
         zigzag = np.abs(np.arctan2(y, x) * 10 / (2 * np.pi) % 1 - 0.5) * 0.26
         lines = np.maximum(0.028 - np.abs(z - 0.45 - zigzag), 0.018 - np.abs(np.abs(z - 0.515) - 0.17))
         ground = mix("#2b2422", "#4a3a32", 0.4 + 0.2 * noise(x * 5, y * 5, z * 30, 2))

@@ -14,7 +14,8 @@ from probe.stimuli.pictures.pixels import TRANSFORMS, Pixels, greyscale
 from probe.stimuli.scenes import asymmetric_objects, render_cache, rounded_objects, tracer
 from probe.stimuli.scenes.layout import CAMERAS, Shot, Stand, draw_trials
 from probe.stimuli.scenes.meshes import Solid, joined
-from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet, box_columns, objects_shown
+from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet
+from probe.trial_table import box_columns, objects_shown
 
 # Objects that would fill their whole place are made smaller, to look at home beside the others.
 SIZES = {"apple": 0.8, "doughnut": 0.88, "mug": 0.92, "pumpkin": 0.95}

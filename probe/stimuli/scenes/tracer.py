@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from probe.arrays import AnyFloat
 from probe.errors import Unavailable
 from probe.stimuli.scenes.layout import AIM, FIELD_OF_VIEW, Shot
 from probe.stimuli.scenes.meshes import RADIUS, Finish, Part, curve, smooth_normals
-from probe.stimuli.scenes.paint import Floats
 from probe.stimuli.scenes.surfaces import TABLES, WALLS
 
 INSTALL = 'Install it from a clone of probe with: pip install ".[render]"'
@@ -23,10 +23,10 @@ FINISHES = {"gloss": {"roughness": 0.17}, "satin": {"roughness": 0.36}, "metal":
 class Exposure(NamedTuple):
     """The noisy light, and what each pixel sees."""
 
-    light: Floats  # [canvas, canvas, 3], as are the next two
-    albedo: Floats
-    normal: Floats
-    depth: Floats  # [canvas, canvas]: how far behind the point that the camera aims at
+    light: AnyFloat  # [canvas, canvas, 3], as are the next two
+    albedo: AnyFloat
+    normal: AnyFloat
+    depth: AnyFloat  # [canvas, canvas]: how far behind the point that the camera aims at
     masks: NDArray[np.bool_]  # [2, canvas, canvas]
 
     @property
@@ -67,7 +67,7 @@ def expose(shot: Shot) -> Exposure:
         {"type": "scene", **_room(shot.table, shot.wall), **{f"part_{i}": shape for i, shape in enumerate(shapes)}}
     )
 
-    def render(integrator: dict[str, Any], sampler: dict[str, Any]) -> Floats:
+    def render(integrator: dict[str, Any], sampler: dict[str, Any]) -> AnyFloat:
         sensor = {
             "type": "perspective",
             "fov": FIELD_OF_VIEW,
@@ -137,7 +137,7 @@ def _vertex_paint(finish: Finish) -> Any:
     return mitsuba().load_dict({"type": "twosided", "bsdf": _material(finish, colour)})
 
 
-def _picture(colours: Floats) -> dict[str, Any]:
+def _picture(colours: AnyFloat) -> dict[str, Any]:
     return {"type": "bitmap", "bitmap": mitsuba().Bitmap(np.ascontiguousarray(colours, np.float32)), "raw": True}
 
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from probe.console import progress, say
 from probe.errors import Unavailable
 from probe.files import cache_folder
-from probe.stimuli.options import CANVAS, random_stream
+from probe.randomness import random_stream
+from probe.stimuli.options import CANVAS
 from probe.stimuli.pictures.image_io import fit_square, read_picture
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources.downloads import data_folder, download, download_together, fetch_by_hand

@@ -14,8 +14,9 @@ import numpy as np
 from probe.console import say
 from probe.errors import ProbeError, Unavailable, brief
 from probe.files import cache_folder
+from probe.randomness import random_stream
 from probe.stimuli.objects import Object
-from probe.stimuli.options import Options, random_stream
+from probe.stimuli.options import Options
 from probe.stimuli.pictures.image_io import fit_square, is_picture, read_picture
 from probe.stimuli.pictures.likeness import looks_of
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from probe.randomness import random_stream
 from probe.stimuli.objects import Object
-from probe.stimuli.options import Options, random_stream
+from probe.stimuli.options import Options
 from probe.stimuli.sources.shapes import filled, hue, paint
 
 COLOURS = 16

@@ -5,8 +5,9 @@ from itertools import count
 
 import numpy as np
 
+from probe.randomness import random_stream
 from probe.stimuli.objects import Object
-from probe.stimuli.options import Options, random_stream
+from probe.stimuli.options import Options
 from probe.stimuli.pictures.pixels import WHITE, Pixels
 
 MEAN, DEVIATION = 127, 42  # three deviations span the range of a pixel

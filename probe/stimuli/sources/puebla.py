@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from probe.randomness import random_stream
 from probe.stimuli.layouts.placement import fit_side_by_side
 from probe.stimuli.objects import Group, Object, box_for
-from probe.stimuli.options import Options, random_stream
+from probe.stimuli.options import Options
 from probe.stimuli.pictures.pixels import WHITE, Pixels, content_key, crop_to_ink
 
 CANVAS = 128

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from probe.randomness import random_stream
 from probe.stimuli.objects import Group, Object
-from probe.stimuli.options import Options, random_stream
+from probe.stimuli.options import Options
 from probe.stimuli.pictures.pixels import WHITE, Pixels
 
 # Coprime, so that counting through both meets every combination equally often.

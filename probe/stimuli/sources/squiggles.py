@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from probe.errors import ProbeError
+from probe.randomness import random_stream
 from probe.stimuli.objects import Object, Outline, Points
-from probe.stimuli.options import Options, random_stream
+from probe.stimuli.options import Options
 from probe.stimuli.pictures.pixels import Pixels
 
 HOLE = 0.1  # the ring's inner radius; its outer radius is 1

@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from scipy.ndimage import map_coordinates
 
+from probe.arrays import AnyFloat
 from probe.stimuli.objects import Points
 from probe.stimuli.pictures.pixels import WHITE, Pixels, crop_to_ink, ink
 from probe.stimuli.sources.squiggles import SUPERSAMPLING, stamp
 
-Floats = NDArray[np.floating]
 Rng = np.random.Generator
 
 
@@ -30,13 +29,13 @@ class Bump(NamedTuple):
 class Pattern(NamedTuple):
     """A colour for every point: plane waves about a base colour. Without contrast it is plain."""
 
-    base: Floats  # [3]
+    base: AnyFloat  # [3]
     waves: Points  # radians a pixel
-    phases: Floats
-    contrasts: Floats  # [waves, 3]
+    phases: AnyFloat
+    contrasts: AnyFloat  # [waves, 3]
     sharpness: float
 
-    def __call__(self, points: Points) -> Floats:
+    def __call__(self, points: Points) -> AnyFloat:
         angles = ((points[..., None] * self.waves.conj()).real + self.phases).astype(np.float32)
         return np.asarray((self.base + np.tanh(self.sharpness * np.cos(angles)) @ self.contrasts).clip(0, WHITE))
 
@@ -50,7 +49,7 @@ class Contour:
     fill: Pattern | None = None
     pieces: int = 1  # one is closed; more are open lines, each with an equal share of the points
 
-    def mapped(self, matrix: Floats) -> Self:
+    def mapped(self, matrix: AnyFloat) -> Self:
         fill = self.fill and self.fill._replace(waves=apply(np.linalg.inv(matrix).T, self.fill.waves))
         return replace(self, points=apply(matrix, self.points), fill=fill)
 
@@ -79,7 +78,7 @@ class Picture:
     """Every copy is resampled, changed or not, so that blur says nothing of the transform."""
 
     tile: Pixels
-    matrix: Floats
+    matrix: AnyFloat
     bump: Bump | None = None  # in the tile's own coordinates
 
     @property
@@ -88,7 +87,7 @@ class Picture:
         own = columns + 1j * rows
         return apply(self.matrix, own + self.bump(own) if self.bump else own)
 
-    def mapped(self, matrix: Floats) -> Self:
+    def mapped(self, matrix: AnyFloat) -> Self:
         return replace(self, matrix=matrix @ self.matrix)
 
     def bumped(self, bump: Bump) -> Self:
@@ -108,12 +107,12 @@ class Picture:
 Figure = Contour | Picture
 
 
-def apply(matrix: Floats, points: Points) -> Points:
+def apply(matrix: AnyFloat, points: Points) -> Points:
     across, down = matrix[0] + 1j * matrix[1]
     return np.asarray(across * points.real + down * points.imag)
 
 
-def turn(angle: float) -> Floats:
+def turn(angle: float) -> AnyFloat:
     return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
 
 
@@ -130,5 +129,5 @@ def _plane(points: Points, margin: float, rng: Rng) -> Points:
     return np.asarray(xs + 1j * ys[:, None])
 
 
-def _coverage(supersampled: Image.Image) -> Floats:
+def _coverage(supersampled: Image.Image) -> AnyFloat:
     return np.asarray(supersampled.reduce(SUPERSAMPLING), np.float32)[..., None] / WHITE

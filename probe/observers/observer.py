@@ -1,0 +1,119 @@
+"""The observer: anything that answers trials. The behavioural suites need no more than this."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from probe.arrays import AnyFloat, Ints
+from probe.errors import ProbeError
+from probe.stimuli import StimulusSet
+from probe.stimuli.pictures.recognition import UNRECORDED
+from probe.tasks import NO_ANSWER, SAME_DIFFERENT, Task
+
+
+@dataclass(frozen=True)
+class Answers:
+    labels: Ints  # the choice made on each trial, or NO_ANSWER
+    scores: AnyFloat | None = None  # [trials, choices], such as logits: the higher, the more a choice is favoured
+    texts: Sequence[str] | None = None  # what was said, if the answers were given in words
+
+    @classmethod
+    def from_scores(cls, scores: ArrayLike) -> "Answers":
+        """The choice with the highest score, or the first of several. One score is a margin for label 1."""
+        values = np.asarray(scores, float)
+        if values.ndim == 1:
+            values = np.column_stack([np.zeros_like(values), values])
+        return cls(values.argmax(axis=1), values)
+
+    @classmethod
+    def from_choices(cls, choices: Iterable[object], task: Task, observer: str) -> "Answers":
+        """Each is a choice in words, a label, or None for no answer."""
+        labels = []
+        for choice in choices:
+            if choice is None:
+                labels.append(NO_ANSWER)
+            elif isinstance(choice, int | np.integer | np.bool_):
+                labels.append(int(choice))
+            elif isinstance(choice, str) and (label := task.label_named(choice)) is not None:
+                labels.append(label)
+            else:
+                raise ProbeError(
+                    f"{observer} answered {choice!r}, which is no choice of {task.describe()}. Give a choice, its "
+                    "label or None; for scores, give Answers.from_scores(...)."
+                )
+        return cls(np.array(labels, np.int64))
+
+    @property
+    def margins(self) -> AnyFloat | None:
+        """The score of label 1 minus that of label 0. It takes two choices, and scores."""
+        if self.scores is None or self.scores.shape[1] != 2:
+            return None
+        return self.scores[:, 1] - self.scores[:, 0]
+
+
+class Observer(ABC):
+    """To add one, write `answer`. Set `task` unless it is same-different."""
+
+    has_insides: ClassVar[bool] = False  # whether it is a `Model`
+
+    name: str
+    task: Task = SAME_DIFFERENT
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls) and "name" not in inspect.get_annotations(cls):
+            cls.name = cls.__name__
+
+    @abstractmethod
+    def answer(self, stimuli: StimulusSet) -> Answers | Iterable[object]:
+        """For each trial, a choice in words, a label, or None. `Answers` can also hold scores and texts."""
+
+    @property
+    def can_answer(self) -> bool:
+        return True
+
+    @property
+    def input_size(self) -> int | None:
+        """The side of the pictures that it works on, if it has one. Finished stimuli are resized straight to it."""
+        return None
+
+    @property
+    def seen(self) -> frozenset[str]:
+        """Keys of the objects and images that it must not be tested on."""
+        return frozenset([UNRECORDED])
+
+    @property
+    def training_is_known(self) -> bool:
+        """Whether `seen` is all that it may have learnt the task from."""
+        return False
+
+    def describe(self) -> dict[str, Any]:
+        """What it takes to reproduce its answers, as plain data. Results keep it in their provenance."""
+        return {"observer": f"{type(self).__module__}.{type(self).__qualname__}"}
+
+    def answer_all(self, sets: Sequence[StimulusSet]) -> list[Answers]:
+        """Its answers to each set, checked against the task. An observer that gains by it may take them together."""
+        return [self._checked(self.answer(stimuli), stimuli) for stimuli in sets]
+
+    def _checked(self, given: Answers | Iterable[object], stimuli: StimulusSet) -> Answers:
+        if not isinstance(given, Answers | Iterable):
+            raise ProbeError(f"{self.name}.answer gave {type(given).__name__}. It must give an answer for each trial.")
+        answers = given if isinstance(given, Answers) else Answers.from_choices(given, self.task, self.name)
+        labels = np.asarray(answers.labels)
+        scores = None if answers.scores is None else np.asarray(answers.scores, float)
+        if labels.shape != (len(stimuli),) or (answers.texts is not None and len(answers.texts) != len(stimuli)):
+            raise ProbeError(
+                f"{self.name} must give one answer to each of the {len(stimuli):,} trials of {stimuli.name}."
+            )
+        self.task.check(set(labels.tolist()) - {NO_ANSWER}, f"An answer of {self.name}")
+        if scores is not None and (
+            scores.shape != (len(stimuli), len(self.task.choices)) or not np.isfinite(scores).all()
+        ):
+            raise ProbeError(
+                f"{self.name} must give a finite score for each trial and each choice of {self.task.name}."
+            )
+        return Answers(labels.astype(np.int64), scores, answers.texts)
