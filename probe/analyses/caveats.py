@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterator
 import pandas as pd
 
 from probe.analyses.result import Result
-from probe.analyses.scoring import LABELS, listing
+from probe.analyses.scoring import LABELS
+from probe.analyses.wording import listing
 from probe.observers import Observer
 from probe.stats.evidence import LEAST_TRIALS
 

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import numpy as np
@@ -38,6 +38,18 @@ class Gallery(msgspec.Struct, frozen=True):
     maps: str | None = None  # the key of [pictures, rows, columns], to be shown over them
 
 
+class TableStyle(msgspec.Struct, frozen=True):
+    """How a report treats one of a result's tables. Without a style, it is listed under its name.
+
+    A `saved` table is only written to its file. A `published` one holds values to set beside the summary's, in the
+    columns `stimuli`, `condition`, `metric`, `value` and `source`.
+    """
+
+    title: str = ""
+    role: Literal["listed", "saved", "published"] = "listed"
+    columns: dict[str, Metric] = {}  # those that have a unit
+
+
 class Viewer(msgspec.Struct, frozen=True):
     """Attention to browse. Its arrays are this name followed by `_pictures`, `_levels` and `_peaks`."""
 
@@ -68,6 +80,8 @@ class Result:
     galleries: list[Gallery] = field(default_factory=list)
     viewers: list[Viewer] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    table_styles: dict[str, TableStyle] = field(default_factory=dict)
+    folded: dict[str, str] = field(default_factory=dict)  # by the start of conditions that are many, their heading
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -170,6 +184,9 @@ class Result:
         return cls(summary=frames.pop("summary"), trials=frames.pop("trials"), tables=frames, arrays=arrays, **plain)
 
 
+PLACES = {"layer_": "By layer", "stage_": "By stage", "head_": "By head"}  # for `Result.folded`
+
+
 def layer_name(number: int, unit: str = "layer") -> str:
     return f"{unit}_{number}"
 
@@ -209,6 +226,8 @@ class _Description(msgspec.Struct, kw_only=True):
     viewers: list[Viewer] = []
     task: Task = SAME_DIFFERENT
     metrics: dict[str, Metric] = {}
+    table_styles: dict[str, TableStyle] = {}
+    folded: dict[str, str] = {}
     keeps_given_conditions: bool = False
     provenance: dict[str, Any]
     columns: dict[str, dict[str, str]]  # by table, the type of each

@@ -1,4 +1,4 @@
-"""What the behavioural analyses share: scoring trials, picking errors to show, and putting shares in words."""
+"""What the behavioural analyses share: scoring trials, measuring the answers, and picking errors to show."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -79,7 +79,7 @@ def under_conditions(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 def measure(
     scored: pd.DataFrame, task: Task = SAME_DIFFERENT, units: Units | None = None, rows: Mask | None = None
 ) -> dict[str, Estimate]:
-    """The metrics of a scored table's decisions, or of those in `rows`. Estimates that share `units` can be combined."""
+    """The metrics of a scored table's decisions, or of those in `rows`. Estimates with one `units` can be combined."""
     task.check(scored["label"].unique(), "The table")
     units = units or Units(scored)
     rows = np.ones(len(scored), bool) if rows is None else rows
@@ -109,29 +109,3 @@ def worst_errors(parts: Sequence[tuple[str, StimulusSet, pd.DataFrame]]) -> tupl
         for _, margin, words, _, _ in errors
     ]
     return pictures, captions
-
-
-def percent(estimate: Estimate) -> str:
-    return f"{estimate.value:.1%} ({100 * estimate.low:.1f}–{100 * estimate.high:.1f})"
-
-
-def number(estimate: Estimate, decimals: int = 2) -> str:
-    value, low, high = (f"{x:z.{decimals}f}".replace("-", "−") for x in (estimate.value, estimate.low, estimate.high))
-    return f"{value} ({low} to {high})"
-
-
-def listing(items: Sequence[str], most: int | None = None) -> str:
-    if most and len(items) > most:
-        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
-    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
-
-
-def extremes(shares: Mapping[str, Estimate]) -> str:
-    """The lowest and the highest, each followed by its key, such as "on SQU"."""
-    ranked = [f"{percent(shares[where])} {where}" for where in sorted(shares, key=lambda where: shares[where].value)]
-    return f"is {ranked[0]}" if len(ranked) == 1 else f"runs from {ranked[0]} to {ranked[-1]}"
-
-
-def points(estimate: Estimate) -> str:
-    value, low, high = (f"{100 * x:+z.1f}".replace("-", "−") for x in (estimate.value, estimate.low, estimate.high))
-    return f"{value} points ({low} to {high})"

@@ -8,7 +8,8 @@ import pandas as pd
 from probe.analyses import Result
 from probe.analyses.charts import Chart, HeadGrid, Heatmap
 from probe.analyses.result import SUMMARY_COLUMNS, stack
-from probe.analyses.scoring import LABELS, listing
+from probe.analyses.scoring import LABELS
+from probe.analyses.wording import listing
 from probe.stats.evidence import LEAST_TRIALS, widening
 from probe.studies.jobs import Outcomes
 from probe.studies.schema import Change

@@ -10,7 +10,7 @@ from probe import provenance
 from probe.analyses import Result
 from probe.analyses.charts import Heatmap
 from probe.analyses.result import SUMMARY_COLUMNS, stack
-from probe.analyses.scoring import listing
+from probe.analyses.wording import listing
 from probe.studies import claims as study_claims
 from probe.studies.jobs import Outcomes
 from probe.studies.plan import Plan

@@ -7,7 +7,7 @@ import pandas as pd
 
 from probe.analyses.people import HUMANS, NO_ANSWER, WHOLE
 from probe.analyses.people.experiment import Experiment
-from probe.analyses.scoring import listing
+from probe.analyses.wording import listing
 from probe.stats.resampling import RESAMPLES
 
 MOST_LINES = 12

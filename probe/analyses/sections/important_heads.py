@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from probe.analyses import scoring
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, HeadGrid
 from probe.analyses.result import head_name
-from probe.analyses.scoring import listing, number, percent, points
 from probe.analyses.sections.patching_effects import TOWARDS_SOURCE, Effects
+from probe.analyses.wording import listing, number, percent, points
 from probe.arrays import Arrays
 from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above, reliably_below

@@ -9,7 +9,7 @@ import pandas as pd
 from probe.analyses import scoring
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Curve, Curves, Dots
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import percent
+from probe.analyses.wording import percent
 from probe.stats.intervals import Estimate, Units
 from probe.stimuli.scenes.layout import ROTATION_BINS
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from probe.analyses import scoring
+from probe.analyses import scoring, wording
 from probe.analyses.charts import Chart, Scatter
 from probe.analyses.result import stack
 from probe.errors import Unsuitable
@@ -120,13 +120,13 @@ def _trials_in_words(metrics: dict[str, Estimate]) -> str:
     gain = metrics["gain_over_label"]
     verdict = "predicts the answers better" if reliably_above(gain, 0) else "does not reliably predict them better"
     words = (
-        f"Across trials, a threshold on the two objects’ cosine agrees with {scoring.percent(metrics['agreement'])} of "
-        f"the answers. It {verdict} than the set and the label do: the difference is {scoring.points(gain)}."
+        f"Across trials, a threshold on the two objects’ cosine agrees with {wording.percent(metrics['agreement'])} of "
+        f"the answers. It {verdict} than the set and the label do: the difference is {wording.points(gain)}."
     )
     if not (errors := metrics.get("error_auc")):
         return words
     finds = "finds" if reliably_above(errors, CHANCE) else "does not reliably find"
-    return f"{words} Within sets, it {finds} the false “same” answers, with AUC {scoring.number(errors)}."
+    return f"{words} Within sets, it {finds} the false “same” answers, with AUC {wording.number(errors)}."
 
 
 def check(stimuli: StimulusSet) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from probe.analyses.scoring import listing
+from probe.analyses.wording import listing
 from probe.stimuli import SceneSet, StimulusSet
 from probe.stimuli.transforms.meaning import Meaning
 from probe.tasks import DIFFERENT, SAME

@@ -11,7 +11,7 @@ from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Curve, Curves, Dots
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import listing, points
+from probe.analyses.wording import listing, points
 from probe.errors import Unsuitable
 from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance, reliably_above, reliably_below

@@ -13,7 +13,8 @@ from probe.analyses.charts import Chart, Curve, Curves, HeadGrid
 from probe.analyses.held_out import SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, head_name, layer_name, stack, summary_rows
-from probe.analyses.scoring import LABELS, listing, percent, points
+from probe.analyses.scoring import LABELS
+from probe.analyses.wording import listing, percent, points
 from probe.stats.evidence import reliably_above
 from probe.stats.intervals import Estimate, Units, difference, ratio, share
 from probe.stimuli import StimulusSet

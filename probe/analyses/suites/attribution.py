@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from probe.analyses import scoring, selection
+from probe.analyses import scoring, selection, wording
 from probe.analyses.charts import Chart, Curve, Curves, Dots
 from probe.analyses.held_out import SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import LABELS, listing, percent
+from probe.analyses.scoring import LABELS
+from probe.analyses.wording import listing, percent
 from probe.errors import ProbeError
 from probe.stats.evidence import ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Units, difference, mean, ratio, share
@@ -167,7 +168,7 @@ class _Test:
         for name in self.methods:
             found, doubts = self.estimates[name], list(self.doubts(name))
             words = f"{self.name}, {_in_a_sentence(name)}: {listing(doubts) or 'it passes every check'}."
-            words += f" Its faithfulness differs from the ink order’s by {scoring.points(found['over_ink'])}."
+            words += f" Its faithfulness differs from the ink order’s by {wording.points(found['over_ink'])}."
             if error := found.get("completeness_error"):
                 words += f" Its completeness error is {percent(error)}."
             yield words

@@ -13,7 +13,7 @@ from probe.analyses.charts import ACCURACY_AND_AUC, Dots, Heatmap
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.registry import analysis
 from probe.analyses.result import Gallery, Result, stack, summary_rows
-from probe.analyses.scoring import listing, percent, points
+from probe.analyses.wording import listing, percent, points
 from probe.stats.evidence import reliably_above
 from probe.stats.intervals import Estimate, Units, share, weighted_sum
 from probe.stimuli import StimulusSet

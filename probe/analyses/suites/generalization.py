@@ -9,9 +9,10 @@ from probe.analyses.charts import ACCURACY_AND_AUC, Dots, Heatmap, Margins
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import LABELS, MAIN_SETS, extremes, listing, points
+from probe.analyses.scoring import LABELS, MAIN_SETS
 from probe.analyses.sections import trained_invariances
 from probe.analyses.sections.rotation import add_rotation
+from probe.analyses.wording import extremes, listing, points
 from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above
 from probe.stats.folds import thresholds_from_other_objects
 from probe.stats.intervals import Estimate, difference, mean, share

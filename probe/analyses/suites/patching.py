@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from probe.analyses import scoring, selection
+from probe.analyses import scoring, selection, wording
 from probe.analyses.charts import Chart, Curve, Curves
 from probe.analyses.held_out import SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, layer_name, stack, summary_rows
-from probe.analyses.scoring import listing
 from probe.analyses.sections.important_heads import Heads
 from probe.analyses.sections.patching_effects import DIRECTIONS, Effects
+from probe.analyses.wording import listing
 from probe.errors import Unsuitable
 from probe.stats.evidence import CHANCE, ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate
@@ -150,7 +150,7 @@ class _Test:
         return f"{spread}. {self.heads.verdict()}" if self.heads else spread
 
     def in_words(self) -> Iterator[str]:
-        yield f"{self.name}: the swap moves the margin by {scoring.number(self.estimates['unpatched']['gap'])}."
+        yield f"{self.name}: the swap moves the margin by {wording.number(self.estimates['unpatched']['gap'])}."
         if self.effects.has_gap:
             where = " at a layer’s input" if self.unit == "layer" else ""
             yield f"The swap has reached a region once patching it{where} reliably recovers {MATTERS:.0%} of that."

@@ -13,8 +13,9 @@ from probe.analyses.charts import Chart, Curve, Curves, Heatmap
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import MAIN_SETS, extremes, listing, percent
+from probe.analyses.scoring import MAIN_SETS
 from probe.analyses.selection import some
+from probe.analyses.wording import extremes, listing, percent
 from probe.arrays import Float32
 from probe.console import say
 from probe.errors import Unsuitable, unknown

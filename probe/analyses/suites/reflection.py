@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 import pandas as pd
 
-from probe.analyses import paper, scoring
+from probe.analyses import paper, scoring, wording
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, Margins
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import listing, percent
 from probe.analyses.sections import trained_invariances
+from probe.analyses.wording import listing, percent
 from probe.errors import Unsuitable
 from probe.stats.evidence import CHANCE, beats_chance, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Units, difference, share
@@ -200,9 +200,9 @@ def _in_words(name: str, estimates: dict[str, dict[str, Estimate]]) -> str:
     words = f"{name}: accuracy is {percent(estimates['original']['accuracy'])} on ordinary pairs"
     if not (mirrored := estimates.get("mirrored")):
         return words + "."
-    words += f" and {percent(mirrored['accuracy'])} with mirror images, where AUC is {scoring.number(mirrored['auc'])}."
+    words += f" and {percent(mirrored['accuracy'])} with mirror images, where AUC is {wording.number(mirrored['auc'])}."
     if excess := mirrored.get("excess_over_rotated"):
-        words += f" The share called “same” differs from that of 90° copies by {scoring.points(excess)}."
+        words += f" The share called “same” differs from that of 90° copies by {wording.points(excess)}."
     if half_turn := estimates.get("rotated_180"):
         words += f" Of copies rotated by 180°, {percent(half_turn['false_same_rate'])} are called “same”."
     return words

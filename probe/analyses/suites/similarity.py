@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from probe.analyses import paper, scoring
+from probe.analyses import paper, scoring, wording
 from probe.analyses.charts import Histograms, Map
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import MAIN_SETS, listing
+from probe.analyses.scoring import MAIN_SETS
 from probe.analyses.sections import threshold_account
 from probe.analyses.sections.threshold_account import Account
+from probe.analyses.wording import listing
 from probe.arrays import Float32
 from probe.console import say
 from probe.errors import Unsuitable, unknown
@@ -194,8 +195,8 @@ def _add_maps(result: Result, sets: Mapping[str, StimulusSet], embedded: Mapping
 
 def _finding(model: str, names: list[str], stages: list[str], means: Mapping[tuple[str, str], Estimate]) -> str:
     def cosines_of(stage: str) -> str:
-        own = listing([f"{scoring.number(means[name, stage], 3)} on {name}" for name in names])
-        return f"{own}; for noise, {scoring.number(means[NOISE, stage], 3)}"
+        own = listing([f"{wording.number(means[name, stage], 3)} on {name}" for name in names])
+        return f"{own}; for noise, {wording.number(means[NOISE, stage], 3)}"
 
     words = f"The mean cosine between stimuli in {model} is {cosines_of('all')}."
     return f"{words} Before fine-tuning it was {cosines_of('before_tuning')}." if "before_tuning" in stages else words

@@ -13,7 +13,7 @@ from probe.analyses.charts import Chart, Curve, Curves
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, layer_name, stack, summary_rows
-from probe.analyses.scoring import listing, percent
+from probe.analyses.wording import listing, percent
 from probe.errors import ProbeError
 from probe.stats.evidence import CHANCE, reliably_above
 from probe.stats.intervals import Estimate, Units, difference, share
