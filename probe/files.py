@@ -78,6 +78,16 @@ def check_writable(path: Path) -> None:
         raise ProbeError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
+def is_script(source: StrPath) -> bool:
+    return os.fspath(source).lower().endswith(".py")
+
+
+def script_at(source: StrPath) -> Path:
+    if not (path := Path(source).expanduser().resolve()).is_file():
+        raise ProbeError(f"There is no file {path}. Check the path.")
+    return path
+
+
 def read_text(path: Path) -> str:
     """As editors and spreadsheets save it."""
     text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()

@@ -19,6 +19,7 @@ from probe.analyses.held_out import count_left_to_the_suite
 from probe.analyses.own_columns import keep_what_was_overwritten
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.errors import ProbeError, Unsuitable, unknown
+from probe.files import is_script, script_at
 from probe.models.hooks import analysing
 from probe.observers import Observer
 from probe.stimuli import StimulusSet
@@ -74,6 +75,10 @@ class Analysis:
     description: str
     needs: Collection[str]
     run: Callable[..., Result]
+
+    @property
+    def needs_answers(self) -> bool:
+        return not {"answers", "head"}.isdisjoint(self.needs)
 
     def check(self, observer: Observer) -> None:
         for need in map(NEEDS.__getitem__, self.needs):
@@ -135,25 +140,23 @@ def in_suites(suites: Sequence[str]) -> list[Analysis]:
     """A suite is a name, or a Python file, which stands for the analyses that it registers."""
     names: list[str] = []
     for suite in map(str.strip, suites):
-        names += _registered_by(Path(suite).expanduser().resolve()) if is_script(suite) else [suite.lower()]
+        names += _registered_by(script_at(suite)) if is_script(suite) else [suite.lower()]
     for name in names:
         if name not in (*ANALYSES, "all"):
             raise unknown("suite", name, [*ANALYSES, "all"])
     return [ANALYSES[name] for name in (ANALYSES if "all" in names else dict.fromkeys(names))]
 
 
-def is_script(suite: str) -> bool:
-    return suite.lower().endswith(".py")
-
-
 def _registered_by(script: Path) -> list[str]:
-    if not script.is_file():
-        raise ProbeError(f"There is no file {script} to take analyses from. Check the path.")
     before = dict(ANALYSES)
     runpy.run_path(str(script))
     if names := [name for name, each in ANALYSES.items() if each is not before.get(name)]:
         return names
     raise ProbeError(f"{script} registers no analysis. Put @probe.analyses.analysis() above a function in it.")
+
+
+def names_all(suites: Sequence[str]) -> bool:
+    return "all" in (suite.strip().lower() for suite in suites)
 
 
 def _provenance(name: str, observer: Observer, args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import pandas as pd
 
 from probe.analyses.held_out import SetOptions, Stimuli
-from probe.analyses.registry import Analysis, in_suites
+from probe.analyses.registry import Analysis, in_suites, names_all
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.errors import ProbeError, Unsuitable
 from probe.observers import Observer
@@ -28,7 +28,7 @@ def run(
     """
     models = list(models) if isinstance(models, Sequence) else [models]
     suites = suites.split(",") if isinstance(suites, str) else suites
-    chosen, lenient = in_suites(suites), "all" in (suite.strip().lower() for suite in suites)
+    chosen, lenient = in_suites(suites), names_all(suites)
     if len({model.name for model in models}) < len(models):
         raise ProbeError("Two of the models have the same name. Give each its own with probe.load(..., name=...).")
     keywords: dict[str, Any] = {**options, **({} if trials is None else {"trials": trials})}

@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 import probe
 from probe.cli.options import (
     MODEL_HELP,
+    OBSERVER_HELP,
     Activation,
     Architecture,
     Canvas,
@@ -33,12 +34,12 @@ from probe.cli.options import (
 
 if TYPE_CHECKING:
     from probe.analyses import Result
-    from probe.models.model import Model
+    from probe.observers import Observer
 
 
 def analyze(
     context: Context,
-    models: Annotated[list[str], Argument(metavar="MODEL...", help=MODEL_HELP)],
+    models: Annotated[list[str], Argument(metavar="MODEL...", help=f"{MODEL_HELP} {OBSERVER_HELP}")],
     suite: Annotated[
         str, Option(metavar="NAME[,NAME]", help="Suites from `probe list`, or Python files that register analyses.")
     ],
@@ -69,7 +70,7 @@ def analyze(
     part: Part = None,
 ) -> None:
     """Run suites of analyses on one model or several, and write a report."""
-    from probe.analyses.registry import in_suites
+    from probe.analyses.registry import in_suites, names_all
     from probe.files import distinct_names, slug
     from probe.reporting.destination import check_destination, default_report
 
@@ -78,8 +79,8 @@ def analyze(
     out = out or default_report(slug("-".join([*names, suite])), [*models, *suite.split(","), *(part or ())])
     check_destination(out)
     # By name, so that a script among the suites is not run again.
-    suites = ["all"] if "all" in map(str.strip, suite.lower().split(",")) else [each.name for each in chosen]
-    headless = suites == ["all"] or not any("head" in each.needs for each in chosen)
+    suites = ["all"] if names_all(suite.split(",")) else [each.name for each in chosen]
+    headless = suites == ["all"] or not any(each.needs_answers for each in chosen)
     loaded = _load(dict(zip(models, names, strict=True)), device, precision, not no_cache, headless, context.params)
     results = probe.analyses.run(
         loaded, suites, stimuli or None, trials=trials, layer=layer, seed=seed, objects=objects,
@@ -109,24 +110,31 @@ def predict(
     from probe.tables import to_csv
 
     [loaded] = _load({model: model}, device, precision, not no_cache, headless=False, flags=context.params)
+    if not isinstance(loaded, probe.Model):
+        raise probe.ProbeError(f"predict takes a model, and {model} defines another observer. Use `probe analyze`.")
     print(to_csv(probe.predict(loaded, *pictures)), end="")
 
 
 def _load(
     names: Mapping[str, str], device: str, precision: str, cache: bool, headless: bool, flags: Mapping[str, Any]
-) -> list["Model"]:
-    """By source, the name of each model."""
+) -> list["Observer"]:
+    """By source, the name of each."""
+    from probe.files import is_script
     from probe.models.loading.importers.settings import as_hints
     from probe.models.loading.opening import announce, open_model
     from probe.models.running.runtime import Runtime
+    from probe.observers.script import observer_in
 
-    runtime, hints = Runtime.choose(device, precision), [hints_for(source, list(names), flags) for source in names]
-    models = [
-        replace(open_model(source, runtime, as_hints(given), headless), name=name, cache=cache)
-        for (source, name), given in zip(names.items(), hints, strict=True)
-    ]
-    announce(models, hints)
-    return models
+    runtime = Runtime.choose(device, precision)
+    hints = {source: hints_for(source, list(names), flags) for source in names if not is_script(source)}
+    if not hints and any(hints_for(source, list(names), flags) for source in names):
+        raise probe.ProbeError("A script builds its own observer, and takes no flags for checkpoints. Leave them out.")
+    models = {
+        source: replace(open_model(source, runtime, as_hints(given), headless), name=names[source], cache=cache)
+        for source, given in hints.items()
+    }
+    announce(list(models.values()), list(hints.values()))
+    return [models[source] if source in models else observer_in(source, name) for source, name in names.items()]
 
 
 def show(results: Sequence["Result"], report: Path) -> None:

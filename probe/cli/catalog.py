@@ -26,7 +26,7 @@ def list_all(data: Data = None) -> None:
     _section(
         f"Models (or a timm name, or open_clip's ARCHITECTURE:TAG; {RANDOM}NAME is untrained)",
         {
-            name: entry.description + " [downloads on first use]" * (RANDOM not in name)
+            name: entry.description if RANDOM in name else f"{entry.description} [downloads on first use]"
             for name, entry in MODELS.items()
         },
     )

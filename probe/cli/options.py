@@ -25,6 +25,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished check
 
 SET_HELP = "A built-in set, or a folder of object pictures, meshes or finished stimuli."
 MODEL_HELP = "A checkpoint or saved folder, a short name from `probe list`, or a timm, open_clip or Hugging Face name."
+OBSERVER_HELP = "Or a Python file that defines an `observer`."
 
 # For a checkpoint from elsewhere. They are lists, since with several checkpoints each may be FILE=VALUE.
 Values = list[str] | None

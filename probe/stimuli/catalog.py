@@ -193,7 +193,8 @@ def _compose(name: str, source: Source, modifiers: Sequence[str], options: Optio
         remedy = "Lower --objects." if count >= composition.least_objects else "Use more varied objects."
         kind = "distinct, asymmetric" if flipped else "distinct"
         needed = options.objects or composition.least_objects
-        raise Unsuitable(f"{name} has {count:,} {kind} object{'s' * (count != 1)}; {needed:,} are needed. {remedy}")
+        noun = "object" if count == 1 else "objects"
+        raise Unsuitable(f"{name} has {count:,} {kind} {noun}; {needed:,} are needed. {remedy}")
     notes = _notes(source, options, count, len(symmetric)) + _copies_in_words(name, stimuli.objects.values())
     return replace(stimuli, notes=notes).redrawn(options.trials or TRIALS, random_stream(options.seed, "trials"))
 

@@ -11,7 +11,7 @@ from probe.randomness import random_stream
 from probe.stimuli import catalog
 from probe.stimuli.composed import ComposedSet
 from probe.stimuli.design import Design
-from probe.stimuli.layouts.placement import PATCH
+from probe.stimuli.layouts.placement import grid_pitch
 
 TASKS = ("LEPORI", "RMTS")
 FEATURES = ("shape", "colour")
@@ -51,7 +51,7 @@ def one_feature_apart(whole: ComposedSet, splits: list[str], count: int, seed: i
 
     # Placement keeps to a 16 px grid; these objects are whole patches of any size.
     size = int(drawn.boxes[0, 0, 2])
-    drawn = drawn.moved(drawn.boxes[..., :2] // (-(-size // PATCH) * PATCH) * size, "grid")
+    drawn = drawn.moved(drawn.boxes[..., :2] // grid_pitch(size) * size, "grid")
     objects = {f"object_{slot}": ids[each] for slot, each in zip(drawn.slots, shown, strict=True)}
     trials = drawn.trials.assign(label=label, related=related, feature=np.array(FEATURES)[at_stake], **objects)
     return replace(drawn, trials=trials)

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from probe import stimuli as stimulus_sets
 from probe.analyses.held_out import HeldOut
-from probe.analyses.registry import in_suites, is_script
+from probe.analyses.registry import in_suites
 from probe.errors import ProbeError, unknown
+from probe.files import is_script
 from probe.stimuli.catalog import locate
 from probe.stimuli.options import Options
 from probe.studies.run_spec import Run, Start, TrainingSet
 from probe.studies.schema import Appearance, Grid, Raw, StudyFile, Suite, at_key, once_each
+from probe.tasks import SAME_DIFFERENT, Task
 from probe.training import splits
 from probe.training.recipe import CHOICES, make_recipe
 
@@ -59,7 +61,8 @@ class GridLayout:
         grid = self.grid
         if grid.training_sets and not self.training_sets:  # all of them are missing
             return []
-        shared: Raw = {"variant": grid.name, "seed": grid.seeds[0], "analyses": self._analyses(), "folder": folder}
+        task = SAME_DIFFERENT if grid.training_sets else starts[grid.models[0]].task
+        shared: Raw = {"variant": grid.name, "seed": grid.seeds[0], "analyses": self._analyses(task), "folder": folder}
 
         def search(start: Start, chosen: TrainingSet | None) -> Search:
             tried, seeds = (self.searched, grid.seeds) if chosen else ([{}], grid.seeds[:1])
@@ -102,43 +105,65 @@ class GridLayout:
                     self.missing.discard(name)
         return found
 
-    def _analyses(self) -> list[Raw]:
-        grid = self.grid
-        names = ["generalization"] * bool(grid.training_sets) + grid.analysis.suites
-        calls = [self._call("analysis", names, grid.analysis)] if names else []
-        calls += [self._call(f"suite.{name}", [name], table) for name, table in grid.suite.items()]
+    def _analyses(self, task: Task) -> list[Raw]:
+        """The arguments of each `analyses.run`."""
+        grid, calls = self.grid, []
+        main_suites = ["generalization", *grid.analysis.suites] if grid.training_sets else grid.analysis.suites
+        if main_suites:
+            with self._key("analysis.suites"):
+                suites = self._located_suites(main_suites)
+            calls.append({"suites": suites} | self._test_sets("analysis", grid.analysis, grid.training_sets, task))
+        for name, table in grid.suite.items():
+            with self._key(f"suite.{name}"):
+                suites = self._located_suites([name])
+            calls.append({"suites": suites} | self._test_sets(f"suite.{name}", table, [], task))
         with self._key("suite"):
             once_each([each.name for call in calls for each in in_suites(call["suites"])])
             if not calls:
                 raise ProbeError("Nothing is trained, and nothing analysed. Name a suite or a training set.")
         return calls
 
-    def _call(self, where: str, names: list[str], table: Suite) -> Raw:
-        """The arguments of one `analyses.run`. Test sets look like the training sets, unless the table differs."""
-        beside, is_main = self.path.parent, where == "analysis"
-        with self._key(where + ".suites" * is_main):
-            suites = [str(beside.absolute() / Path(name).expanduser()) if is_script(name) else name for name in names]
-            in_suites(suites)
-        own = {key: value for key, value in table.given().items() if key not in ("suites", "stimuli", "trials_of")}
-        self._combinations(where, own, Options)
-        looks = {key: value for key, value in self.grid.stimuli.given().items() if key in Appearance.__struct_fields__}
-        options = looks | own | {"data": self.data}
+    def _located_suites(self, names: list[str]) -> list[str]:
+        beside = self.path.parent.absolute()
+        suites = [str(beside / Path(name).expanduser()) if is_script(name) else name for name in names]
+        in_suites(suites)  # refuses one that does not exist
+        return suites
 
+    def _test_sets(self, where: str, table: Suite, by_default: list[str], task: Task) -> Raw:
+        """The sets and their options. Each is loaded once now, so that a mistake does not wait for the training."""
+        options = self._set_options(where, table)
         excluded = frozenset(self.seen if self.file.same_trials else ())
-        held_out = HeldOut(excluded, options | {"trials": None}, skipped=self.skipped)
-        named = table.stimuli or (self.grid.training_sets if is_main else [])
+        held_out = HeldOut(excluded, options | {"trials": None, "task": task}, skipped=self.skipped)
+
+        sources = {spelling: locate(spelling, self.path.parent) for spelling in table.stimuli or by_default}
+        names: dict[str, list[str]] = {}  # by spelling; none for a set that is skipped
         with self._key(f"{where}.stimuli"):
-            found = {name: held_out.add([locate(name, beside)], 2, self.file.skip_missing) for name in named}
-            if named:
+            for spelling, source in sources.items():
+                names[spelling] = [each.name for each in held_out.add([source], 2, self.file.skip_missing)]
+            if sources:
                 held_out.checked()
-        self.tested |= {name: [stimuli.name for stimuli in sets] for name, sets in found.items()}
+        self.tested |= names
+
+        if counts := self._trial_counts(where, table, names):
+            options["trials_of"] = counts
+        at_hand = [source for spelling, source in sources.items() if names[spelling]]
+        return {"stimuli": at_hand or None, "exclude": excluded} | options
+
+    def _set_options(self, where: str, table: Suite) -> Raw:
+        """Test sets look like the training sets, unless the table differs."""
+        own = {key: value for key, value in table.given().items() if key not in ("suites", "stimuli", "trials_of")}
+        self._combinations(where, own, Options)  # refuses what is out of range
+        looks = {key: value for key, value in self.grid.stimuli.given().items() if key in Appearance.__struct_fields__}
+        return looks | own | {"data": self.data}
+
+    def _trial_counts(self, where: str, table: Suite, names: dict[str, list[str]]) -> dict[str, int]:
+        """`trials_of`, under the names that results give the sets."""
         counts: dict[str, int] = {}
-        for name, count in (table.trials_of or {}).items():
-            with self._key(f"{where}.trials_of.{name}"):
-                Options(trials=count)
-                if not (meant := [each for each in named if name.lower() in (each.lower(), Path(each).name.lower())]):
-                    raise unknown("set", name, named, f"Spell it as in {where}.stimuli.")
-            counts |= {stimuli.name: count for each in meant for stimuli in found[each]}
-        options |= {"trials_of": counts} if counts else {}
-        sources = [locate(name, beside) for name in named if found[name]]
-        return {"suites": suites, "stimuli": sources or None, "exclude": excluded} | options
+        for given, count in (table.trials_of or {}).items():
+            with self._key(f"{where}.trials_of.{given}"):
+                Options(trials=count)  # refuses what is out of range
+                meant = [each for each in names if given.lower() in (each.lower(), Path(each).name.lower())]
+                if not meant:
+                    raise unknown("set", given, names, f"Spell it as in {where}.stimuli.")
+            counts |= {name: count for spelling in meant for name in names[spelling]}
+        return counts

@@ -10,8 +10,12 @@ from probe import stimuli as stimulus_sets
 from probe.analyses import Result
 from probe.console import say, speak_as
 from probe.errors import ProbeError, brief
+from probe.files import is_script
 from probe.models.loading.opening import load
 from probe.models.metadata import Validation
+from probe.models.model import Model
+from probe.observers import Observer
+from probe.observers.script import observer_in
 from probe.studies.run_spec import Run
 from probe.training.resume import Interrupted
 from probe.training.run import train
@@ -51,20 +55,34 @@ class Job:
             return Outcome(failure=f"{type(error).__name__}: {brief(error)}.")
 
     def _work(self, device: str) -> Outcome:
-        run, start = self.run, self.run.start
-        settings: dict[str, Any] = {"device": device, "precision": self.precision}
-        if chosen := run.training_set:
-            if not run.is_trained:
-                stimuli, changes = stimulus_sets.load(chosen.source, **chosen.options), dict(run.recipe)
-                changes["recipe"] = changes.pop("name", "fast")
-                train(start.source, stimuli, out=run.checkpoint, seed=run.seed, hints=start.hints, **settings | changes)
-            model = load(run.checkpoint, name=run.name, cache=self.cache, **settings)
+        run = self.run
+        validation, results = None, list[Result]()
+        observer: Observer
+        if run.training_set:
+            observer = self._trained(device)
+            validation = observer.training.validations[-1] if observer.training else None
+        elif is_script(run.start.source):
+            observer = observer_in(run.start.source, run.name)
         else:
-            model = load(
-                start.source, name=run.name, cache=self.cache, seed=run.seed, headless=True, **settings | start.hints
-            )
-        results = [result for call in run.analyses * self.analyse for result in analyses.run(model, **call)]
-        if chosen and chosen.is_resized:  # the paper's values are for its own sizes, which old runs do not record
+            settings = self._settings(device) | run.start.hints
+            observer = load(run.start.source, name=run.name, cache=self.cache, seed=run.seed, headless=True, **settings)
+        if self.analyse:
+            results = [result for call in run.analyses for result in analyses.run(observer, **call)]
+        if run.training_set and run.training_set.is_resized:
+            # The paper's values are for its own sizes, which older checkpoints do not record.
             for tables in (result.tables for result in results if "paper" in result.tables):
                 tables["paper"] = tables["paper"][:0]
-        return Outcome(model.training.validations[-1] if model.training else None, results)
+        return Outcome(validation, results)
+
+    def _trained(self, device: str) -> Model:
+        run, settings = self.run, self._settings(device)
+        assert run.training_set
+        if not run.is_trained:
+            stimuli, changes = stimulus_sets.load(run.training_set.source, **run.training_set.options), dict(run.recipe)
+            changes["recipe"] = changes.pop("name", "fast")
+            start = run.start
+            train(start.source, stimuli, out=run.checkpoint, seed=run.seed, hints=start.hints, **settings | changes)
+        return load(run.checkpoint, name=run.name, cache=self.cache, **settings)
+
+    def _settings(self, device: str) -> dict[str, Any]:
+        return {"device": device, "precision": self.precision}

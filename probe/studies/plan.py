@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from probe.errors import ProbeError, unknown
-from probe.files import StrPath, distinct_names
+from probe.files import StrPath, distinct_names, is_script
 from probe.models.loading import backbones
 from probe.models.loading.importers.settings import as_hints
 from probe.models.loading.importers.sources import is_repository
 from probe.models.loading.opening import identity, is_checkpoint, load
+from probe.observers.script import observer_in
 from probe.studies.grid import GridLayout, Search
 from probe.studies.run_spec import Start
 from probe.studies.schema import Grid, StudyFile, at_key, once_each, read_study_file
@@ -107,18 +109,25 @@ def _starts(path: Path, file: StudyFile, grids: dict[str, Grid], seen: set[str])
         names = distinct_names(list(sources.values()))
     starts = {}
     for (spelling, source), name in zip(sources.items(), names, strict=True):
-        weights, hints, is_random = source, file.hints.get(spelling, {}), False
         with at_key(path, keys[spelling]):
-            if is_checkpoint(source):
-                model = load(source, device="cpu", headless=True, **hints)
-                weights = identity(model)
-                seen |= model.seen
-            else:
-                is_random = backbones.resolve(source).weights is None
-        starts[spelling] = Start(name, source, hints, weights, is_random)
+            starts[spelling], met = _start(name, source, file.hints.get(spelling, {}))
+            if is_script(source) and any(spelling in grid.models and grid.training_sets for grid in grids.values()):
+                raise ProbeError(f"{spelling} defines an observer, which cannot be trained. Set training_sets = [].")
+        seen |= met
     return starts
 
 
+def _start(name: str, source: str, hints: dict[str, Any]) -> tuple[Start, frozenset[str]]:
+    """Also gives what it has seen."""
+    if is_script(source):
+        observer = observer_in(source, name)
+        return Start(name, source, hints, source, is_random=False, task=observer.task), observer.seen
+    if is_checkpoint(source):
+        model = load(source, device="cpu", headless=True, **hints)
+        return Start(name, source, hints, identity(model), is_random=False, task=model.task), model.seen
+    return Start(name, source, hints, source, is_random=backbones.resolve(source).weights is None), frozenset()
+
+
 def _source(name: str, beside: Path) -> str:
-    is_local = is_checkpoint(name, beside) and not is_repository(name, beside)
+    is_local = is_script(name) or (is_checkpoint(name, beside) and not is_repository(name, beside))
     return str((beside / Path(name).expanduser()).absolute()) if is_local else name

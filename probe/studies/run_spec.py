@@ -10,6 +10,7 @@ import xxhash
 
 from probe.files import slug
 from probe.stimuli.options import OBJECTS, TRIALS
+from probe.tasks import SAME_DIFFERENT, Task
 from probe.training.recipe import make_recipe
 
 
@@ -22,6 +23,7 @@ class Start:
     hints: dict[str, Any]
     identity: str
     is_random: bool  # each seed then draws its own weights
+    task: Task = SAME_DIFFERENT
 
 
 @dataclass(frozen=True)

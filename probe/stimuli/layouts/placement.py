@@ -1,5 +1,6 @@
 """Where the objects of a trial go. A placement never sees the label."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -42,6 +43,11 @@ def sample_and_display(sizes: Ints, canvas: int, rng: np.random.Generator) -> In
     return cells[np.hstack([fixed, 2 + _two_of(len(cells) - 2, len(sizes), rng)])]
 
 
+def grid_pitch(side: int) -> int:
+    """The whole number of patches that holds an object of this side, in pixels."""
+    return math.ceil(side / PATCH) * PATCH
+
+
 def check_room(place: Placement, size: int, canvas: int) -> None:
     """Refuse objects that cannot fit before any time is spent on making them."""
     place(np.array([[size, size]]), canvas, np.random.default_rng(0))
@@ -70,7 +76,7 @@ def _two_of(choices: int | Ints, count: int, rng: np.random.Generator) -> Ints:
 
 def _grid(sizes: Ints, canvas: int, slots: int) -> Ints:
     side = int(sizes.max())
-    steps = range(0, canvas - side + 1, -(-side // PATCH) * PATCH)
+    steps = range(0, canvas - side + 1, grid_pitch(side))
     if len(steps) ** 2 < slots:
         raise _no_room(slots, sizes, canvas)
     return np.array([(x, y) for y in steps for x in steps])
