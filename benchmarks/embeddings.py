@@ -19,8 +19,8 @@ TEST_TRIALS = 256
 
 
 def probes(bench: Bench) -> Iterator[Comparison]:
-    """On the same features of the pretrained model, for SQU."""
-    ways = {"scikit-learn as documented": _documented, "scikit-learn tuned": _tuned, "probe": _ours}
+    """On the same features of the pretrained model, for SQU. probe itself calls scikit-learn's `LogisticRegression`."""
+    ways = {"LogisticRegressionCV": _documented, "LogisticRegressionCV tuned": _tuned, "probe": _ours}
     for architecture in MODELS:
         for count in (128, 1024):
             _features(bench, architecture, count)  # into the cache, so that no case's memory includes the passes
@@ -69,7 +69,7 @@ def _tuned(features, labels, folds) -> Callable:
     from threadpoolctl import threadpool_limits
 
     splits = [(np.flatnonzero(~fold), np.flatnonzero(fold & (folds.sum(axis=1) == 1))) for fold in folds.T]
-    strengths = (1 / (logistic.PENALTIES * len(labels))).tolist()
+    strengths = [1 / (penalty * len(labels)) for penalty in logistic.PENALTIES]
     with threadpool_limits(1):
         return _documented(features, labels, folds, cv=splits, Cs=strengths, scoring="neg_log_loss")
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 from probe.version import __version__
 
-LIBRARIES = ("torch", "timm", "captum", "numpy", "scipy", "pandas", "pillow")
+LIBRARIES = ("torch", "timm", "captum", "numpy", "scipy", "scikit-learn", "pandas", "pillow")
 
 _arguments: ContextVar[Sequence[str]] = ContextVar("arguments", default=())
 

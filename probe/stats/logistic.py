@@ -1,74 +1,94 @@
-"""Linear probes: ridge-penalised logistic regression, with the penalty chosen on other objects."""
+"""Linear probes: scikit-learn's ridge-penalised logistic regression, with the penalty chosen on other objects."""
+
+import warnings
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-from probe.arrays import Float32
+from probe.arrays import Float32, Float64, Ints, Mask
 
-PENALTIES = np.logspace(1, -5, 7, dtype=np.float32)  # on half the squared weights, beside the mean loss
-# Ranking the penalties needs less convergence than the probe itself.
-ITERATIONS, ITERATIONS_TO_RANK = 500, 120
+PENALTIES = (10, 1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)  # on half the squared weights, beside the mean loss
+# The largest gradient at which a fit stops. Ranking the penalties needs less convergence than the probe itself.
+TOLERANCE, TOLERANCE_TO_RANK = 1e-6, 1e-4
 
 
-def fit_probe(features: Float32, labels: NDArray[np.integer], folds: NDArray[np.bool_]) -> Float32:
-    """Weights on the raw features, then the bias. `folds` says which folds' objects each trial shows."""
+def fit_probe(features: Float32, labels: Ints, folds: Mask) -> Float32:
+    """Weights on the raw features, then the bias. `folds` says which folds' objects each trial shows.
+
+    With two classes it is [features + 1], for the margin of the higher label. With more it is [features + 1, classes],
+    for the logits of the labels that occur, in rising order.
+    """
     losses = np.zeros(len(PENALTIES))
     for fold in folds.T:
-        fitting, checking = ~fold, fold & (folds.sum(axis=1) == 1)
-        if len(set(labels[fitting])) == len(set(labels[checking])) == 2:
-            margins = predict(
-                fit_path(features[fitting], labels[fitting], PENALTIES, ITERATIONS_TO_RANK), features[checking]
-            )
-            signs = 1 - 2 * labels[checking, None]
-            losses += _class_weights(labels[checking]) @ np.logaddexp(0, signs * margins)
+        losses += _held_out_losses(features, labels, fitting=~fold, checking=fold & (folds.sum(axis=1) == 1))
     best = losses.argmin() if losses.any() else len(PENALTIES) // 2
-    return fit_path(features, labels, PENALTIES[best : best + 1])[:, 0]
+    [weights] = fit_path(features, labels, [PENALTIES[best]])
+    return weights
 
 
 def predict(weights: Float32, features: Float32) -> Float32:
+    """Margins, [trials], for two classes. Logits, [trials, classes], for more."""
     return features @ weights[:-1] + weights[-1]
 
 
 def fit_path(
-    features: Float32, labels: NDArray[np.integer], penalties: Float32, iterations: int = ITERATIONS
-) -> Float32:
-    """[features + 1, penalties], standardising on these trials alone and weighting the two classes equally.
+    features: Float32, labels: Ints, penalties: Sequence[float], tolerance: float = TOLERANCE
+) -> list[Float32]:
+    """The weights for each penalty, standardising on these trials alone and weighting the classes equally."""
+    from sklearn.linear_model import LogisticRegression  # it takes a while to import
 
-    All penalties share one eigendecomposition. In its basis, Böhning's bound on the curvature is diagonal, and
-    makes each accelerated gradient step nearly a Newton step.
-    """
     centre, spread = features.mean(axis=0), features.std(axis=0)
     spread = np.where(spread > 1e-6 * abs(centre), spread, np.inf)  # a constant feature says nothing
-    standard, weights = (features - centre) / spread, _class_weights(labels)[:, None]
-    offset = (weights * standard).sum(axis=0)
-    variances, basis = _principal_axes((standard - offset) * np.sqrt(weights))
-    design = np.hstack([(standard - offset) @ basis, np.ones((len(features), 1), np.float32)])
-    ridge = np.outer(np.append(np.ones_like(variances), 0), penalties).astype(np.float32)
-    step = (1 / (np.append(variances, 1)[:, None] / 4 + ridge)).astype(np.float32)
+    standard = (features - centre) / spread
+    is_wide = standard.shape[1] > len(standard)
+    design, mixing = _in_span_of_trials(standard) if is_wide else (standard, None)
 
-    targets = labels[:, None].astype(np.float32)
-    current = ahead = np.zeros_like(ridge)
-    age = np.zeros_like(penalties)
-    for _ in range(iterations):
-        gradient = design.T @ (weights * (special.expit(design @ ahead) - targets)) + ridge * ahead
-        following = ahead - step * gradient
-        age = np.where((gradient * (following - current)).sum(axis=0) > 0, 0, age + 1)  # restart when it overshoots
-        current, ahead = following, following + age / (age + 3) * (following - current)
-
-    slopes = basis @ current[:-1]
-    raw = slopes / spread[:, None]
-    return np.vstack([raw, current[-1] - offset @ slopes - centre @ raw]).astype(np.float32)
-
-
-def _principal_axes(data: Float32) -> tuple[Float32, Float32]:
-    """Through the smaller of the two Gram matrices."""
-    wide = data.shape[1] > len(data)
-    variances, vectors = np.linalg.eigh(data @ data.T if wide else data.T @ data)
-    kept = variances > max(1e-7 * variances.max(), 1e-12)
-    variances, vectors = variances[kept], vectors[:, kept]
-    return variances, data.T @ vectors / np.sqrt(variances) if wide else vectors
+    # Newton's steps suit correlated features better than L-BFGS does. Each penalty starts from the fit before it.
+    regression = LogisticRegression(solver="newton-cg", tol=tolerance, warm_start=True)
+    path = []
+    for penalty in penalties:
+        regression.C = 1 / penalty  # as the trials' weights sum to 1
+        with warnings.catch_warnings(action="ignore"):  # the line search complains once fp32 can gain no more
+            regression.fit(design, labels, sample_weight=_class_weights(labels))
+        slopes = regression.coef_.T.astype(np.float32)
+        if mixing is not None:
+            slopes = standard.T @ (mixing @ slopes)
+        raw = slopes / spread[:, None]
+        weights = np.vstack([raw, regression.intercept_ - centre @ raw]).astype(np.float32)
+        path.append(weights[:, 0] if weights.shape[1] == 1 else weights)
+    return path
 
 
-def _class_weights(labels: NDArray[np.integer]) -> Float32:
-    return (0.5 / np.bincount(labels)[labels]).astype(np.float32)
+def _in_span_of_trials(standard: Float32) -> tuple[Float32, Float32]:
+    """The same problem with a column for each trial, since ridge weights are a mixture of the trials' features.
+
+    Also gives the matrix that turns weights on those columns into that mixture.
+    """
+    variances, vectors = np.linalg.eigh(standard @ standard.T)
+    is_real = variances > max(1e-7 * variances.max(), 1e-12)  # the rest is rounding
+    lengths = np.sqrt(np.where(is_real, variances, 0))
+    return vectors * lengths, vectors / np.where(is_real, lengths, np.inf)
+
+
+def _held_out_losses(features: Float32, labels: Ints, fitting: Mask, checking: Mask) -> Float64:
+    """The cross-entropy under each penalty; zeros if these trials cannot rank them."""
+    classes = np.unique(labels[fitting])
+    checking = checking & np.isin(labels, classes)  # no penalty helps with a class that the fit never saw
+    if len(np.unique(labels[checking])) < 2:
+        return np.zeros(len(PENALTIES))
+    held_out, truth = features[checking], np.searchsorted(classes, labels[checking])
+    path = fit_path(features[fitting], labels[fitting], PENALTIES, TOLERANCE_TO_RANK)
+    return np.array([_cross_entropy(predict(weights, held_out), truth) for weights in path])
+
+
+def _cross_entropy(scores: Float32, truth: Ints) -> float:
+    logits = np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
+    surprise = -special.log_softmax(logits.astype(float), axis=1)[np.arange(len(truth)), truth]
+    return float(_class_weights(truth) @ surprise)
+
+
+def _class_weights(labels: Ints) -> Float32:
+    """For each trial. They sum to 1, and each class has an equal part."""
+    _, position, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return (1 / (len(counts) * counts[position])).astype(np.float32)
