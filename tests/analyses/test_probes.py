@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -10,19 +13,39 @@ import probe
 from probe import analyses
 from probe.stats.folds import object_folds
 from probe.stats.logistic import fit_path, fit_probe, predict
-from tests.support import TINY_CNN, TINY_VIT, draw_objects, matches, planted
+from probe.tasks import Task
+from tests.support import TINY_CNN, TINY_VIT, draw_objects, matches, planted, small_set
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("count", "width"), [(300, 40), (60, 200)])
-@pytest.mark.parametrize("penalty", [1, 0.01, 0.001])
-def test_the_probe_is_scikit_learns_logistic_regression(count, width, penalty):
+@pytest.mark.parametrize("cuts", [[32], [28, 31, 36]])
+def test_the_tuned_fit_is_the_plain_one_in_double_precision(count, width, cuts):
+    rng, penalties = np.random.default_rng(0), [1, 0.01, 0.001]
+    features = (rng.normal(size=(2 * count, width)) @ rng.normal(size=(width, width)) + 30).astype(np.float32)
+    fitting, labels = features[:count], np.digitize(features[:count, 0] + 5 * rng.normal(size=count), cuts)
+    for penalty, weights in zip(penalties, fit_path(fitting, labels, penalties), strict=True):
+        plain = LogisticRegression(C=1 / (penalty * count), class_weight="balanced", tol=1e-9, max_iter=9999)
+        expected = make_pipeline(StandardScaler(), plain).fit(fitting.astype(float), labels).decision_function(features)
+        np.testing.assert_allclose(predict(weights, features), expected, atol=0.02)
+
+
+def test_the_penalty_is_chosen_for_many_classes_though_one_has_a_single_object():
     rng = np.random.default_rng(0)
-    features = (rng.normal(size=(count, width)) @ rng.normal(size=(width, width)) + 30).astype(np.float32)
-    labels = (features[:, 0] + 5 * rng.normal(size=count) > 32).astype(int)
-    theirs = LogisticRegression(C=1 / (penalty * count), class_weight="balanced", tol=1e-9, max_iter=9999)
-    expected = make_pipeline(StandardScaler(), theirs).fit(features.astype(float), labels).decision_function(features)
-    ours = predict(fit_path(features, labels, np.float32([penalty])), features)[:, 0]
-    np.testing.assert_allclose(ours, expected, atol=0.02)
+    labels = np.append(np.arange(300) % 10, 12)
+    features = (np.eye(13)[labels] + 0.05 * rng.normal(size=(301, 13))).astype(np.float32)
+    weights = fit_probe(features, labels, object_folds(pd.DataFrame({"object_a": np.arange(301)}), 3))
+    chances = softmax(predict(weights, np.eye(13, dtype=np.float32)[:10]), axis=1)
+    assert chances.shape == (10, 11)
+    assert chances.diagonal().min() > 0.99  # the middle penalty, which is the fallback, gives about 0.95
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("width", [3, 50])
+def test_constant_features_favour_no_class(width):
+    features, labels = np.full((12, width), 0.1, np.float32), np.arange(12) // 9
+    weights = fit_probe(features, labels, object_folds(pd.DataFrame({"object_a": np.arange(12)}), 3))
+    np.testing.assert_allclose(weights, np.zeros(width + 1), atol=1e-6)
 
 
 def test_near_copies_with_a_random_label_for_each_object_give_chance():
@@ -58,9 +81,10 @@ def test_a_planted_feature_is_read_and_transfers_only_where_it_holds(tmp_path):
     assert accuracy.loc[["trained_on_red", "trained_on_blue"], ["red", "blue"]].to_numpy().tolist() == [[1, 0], [0, 1]]
     assert (accuracy.loc["raw_pixels"] < 0.7).all()
     assert accuracy.loc["permuted_labels"].between(0.3, 0.7).all()
-    assert "a probe is reliably above chance" in result.details[0]
+    assert "is reliably above chance at 1 of 1" in result.details[0]
     assert "100.0% (" in result.finding
-    assert "random-backbone baseline is skipped" in result.skipped[0]
+    assert "random_backbone" not in accuracy.index
+    assert "random-backbone" in result.skipped[0]
 
 
 @pytest.mark.parametrize("name", [TINY_VIT, TINY_CNN])
@@ -78,6 +102,20 @@ def test_every_layer_and_baseline_is_tested_on_objects_that_no_probe_was_fitted_
     fitted_on = set(probe.stimuli.load("SHA", objects=30).split("train").objects)
     assert not fitted_on & set(result.trials[["object_a", "object_b"]].to_numpy().ravel())
     assert model.layers[1] in result.finding
+    assert set(result.metrics) == {"accuracy", "auc"}
+    assert "scikit-learn" in result.provenance["versions"]
+
+
+@pytest.mark.parametrize("suite", [analyses.probes, analyses.similarity])
+def test_a_set_of_another_task_is_refused_or_skipped(suite):
+    model = probe.load(TINY_VIT)
+    other = replace(small_set(), name="pets", task=Task("pets", "Which animal is it?", ("cat", "dog")))
+    for lenient in (False, True):
+        with pytest.raises(probe.ProbeError, match=r"cat, dog.*same-different"):
+            suite(model, other, trials=4, lenient=lenient)
+    result = suite(model, [other, small_set("SHA")], trials=4, lenient=True)
+    assert "pets" in result.skipped[0]
+    assert {"pets", "SHA"} & set(result.summary["stimuli"]) == {"SHA"}
 
 
 def test_a_module_that_gives_only_logits_has_nothing_to_probe():

@@ -8,6 +8,7 @@ from scipy.spatial.distance import pdist
 
 import probe
 from probe import analyses
+from probe.analyses.charts import Scatter
 from probe.stats import cosines, projections
 from probe.stats.intervals import Units, mean
 from tests.support import TINY_VIT, draw_objects, figures_in, matches, planted, small_set, value
@@ -69,6 +70,7 @@ def folders(tmp_path_factory):
 def account(model, folders, monkeypatch):
     monkeypatch.setattr(projections, "LEAST_FOR_UMAP", 10**6)
     result = analyses.similarity(model, folders, trials=48)
+    assert set(result.metrics) == set(result.summary["metric"])
     result.summary = result.summary.query("stimuli == 'all sets'")
     return result
 
@@ -76,7 +78,9 @@ def account(model, folders, monkeypatch):
 def test_a_cosine_threshold_is_diagnosed(folders, monkeypatch):
     strict = account(comparing(lambda image, a, b: a @ b > 0.95), folders, monkeypatch)
     assert value(strict, "threshold_account", "sets_predicted") == 1
-    assert "similarity predicts" in strict.details[0]
+    assert "not reliably" not in strict.details[0]
+    [scatter] = [chart for chart in strict.charts if isinstance(chart, Scatter)]
+    assert {name for name, cosine, _ in scatter.points if cosine > scatter.divide_at} == {"set0", "set1", "set2"}
     result = account(comparing(lambda image, a, b: a @ b > 0.5), folders, monkeypatch)
     assert value(result, "threshold_account", "agreement") > 0.98
     assert value(result, "threshold_account", "gain_over_label", "low") > 0

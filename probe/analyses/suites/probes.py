@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from probe.analyses import paper, scoring
 from probe.analyses.charts import Chart, Curve, Curves, Heatmap
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, stack, summary_rows
+from probe.analyses.result import Result, TableStyle, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS
 from probe.analyses.selection import some
 from probe.analyses.wording import extremes, listing, percent
@@ -27,6 +27,7 @@ from probe.stats.intervals import Estimate
 from probe.stats.logistic import fit_probe, predict
 from probe.stimuli import StimulusSet
 from probe.stimuli.options import Options
+from probe.tasks import SAME_DIFFERENT
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -36,7 +37,8 @@ SHOWN_METRICS = ("accuracy", "auc")
 PIXEL_SIDE, MOST_PIXEL_TRIALS = 28, 6400
 BASELINES = {"permuted_labels": "Permuted labels", "raw_pixels": "Raw pixels", "random_backbone": "Random backbone"}
 
-Estimates = Mapping[tuple[str, str], dict[str, Estimate]]  # by test set and condition
+Key = tuple[str, str]  # a test set and a condition
+Estimates = Mapping[Key, dict[str, Estimate]]
 
 METHOD = [
     "Each probe is a logistic regression that tells “same” pairs from “different” ones by a picture’s frozen features. "
@@ -47,6 +49,12 @@ METHOD = [
     f"{MOST_PIXEL_TRIALS:,} trials, and on the same architecture with random weights.",
     scoring.INTERVAL_METHOD + " They leave out the variation between training samples.",
 ]
+
+
+class Measurement(NamedTuple):
+    layer: str  # that the matrix and the baselines read
+    fitted_on: dict[str, int]  # the number of trials, by set
+    scored: dict[Key, pd.DataFrame]
 
 
 @analysis(needs=["embeddings"])
@@ -67,16 +75,45 @@ def probes(
         raise unknown("layer", layer, model.layers)
     held_out = HeldOut.of(model, options)
     training = _split(held_out, stimuli, trials)
-    tests = held_out.checked().by_name()
+    measured = measure(model, held_out, training, layer, baselines)
+    return present(model, held_out, measured, summarise(measured))
+
+
+def _split(held_out: HeldOut, stimuli: Stimuli, trials: int) -> dict[str, StimulusSet]:
+    """The trials to fit on. The test sets go into `held_out`, without any object that a probe is fitted on."""
+    Options(trials=trials)  # refuses what is out of range
+    wholes = []
+    for whole in held_out.load(MAIN_SETS if stimuli is None else stimuli, optional=stimuli is None):
+        with held_out.skipping(whole.name, optional=False):
+            SAME_DIFFERENT.require(whole.task, whole.name)
+            wholes.append(whole)
+    parts = [whole.of_split("train") for whole in wholes if "train" in whole.splits and len(whole.splits) > 1]
+    if not wholes:
+        held_out.checked()  # says why each was skipped
+    if not parts:
+        raise Unsuitable("Probes need a set with a training split, and another split to test on. Add one, such as SQU.")
+    held_out.seen = frozenset(held_out.seen).union(*(part.keys() for part in parts))
+    held_out.add(wholes, max(2, trials // 4))
+    held_out.checked()
+    return {
+        part.name: part.sample(held_out.count(part, trials), random_stream(held_out.seed, "fitting")) for part in parts
+    }
+
+
+def measure(
+    model: "Model", held_out: HeldOut, training: Mapping[str, StimulusSet], layer: str, baselines: bool
+) -> Measurement:
+    """Fits every probe, and scores it on the held-out trials."""
+    tests = held_out.by_name()
     tested = {
         name: _features(model, each, model.layers if name in training else [layer]) for name, each in tests.items()
     }
 
-    margins: dict[tuple[str, str], Float32] = {}  # by test set and condition
+    margins: dict[Key, Float32] = {}
     for name, fitting in training.items():
         features = _features(model, fitting, model.layers)
         weights = {key: _fit(model, fitting, values) for key, values in features.items()}
-        margins |= {(other, f"trained_on_{name}"): predict(weights[layer], tested[other][layer]) for other in tests}
+        margins |= {(other, _trained_on(name)): predict(weights[layer], tested[other][layer]) for other in tests}
         margins |= {(name, key): predict(weights[key], tested[name][key]) for key in features}
         if baselines:
             permuted = _fit(model, _permuted(fitting), features[layer])
@@ -86,59 +123,15 @@ def probes(
         with held_out.skipping("The random-backbone baseline"):
             margins |= _from_random_backbone(model, training, tests, layer)
 
-    scored = {
-        (name, key): scoring.with_answers(_permuted(tests[name]) if key == "permuted_labels" else tests[name], values)
-        for (name, key), values in margins.items()
-    }
-    scored = {key: table.assign(condition=key[1]) for key, table in scored.items()}
-    estimates = {key: scoring.measure(table) for key, table in scored.items()}
-    accuracy = {key: metrics["accuracy"] for key, metrics in estimates.items()}
-    is_like_the_paper = model.training is None and layer == "embedding"
-    published = stack(
-        paper.beside(
-            model,
-            tests.values() if is_like_the_paper else [],
-            f"trained_on_{name}",
-            metrics={"accuracy": "probe_accuracy"},
-            trained_on=name,
-        )
-        for name in training
-    )
-    return Result(
-        title="Probes",
-        finding=" ".join([_finding(model.name, layer, list(training), estimates), *_caveats(tests)]),
-        details=[_by_layer_in_words(name, model.layers, estimates) for name in training],
-        summary=stack(summary_rows(*key, _shown(metrics)) for key, metrics in estimates.items()),
-        trials=stack(scored.values()),
-        method=METHOD,
-        notes=[
-            f"The matrix and the baselines read the layer “{layer}”; for CLIP, “embedding” follows the projection. "
-            f"Probes were fitted on {listing([f'{len(each):,} trials of {name}' for name, each in training.items()])}; "
-            "the paper used 6,400."
-        ],
-        skipped=held_out.skipped,
-        labels=BASELINES | {f"trained_on_{name}": f"Trained on {name}" for name in training},
-        paired={"accuracy": "correct"},
-        charts=[
-            _matrix(list(training), list(tests), accuracy, published),
-            *(_by_layer(name, model.layers, accuracy) for name in training),
-        ],
-        tables={"stimuli": held_out.table(), "paper": published},
-    )
+    scored = {}
+    for (name, condition), values in margins.items():
+        test = _permuted(tests[name]) if condition == "permuted_labels" else tests[name]
+        scored[name, condition] = scoring.with_answers(test, values).assign(condition=condition)
+    return Measurement(layer, {name: len(fitting) for name, fitting in training.items()}, scored)
 
 
-def _split(held_out: HeldOut, stimuli: Stimuli, trials: int) -> dict[str, StimulusSet]:
-    """The trials to fit on. The test sets go into `held_out`, without any object that a probe is fitted on."""
-    Options(trials=trials)  # refuses what is out of range
-    wholes = held_out.load(MAIN_SETS if stimuli is None else stimuli, optional=stimuli is None)
-    parts = [whole.of_split("train") for whole in wholes if "train" in whole.splits and len(whole.splits) > 1]
-    if not parts:
-        raise Unsuitable("Probes need a set with a training split, and another split to test on. Add one, such as SQU.")
-    held_out.seen = frozenset(held_out.seen).union(*(part.keys() for part in parts))
-    held_out.add(wholes, max(2, trials // 4))
-    return {
-        part.name: part.sample(held_out.count(part, trials), random_stream(held_out.seed, "fitting")) for part in parts
-    }
+def _trained_on(name: str) -> str:
+    return f"trained_on_{name}"
 
 
 def _features(model: "Model", stimuli: StimulusSet, layers: list[str]) -> dict[str, Float32]:
@@ -172,28 +165,64 @@ def _from_pixels(model: "Model", fitting: StimulusSet, testing: StimulusSet) -> 
 
 def _from_random_backbone(
     model: "Model", training: Mapping[str, StimulusSet], tests: Mapping[str, StimulusSet], layer: str
-) -> dict[tuple[str, str], Float32]:
+) -> dict[Key, Float32]:
     from probe.models.loading.opening import untrained
 
     if (random := untrained(model)) is None:
         raise Unsuitable("probe cannot draw new weights for a module of your own.")
-    return {
-        (name, "random_backbone"): predict(
-            _fit(model, fitting, _features(random, fitting, [layer])[layer]), random.embeddings(tests[name], layer)
-        )
-        for name, fitting in training.items()
-    }
+    margins = {}
+    for name, fitting in training.items():
+        weights = _fit(model, fitting, _features(random, fitting, [layer])[layer])
+        margins[name, "random_backbone"] = predict(weights, random.embeddings(tests[name], layer))
+    return margins
+
+
+def summarise(measured: Measurement) -> Estimates:
+    return {key: scoring.measure(table) for key, table in measured.scored.items()}
+
+
+def present(model: "Model", held_out: HeldOut, measured: Measurement, estimates: Estimates) -> Result:
+    layer, names, tests = measured.layer, list(measured.fitted_on), held_out.by_name()
+    accuracy = {key: metrics["accuracy"] for key, metrics in estimates.items()}
+    is_like_the_paper = model.training is None and layer == "embedding"
+    published = _published(model, names, held_out.sets if is_like_the_paper else [])
+    sizes = listing([f"{count:,} trials of {name}" for name, count in measured.fitted_on.items()])
+    return Result(
+        title="Probes",
+        finding=" ".join([_finding(model.name, layer, names, estimates), *_caveats(tests)]),
+        details=[_by_layer_in_words(name, model.layers, estimates) for name in names],
+        summary=stack(summary_rows(*key, _shown(metrics)) for key, metrics in estimates.items()),
+        trials=stack(measured.scored.values()),
+        method=METHOD,
+        notes=[
+            f"The matrix and the baselines read the layer “{layer}”; for CLIP, “embedding” follows the projection. "
+            f"Probes were fitted on {sizes}; the paper used 6,400."
+        ],
+        skipped=held_out.skipped,
+        labels=BASELINES | {_trained_on(name): f"Trained on {name}" for name in names},
+        task=SAME_DIFFERENT,
+        paired={"accuracy": "correct"},
+        charts=[
+            _matrix(names, list(tests), accuracy, published),
+            *(_by_layer(name, model.layers, accuracy) for name in names),
+        ],
+        tables={"stimuli": held_out.table(), "paper": published},
+        table_styles={"stimuli": TableStyle("Stimuli"), "paper": TableStyle(role="published")},
+    )
+
+
+def _published(model: "Model", fitted_on: list[str], tests: list[StimulusSet]) -> pd.DataFrame:
+    metrics = {"accuracy": "probe_accuracy"}
+    return stack(paper.beside(model, tests, _trained_on(name), metrics=metrics, trained_on=name) for name in fitted_on)
 
 
 def _shown(metrics: dict[str, Estimate]) -> dict[str, Estimate]:
     return {metric: metrics[metric] for metric in SHOWN_METRICS if metric in metrics}
 
 
-def _matrix(
-    rows: list[str], columns: list[str], accuracy: Mapping[tuple[str, str], Estimate], published: pd.DataFrame
-) -> Chart:
-    theirs = dict(zip(zip(published["stimuli"], published["condition"], strict=True), published["value"], strict=True))
-    cells = [[(column, f"trained_on_{row}") for column in columns] for row in rows]
+def _matrix(rows: list[str], columns: list[str], accuracy: Mapping[Key, Estimate], published: pd.DataFrame) -> Chart:
+    theirs = published.set_index(["stimuli", "condition"])["value"].to_dict()
+    cells = [[(column, _trained_on(row)) for column in columns] for row in rows]
     return Heatmap(
         "Probe accuracy (%)",
         "Trained on",
@@ -212,7 +241,7 @@ def _cell_text(accuracy: Estimate, published: float | None) -> str:
     return ours if published is None else f"{ours}\npaper {100 * published:.1f}"
 
 
-def _by_layer(name: str, layers: list[str], accuracy: Mapping[tuple[str, str], Estimate]) -> Chart:
+def _by_layer(name: str, layers: list[str], accuracy: Mapping[Key, Estimate]) -> Chart:
     curves = [Curve("Probe", name, tuple((layer, depth) for depth, layer in enumerate(layers)))]
     curves += [Curve(words, name, ((key, 0),)) for key, words in BASELINES.items() if (name, key) in accuracy]
     caption = "Held-out accuracy, with its 95% interval as a band. The last point is the embedding."
@@ -257,6 +286,6 @@ def _finding(model: str, layer: str, names: list[str], estimates: Estimates) -> 
         f"on {tested} (fitted on {fitted})": metrics["accuracy"]
         for (tested, key), metrics in estimates.items()
         for fitted in names
-        if key == f"trained_on_{fitted}" and fitted != tested
+        if key == _trained_on(fitted) and fitted != tested
     }
     return f"{words} On sets that it was not fitted on, accuracy {extremes(across)}." if across else words

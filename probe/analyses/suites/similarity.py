@@ -2,24 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from probe.analyses import paper, scoring, wording
-from probe.analyses.charts import Histograms, Map
+from probe.analyses.charts import Chart, Histograms, Map
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, stack, summary_rows
+from probe.analyses.result import Result, TableStyle, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS
 from probe.analyses.sections import threshold_account
-from probe.analyses.sections.threshold_account import Account
 from probe.analyses.wording import listing
-from probe.arrays import Float32
+from probe.arrays import Arrays, Float32, Indices, Ints
 from probe.console import say
 from probe.errors import Unsuitable, unknown
+from probe.metrics import Metric
 from probe.models.running.cache import remembered
 from probe.randomness import random_stream
 from probe.stats import cosines, projections
@@ -29,6 +28,7 @@ from probe.stimuli.options import CANVAS
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources.noise import noise_square
 from probe.stimuli.sources.puebla import FIGURES
+from probe.tasks import SAME_DIFFERENT
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -37,12 +37,30 @@ NOISE, NOISE_IMAGES = "pure noise (baseline)", 64
 LEAST_ACCOUNT_TRIALS, ACCOUNT_SHARE = 64, 1 / 8
 MAPPED_IMAGES, THUMBNAIL_SIDE = 768, 72
 STAGES = {"before_tuning": "Before fine-tuning", "all": "The model itself"}
+MAPS = {"pca": "PCA", "umap": "UMAP"}
 
-METHOD = [
+Key = tuple[str, str]  # a set and a stage
+
+METRICS = {"mean_cosine": Metric("Mean cosine", "The mean cosine between the embeddings of two stimuli.", decimals=3)}
+METHOD = (
     "The distributions hold the cosines of all pairs of stimuli in a set. The baseline is images that are Gaussian "
-    "noise throughout. The paper’s values are for 6,400 training stimuli; ours are for held-out ones.",
-    scoring.INTERVAL_METHOD,
-]
+    "noise throughout. The paper’s values are for 6,400 training stimuli; ours are for held-out ones."
+)
+
+
+class Measurement(NamedTuple):
+    layer: str
+    sets: dict[str, StimulusSet]  # without those that only the threshold account takes
+    stages: list[str]
+    tables: dict[Key, pd.DataFrame]
+    histograms: dict[Key, Ints]
+    maps: Arrays
+    account: threshold_account.Measurement  # empty if it was skipped
+
+
+class Summary(NamedTuple):
+    mean_cosines: dict[Key, Estimate]
+    account: threshold_account.Summary | None
 
 
 @analysis(needs=["embeddings"])
@@ -61,44 +79,28 @@ def similarity(
     if layer not in model.layers:
         raise unknown("layer", layer, model.layers)
     held_out = HeldOut.gather(model, stimuli, MAIN_SETS, trials, options)
-    sets = held_out.by_name()
+    held_out.map(lambda each: SAME_DIFFERENT.require(each.task, each.name))
+    measured = measure(model, held_out, trials, layer, adds_figures=stimuli is None)
+    return present(model, held_out, measured, summarise(measured))
+
+
+def measure(model: "Model", held_out: HeldOut, trials: int, layer: str, adds_figures: bool) -> Measurement:
+    """With `adds_figures`, Puebla and Bowers' sets join `held_out`, for the threshold account alone."""
     held_out.map(lambda each: each.prepare())
-    stages = _stages(model, held_out)
+    sets, stages = held_out.by_name(), _stages(model, held_out)
     shown: dict[str, StimulusSet | _Noise] = {**sets, NOISE: _Noise(held_out.seed, min(trials, NOISE_IMAGES))}
     embedded = {(name, stage): _embed(stages[stage], shown[name], layer) for name in shown for stage in stages}
-    tables = {
-        (name, stage): shown[name].trials.assign(
-            stimuli=name, condition=stage, cosine_term=cosines.contributions(values)
-        )
-        for (name, stage), values in embedded.items()
-    }
-    means = {key: _mean_cosine(table) for key, table in tables.items()}
-    result = Result(
-        title="Similarity",
-        finding=_finding(model.name, list(sets), list(stages), means),
-        summary=stack(summary_rows(*key, {"mean_cosine": value}) for key, value in means.items()),
-        trials=stack(tables.values()),
-        method=METHOD,
-        notes=[f"Embeddings are read at the layer “{layer}”; for CLIP, “embedding” follows the projection."],
-        skipped=held_out.skipped,
-        labels=STAGES | {threshold_account.CONDITION: "Threshold account"},
-        paired={"mean_cosine": "cosine_term"},
-        tables={"paper": _published(model, held_out.sets if layer == "embedding" else [], list(stages))},
-    )
-    for stage in stages:
-        keys = {name: f"cosines_{stage}_{number}" for number, name in enumerate(shown)}
-        result.arrays |= {key: cosines.histogram(embedded[name, stage]) for name, key in keys.items()}
-        arrays = tuple((key, name) for name, key in keys.items())
-        result.charts.append(
-            Histograms(
-                STAGES[stage], "Cosine", arrays, "All pairs of stimuli within each set, each curve scaled to its peak."
-            )
-        )
+    tables, histograms = {}, {}
+    for (name, stage), embeddings in embedded.items():
+        terms = cosines.contributions(embeddings)
+        tables[name, stage] = shown[name].trials.assign(stimuli=name, condition=stage, cosine_term=terms)
+        histograms[name, stage] = cosines.histogram(embeddings)
+
+    account = {}
     with held_out.skipping("The threshold account"):
-        _add_account(result, model, held_out, stimuli is None, trials, layer)
-    _add_maps(result, sets, {name: embedded[name, "all"] for name in sets}, model.cache)
-    result.tables["stimuli"] = held_out.table()
-    return result
+        account = threshold_account.measure(model, _sets_for_account(model, held_out, trials, adds_figures), layer)
+    maps = _maps(sets, {name: embedded[name, "all"] for name in sets}, model.cache)
+    return Measurement(layer, sets, list(stages), tables, histograms, maps, account)
 
 
 class _Noise:
@@ -112,7 +114,7 @@ class _Noise:
     def __len__(self) -> int:
         return len(self.trials)
 
-    def images(self, rows: NDArray[np.intp]) -> Pixels:
+    def images(self, rows: Indices) -> Pixels:
         return np.stack([noise_square(random_stream(self.seed, "baseline", int(row)), CANVAS) for row in rows])
 
 
@@ -133,10 +135,95 @@ def _embed(model: "Model", stimuli: StimulusSet | _Noise, layer: str) -> Float32
     return model.embeddings(stimuli, layer)
 
 
+def _sets_for_account(model: "Model", held_out: HeldOut, trials: int, adds_figures: bool) -> list[StimulusSet]:
+    if model.head is None:
+        raise Unsuitable(f"It explains answers, and {model.name} has no same-different head.")
+    count = min(trials, max(LEAST_ACCOUNT_TRIALS, int(trials * ACCOUNT_SHARE)))
+    if adds_figures:
+        held_out.add(list(FIGURES), count, objects=None, canvas=None)
+    usable = []
+    for each in held_out.sets:
+        with held_out.skipping(f"In the threshold account, {each.name}"):
+            threshold_account.check(each)
+            # From the trials above, whose margins the cache already holds. Files may come sorted by condition.
+            order = each.trials if each.name in held_out.drawn else each.trials.sample(frac=1, random_state=0)
+            place_in_label = order.groupby("label").cumcount().reindex(each.trials.index)
+            usable.append(each.where(place_in_label < count / 2))
+    return usable
+
+
+def _maps(sets: Mapping[str, StimulusSet], embedded: Mapping[str, Float32], cache: bool) -> Arrays:
+    rng = random_stream(0, "map")
+    rows = {name: rng.permutation(len(each))[: MAPPED_IMAGES // len(sets)] for name, each in sets.items()}
+    vectors = cosines.unit(np.concatenate([embedded[name][rows[name]] for name in sets])).astype(np.float32)
+    arrays: Arrays = {
+        "map_groups": np.repeat(np.arange(len(sets)), [len(chosen) for chosen in rows.values()]),
+        "map_labels": np.concatenate([sets[name].trials["label"].to_numpy()[rows[name]] for name in sets]),
+        "map_thumbnails": np.concatenate([sets[name].thumbnails(THUMBNAIL_SIDE, rows[name]) for name in sets]),
+        "pca": projections.pca(vectors),
+    }
+    if len(vectors) >= projections.LEAST_FOR_UMAP:
+        arrays["umap"] = remembered(projections.umap, vectors, enabled=cache).reshape(-1, 2)
+    return arrays
+
+
+def summarise(measured: Measurement) -> Summary:
+    means = {key: _mean_cosine(table) for key, table in measured.tables.items()}
+    return Summary(means, threshold_account.summarise(measured.account) if measured.account else None)
+
+
 def _mean_cosine(table: pd.DataFrame) -> Estimate:
     estimate = mean(Units(table), table["cosine_term"], np.ones(len(table), bool)).within(-1, 1)
     # Two images give one cosine, which says nothing of how cosines vary.
     return estimate if len(table) > 2 else replace(estimate, low=-1, high=1)
+
+
+def present(model: "Model", held_out: HeldOut, measured: Measurement, summary: Summary) -> Result:
+    estimates = {key: {"mean_cosine": value} for key, value in summary.mean_cosines.items()}
+    trials, method = list(measured.tables.values()), [METHOD]
+    details: list[str] = []
+    charts, histograms = _histograms(measured)
+    if summary.account:
+        estimates |= summary.account.estimates
+        trials += [each.trials for each in measured.account.values()]
+        details, scatter = threshold_account.present(summary.account)
+        method.append(threshold_account.METHOD)
+        charts.append(scatter)
+    charts += [Map(title, array, tuple(measured.sets)) for array, title in MAPS.items() if array in measured.maps]
+    skipped = list(held_out.skipped)
+    if "umap" not in measured.maps:
+        skipped.append(f"UMAP is skipped. It needs {projections.LEAST_FOR_UMAP} images: raise --trials.")
+    like_the_papers = list(measured.sets.values()) if measured.layer == "embedding" else []
+    return Result(
+        title="Similarity",
+        finding=_finding(model.name, list(measured.sets), measured.stages, summary.mean_cosines),
+        details=details,
+        summary=stack(summary_rows(*key, metrics) for key, metrics in estimates.items()),
+        trials=stack(trials),
+        method=[*method, scoring.INTERVAL_METHOD],
+        notes=[f"Embeddings are read at the layer “{measured.layer}”; for CLIP, “embedding” follows the projection."],
+        skipped=skipped,
+        labels=STAGES | {threshold_account.CONDITION: "Threshold account"},
+        task=SAME_DIFFERENT,
+        metrics=METRICS | threshold_account.METRICS,
+        paired={"mean_cosine": "cosine_term"},
+        charts=charts,
+        tables={"paper": _published(model, like_the_papers, measured.stages), "stimuli": held_out.table()},
+        table_styles={"stimuli": TableStyle("Stimuli"), "paper": TableStyle(role="published")},
+        arrays=histograms | measured.maps,
+    )
+
+
+def _histograms(measured: Measurement) -> tuple[list[Chart], Arrays]:
+    """A chart for each stage, and the arrays that they draw."""
+    charts: list[Chart] = []
+    arrays: Arrays = {}
+    caption = "All pairs of stimuli within each set, each curve scaled to its peak."
+    for stage in measured.stages:
+        names = {f"cosines_{stage}_{number}": name for number, name in enumerate([*measured.sets, NOISE])}
+        arrays |= {key: measured.histograms[name, stage] for key, name in names.items()}
+        charts.append(Histograms(STAGES[stage], "Cosine", tuple(names.items()), caption))
+    return charts, arrays
 
 
 def _published(model: "Model", sets: list[StimulusSet], stages: list[str]) -> pd.DataFrame:
@@ -151,49 +238,7 @@ def _published(model: "Model", sets: list[StimulusSet], stages: list[str]) -> pd
     return found.replace({"stimuli": {"NOISE": NOISE}})
 
 
-def _add_account(result: Result, model: "Model", held_out: HeldOut, by_default: bool, trials: int, layer: str) -> None:
-    if model.head is None:
-        raise Unsuitable(f"It explains answers, and {model.name} has no same-different head.")
-    count = min(trials, max(LEAST_ACCOUNT_TRIALS, int(trials * ACCOUNT_SHARE)))
-    if by_default:
-        held_out.add(list(FIGURES), count, objects=None, canvas=None)
-    usable = []
-    for each in held_out.sets:
-        with held_out.skipping(f"In the threshold account, {each.name}"):
-            threshold_account.check(each)
-            # From the trials above, whose margins the cache already holds. Files may come sorted by condition.
-            order = each.trials if each.name in held_out.drawn else each.trials.sample(frac=1, random_state=0)
-            usable.append(each.where(order.groupby("label").cumcount().reindex(each.trials.index) < count / 2))
-    if usable:
-        account = Account.test(model, usable, layer)
-        result.summary = stack(
-            [result.summary, *(summary_rows(*key, value) for key, value in account.estimates.items())]
-        )
-        result.trials = stack([result.trials, account.trials])
-        result.details += [account.across_sets, account.across_trials]
-        result.method = [METHOD[0], threshold_account.METHOD, *METHOD[1:]]
-        result.charts += account.charts
-
-
-def _add_maps(result: Result, sets: Mapping[str, StimulusSet], embedded: Mapping[str, Float32], cache: bool) -> None:
-    rng = random_stream(0, "map")
-    rows = {name: rng.permutation(len(each))[: MAPPED_IMAGES // len(sets)] for name, each in sets.items()}
-    vectors = cosines.unit(np.concatenate([embedded[name][rows[name]] for name in sets])).astype(np.float32)
-    result.arrays |= {
-        "map_groups": np.repeat(np.arange(len(sets)), [len(chosen) for chosen in rows.values()]),
-        "map_labels": np.concatenate([sets[name].trials["label"].to_numpy()[rows[name]] for name in sets]),
-        "map_thumbnails": np.concatenate([sets[name].thumbnails(THUMBNAIL_SIDE, rows[name]) for name in sets]),
-        "pca": projections.pca(vectors),
-    }
-    result.charts.append(Map("PCA", "pca", tuple(sets)))
-    if len(vectors) >= projections.LEAST_FOR_UMAP:
-        result.arrays["umap"] = remembered(projections.umap, vectors, enabled=cache).reshape(-1, 2)
-        result.charts.append(Map("UMAP", "umap", tuple(sets)))
-    else:
-        result.skipped.append(f"UMAP is skipped. It needs {projections.LEAST_FOR_UMAP} images: raise --trials.")
-
-
-def _finding(model: str, names: list[str], stages: list[str], means: Mapping[tuple[str, str], Estimate]) -> str:
+def _finding(model: str, names: list[str], stages: list[str], means: Mapping[Key, Estimate]) -> str:
     def cosines_of(stage: str) -> str:
         own = listing([f"{wording.number(means[name, stage], 3)} on {name}" for name in names])
         return f"{own}; for noise, {wording.number(means[NOISE, stage], 3)}"
