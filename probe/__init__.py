@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from probe.errors import ProbeError
-from probe.reporting import report
 from probe.tasks import Task
 from probe.version import __version__
 
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from probe.models.model import Model
     from probe.models.prediction import predict
     from probe.observers import Answers, Observer, Rule
+    from probe.publishing import report
     from probe.studies.execute import study
     from probe.training.run import train
 
@@ -51,6 +51,7 @@ _HOMES = {
     "Result": "probe.analyses",
     "load": "probe.models.loading.opening",
     "predict": "probe.models.prediction",
+    "report": "probe.publishing",
     "study": "probe.studies.execute",
     "train": "probe.training.run",
 }

@@ -22,7 +22,7 @@ class Dots(Panel, frozen=True):
 
     metrics: Labels
     rows: tuple[tuple[str, str, str], ...]  # stimuli, condition, words
-    chance: float = 0.5
+    chance: float | None = None  # by default that of the result's task
     caption: str = "Lines are 95% intervals. The dotted line is chance."
 
 

@@ -15,16 +15,18 @@ COLUMNS = ["model", "minus", "analysis", "stimuli", "condition", "metric", "valu
 
 
 def compare(results: Sequence[Result]) -> pd.DataFrame:
-    """Each model minus the first, for every analysis that several of them have."""
+    """Each model minus the first, for every analysis and task that several of them have."""
     results = told_apart(list(results))
     paired = [result for result in results if result.paired]
-    first = {result.analysis: result.model for result in reversed(paired)}
-    references = [result for result in paired if result.model == first[result.analysis]]  # it may have one for each set
+    first = {(result.analysis, result.task): result.model for result in reversed(paired)}
+    # The first model may have a result for each set.
+    references = [result for result in paired if result.model == first[result.analysis, result.task]]
     rows = []
     for result, reference in product(paired, references):
-        if result.analysis == reference.analysis and result.model != reference.model:
+        is_alike = result.analysis == reference.analysis and result.task == reference.task
+        if is_alike and result.model != reference.model:
             rows += [(result.model, reference.model, result.analysis, *row) for row in _differences(result, reference)]
-    own = [result.tables["differences"] for result in results if "differences" in result.tables]
+    own = [table for result in results for table in result.tables_with_role("differences").values()]
     return stack([pd.DataFrame(rows, columns=COLUMNS), *own])
 
 

@@ -1,15 +1,17 @@
 """Results that share a model's name get names of their own, so that none is taken for another."""
 
+import json
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
-from probe.analyses.registry import HOOKED
 from probe.analyses.result import Result
 
 OBSERVER_COLUMNS = ["model", "minus", "observer", "first", "second"]
+INCIDENTAL = ("device", "precision", "training", "origin")  # facts that make no other observer of it
+LONGEST_FACT = 32
 
 
 class _Variant(NamedTuple):
@@ -30,24 +32,30 @@ def told_apart(results: Sequence[Result]) -> list[Result]:
 
 
 def _other_models(results: Sequence[Result]) -> Iterator[dict[int, _Variant]]:
-    """One name for other weights, hooks or inputs, under whatever suites."""
-
-    def variant(result: Result) -> _Variant:
-        record, is_hooked = result.provenance, HOOKED in result.details
-        facts = [f"weights {record['weights'][:6]}", *(["hooked"] if is_hooked else [])]
-        parts = [record.get(part) or None for part in ("weights", "architecture", "preprocessing", "hooks")]
-        return _Variant(repr([*parts, is_hooked]), facts)
-
+    """One name for other weights, hooks, inputs or settings, under whatever suites."""
     for group in _grouped(results, lambda result: result.model):
-        yield {place: variant(result) for place, result in group.items() if "weights" in result.provenance}
+        yield {place: _observer_variant(result) for place, result in group.items() if result.has_observer}
+
+
+def _observer_variant(result: Result) -> _Variant:
+    identity = {key: value for key, value in result.observer_facts.items() if key not in INCIDENTAL and value != []}
+    facts = []
+    for key, value in identity.items():
+        if key == "weights":
+            facts.append(f"weights {value!s:.6}")
+        elif key == "hooks":
+            facts.append("hooked")
+        elif isinstance(value, str | float | int) and len(f"{key}={value}") <= LONGEST_FACT:
+            facts.append(f"{key}={value}")
+    return _Variant(json.dumps(identity, sort_keys=True, default=str), facts)
 
 
 def _other_runs(results: Sequence[Result]) -> Iterator[dict[int, _Variant]]:
     """One model and suite, with the same figure more than once. Results on different sets are apart already."""
 
     def facts(result: Result) -> list[str]:
-        options = result.provenance.get("options", {})
-        return [result.provenance.get("precision", ""), *(f"{name}={value}" for name, value in options.items())]
+        options = result.run_facts.get("options", {})
+        return [str(result.provenance.get("precision", "")), *(f"{name}={value}" for name, value in options.items())]
 
     def figures(result: Result) -> set[tuple[object, ...]]:
         return set(result.summary[["stimuli", "condition", "metric"]].itertuples(index=False))
@@ -84,7 +92,7 @@ def _labels(variants: dict[int, _Variant]) -> dict[int, str]:
 
 def _labelled(result: Result, label: str) -> Result:
     # A comparison of trial files has no model, and is about all its observers.
-    observers = [] if "weights" in result.provenance else result.summary["model"].unique()
+    observers = [] if result.has_observer else result.summary["model"].unique()
     names = {name: f"{name} ({label})" for name in (result.model, *observers)}
 
     def renamed(table: pd.DataFrame) -> pd.DataFrame:

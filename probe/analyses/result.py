@@ -1,10 +1,9 @@
 """What an analysis returns. It saves without pickle, and needs no model to be plotted or reported."""
 
-import io
-import zipfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -12,10 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from probe import tables as csv
+from probe.analyses import result_files
 from probe.analyses.charts import Chart
-from probe.errors import ProbeError, brief
-from probe.files import StrPath, replace_files, visible_in
+from probe.files import StrPath
 from probe.metrics import Metric
 from probe.stats.intervals import Estimate
 from probe.tasks import SAME_DIFFERENT, Task
@@ -23,12 +21,22 @@ from probe.tasks import SAME_DIFFERENT, Task
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 1
-DESCRIPTION_FILE, ARRAYS_FILE = "result.json", "arrays.npz"
+# Found by name when they are needed, as pandas finds its plotting backend, so that results do not depend on reports.
+PLOTTER, NOTEBOOK_VIEW = "probe.reporting.figures:overview", "probe.publishing:notebook_view"
+
 VIEWER_LEVELS = 15
-LONGEST_TABLE_NAME = 200  # bytes
+WHOLE_SET = "all"  # the condition of a figure over all of a set's trials
 DESCRIBED = "described"  # a column of `summary_rows` that a Result takes out
 SUMMARY_COLUMNS = ["model", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
+PUBLISHED_COLUMNS = ["stimuli", "condition", "metric", "value", "source"]
+RUN_FACTS = {
+    "command": str,
+    "date": str,
+    "versions": dict,
+    "options": dict,
+}  # the rest of a provenance is the observer's
+
+Role = Literal["listed", "leading", "saved", "published", "differences"]
 
 
 class Gallery(msgspec.Struct, frozen=True):
@@ -41,13 +49,18 @@ class Gallery(msgspec.Struct, frozen=True):
 class TableStyle(msgspec.Struct, frozen=True):
     """How a report treats one of a result's tables. Without a style, it is listed under its name.
 
-    A `saved` table is only written to its file. A `published` one holds values to set beside the summary's, in the
-    columns `stimuli`, `condition`, `metric`, `value` and `source`.
+    listed        shown after the summary
+    leading       shown under the finding
+    saved         only written to its file
+    published     values to set beside the summary's, in PUBLISHED_COLUMNS
+    differences   paired differences between the result's own observers, in the columns that `compare` gives
     """
 
     title: str = ""
-    role: Literal["listed", "saved", "published"] = "listed"
+    role: Role = "listed"
     columns: dict[str, Metric] = {}  # those that have a unit
+    caption: str = ""  # of a published table, in which "{sources}" stands for those of its values
+    always_open: bool = False  # otherwise a long table starts folded
 
 
 class Viewer(msgspec.Struct, frozen=True):
@@ -102,7 +115,37 @@ class Result:
     @property
     def trials_as_summarised(self) -> pd.DataFrame:
         """Under the conditions of `summary`."""
-        return self.trials.assign(condition="all") if self.keeps_given_conditions else self.trials
+        return self.trials.assign(condition=WHOLE_SET) if self.keeps_given_conditions else self.trials
+
+    @property
+    def has_observer(self) -> bool:
+        """Whether one observer was run. A study has none, and nor has a comparison of trial files."""
+        return not self.provenance.keys() <= {"command", "date", "versions"}
+
+    @property
+    def run_facts(self) -> dict[str, Any]:
+        return {key: value for key, value in self.provenance.items() if isinstance(value, RUN_FACTS.get(key, ()))}
+
+    @property
+    def observer_facts(self) -> dict[str, Any]:
+        """What its `describe` gave, which may be anything."""
+        of_the_run = self.run_facts
+        return {key: value for key, value in self.provenance.items() if key not in of_the_run}
+
+    @property
+    def published(self) -> pd.DataFrame:
+        """Others' values for figures of the summary."""
+        return stack(self.tables_with_role("published").values()).reindex(columns=PUBLISHED_COLUMNS)
+
+    def metric(self, name: str) -> Metric:
+        return self.metrics.get(name, Metric(name))
+
+    def style(self, table: str) -> TableStyle:
+        return self.table_styles.get(table, TableStyle())
+
+    def tables_with_role(self, role: Role) -> dict[str, pd.DataFrame]:
+        """Those that have rows."""
+        return {name: table for name, table in self.tables.items() if self.style(name).role == role and len(table)}
 
     def add_gallery(
         self, title: str, key: str, pictures: NDArray[np.uint8], captions: list[str], maps: NDArray[Any] | None = None
@@ -122,68 +165,50 @@ class Result:
         self.viewers.append(Viewer(key, captions, start))
 
     def plot(self) -> "Figure":
-        from probe.reporting.figures import overview
-
-        return overview(self)
+        return resolve_name(PLOTTER)(self)
 
     def _repr_html_(self) -> str:
-        from probe.reporting.page import notebook_view
-
-        return notebook_view(self)
+        return resolve_name(NOTEBOOK_VIEW)(self)
 
     def check_table_names(self) -> None:
-        """Each table is saved as NAME.csv, and many systems ignore the case of a file's name."""
-        taken = {"summary", "trials"}
-        for name in self.tables:
-            if not _is_file_name(name):
-                raise ProbeError(f"A table is saved under its name, which cannot be {name!r}. Give it a plain one.")
-            if name.casefold() in taken:
-                raise ProbeError(f"The table {name!r} would replace the result's {name.lower()}.csv. Rename it.")
-            taken.add(name.casefold())
+        result_files.check_table_names(self.tables)
 
     def files(self) -> dict[str, bytes]:
         """The saved form, by file name."""
-        self.check_table_names()
-        frames = {"summary": self.summary, "trials": self.trials, **self.tables}
-        description = _Description(
-            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
-            columns={name: {str(c): _kind(frame[c]) for c in frame} for name, frame in frames.items()},
-        )
-        arrays = io.BytesIO()
-        np.savez_compressed(arrays, allow_pickle=False, **self.arrays)
-        return {
-            **{f"{name}.csv": csv.to_csv(frame).encode() for name, frame in frames.items()},
-            ARRAYS_FILE: arrays.getvalue(),
-            DESCRIPTION_FILE: msgspec.json.format(msgspec.json.encode(description)),
-        }
+        return result_files.encode(self._contents())
 
     def save(self, folder: StrPath) -> None:
         """Into a new or empty folder, or over an earlier result."""
-        folder = Path(folder).expanduser()
-        files, old = self.files(), _tables_in(folder)
-        earlier = {ARRAYS_FILE, *(f"{name}.csv" for name in old)}
-        unfinished = _Listing(FORMAT_VERSION, {name: {} for name in (*old, "summary", "trials", *self.tables)})
-        replace_files(folder, files, earlier, listing=DESCRIPTION_FILE, meanwhile=msgspec.json.encode(unfinished))
+        result_files.write(Path(folder).expanduser(), self._contents())
 
     @classmethod
     def load(cls, folder: StrPath) -> "Result":
-        folder = Path(folder).expanduser()
-        try:
-            raw = msgspec.json.decode((folder / DESCRIPTION_FILE).read_bytes(), type=dict[str, Any])
-            if raw.get("format_version", 0) > FORMAT_VERSION:
-                raise ProbeError(f"{folder} was saved by a later version of probe. Upgrade probe.")
-            description = msgspec.convert(raw, _Description)
-            frames = {name: _read(folder / f"{name}.csv", kinds) for name, kinds in description.columns.items()}
-            with np.load(folder / ARRAYS_FILE, allow_pickle=False) as stored:
-                arrays = dict(stored)
-        except (OSError, ValueError, zipfile.BadZipFile, msgspec.DecodeError) as error:
-            raise ProbeError(
-                f"{folder} is not a whole saved result: {brief(error)}. Run the analysis again."
-            ) from error
-        plain = {name: getattr(description, name) for name in _PLAIN_FIELDS}
-        return cls(summary=frames.pop("summary"), trials=frames.pop("trials"), tables=frames, arrays=arrays, **plain)
+        with result_files.opened(Path(folder).expanduser()) as (description, frames, arrays):
+            plain = {
+                name: msgspec.convert(value, _PLAIN_FIELDS[name])
+                for name, value in description.items()
+                if name in _PLAIN_FIELDS
+            }
+            summary, trials = frames.pop("summary"), frames.pop("trials")
+            return cls(summary=summary, trials=trials, tables=frames, arrays=arrays, **plain)
+
+    def _contents(self) -> result_files.Contents:
+        self.check_table_names()
+        description = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        frames = {"summary": self.summary, "trials": self.trials, **self.tables}
+        return result_files.Contents(description, frames, self.arrays)
 
 
+_PLAIN_FIELDS = {  # with their types
+    each.name: each.type for each in fields(Result) if each.name not in ("summary", "trials", "tables", "arrays")
+}
+
+PAPER_STYLE = TableStyle(  # for the table that `paper.beside` gives
+    role="published",
+    caption="Paper: Tartaglini et al., “Deep Neural Networks Can Learn Generalizable Same-Different Visual Relations”, "
+    "{sources}. Its values are for the same pretrained model and training set, on the authors’ own stimuli. Those of "
+    "fine-tuned models are medians of five seeds after 70 epochs, except in Table 17, which reports runs of 30.",
+)
 PLACES = {"layer_": "By layer", "stage_": "By stage", "head_": "By head"}  # for `Result.folded`
 
 
@@ -207,69 +232,3 @@ def stack(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
     # True and False with gaps would be Python objects, which do not survive saving. As 1, 0 and NaN they do.
     flags = {name for frame in frames for name in frame.select_dtypes("bool") if name in table}
     return table.astype({name: float for name in flags if table[name].dtype == object})
-
-
-class _Description(msgspec.Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
-    analysis: str
-    model: str
-    title: str
-    finding: str
-    details: list[str]
-    method: list[str]
-    notes: list[str]
-    skipped: list[str]
-    labels: dict[str, str]
-    paired: dict[str, str]
-    charts: list[Chart]
-    galleries: list[Gallery]
-    viewers: list[Viewer] = []
-    task: Task = SAME_DIFFERENT
-    metrics: dict[str, Metric] = {}
-    table_styles: dict[str, TableStyle] = {}
-    folded: dict[str, str] = {}
-    keeps_given_conditions: bool = False
-    provenance: dict[str, Any]
-    columns: dict[str, dict[str, str]]  # by table, the type of each
-
-
-_PLAIN_FIELDS = [name for name in _Description.__struct_fields__ if name not in ("format_version", "columns")]
-
-
-class _Listing(msgspec.Struct):
-    """Enough of a description to know the folder for a result's, and too little to load it."""
-
-    format_version: int
-    columns: dict[str, dict[str, str]]
-
-
-def _tables_in(folder: Path) -> list[str]:
-    """Those of an earlier result. A folder of other files is refused."""
-    if not folder.is_file() and not visible_in(folder):
-        return []
-    try:
-        listing = msgspec.json.decode((folder / DESCRIPTION_FILE).read_bytes(), type=_Listing)
-    except (OSError, msgspec.DecodeError) as error:
-        raise ProbeError(f"{folder} holds other files than a saved result. Save it in a folder of its own.") from error
-    return [name for name in listing.columns if _is_file_name(name)]
-
-
-def _is_file_name(name: object) -> bool:
-    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name.encode()) <= LONGEST_TABLE_NAME:
-        return False
-    return PureWindowsPath(name).name == name  # which has both kinds of slash
-
-
-def _kind(column: "pd.Series[Any]") -> str:
-    return str(column.dtype) if column.dtype.kind in "biuf" else "text"
-
-
-def _read(path: Path, kinds: dict[str, str]) -> pd.DataFrame:
-    if not kinds:
-        return pd.DataFrame()
-    # As text first, so that a name such as 007 or NA stays what it was, and numbers keep their last digit.
-    table = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
-    for name, kind in kinds.items():
-        if kind != "text":
-            table[name] = table[name] == "True" if kind == "bool" else table[name].to_numpy(object).astype(kind)
-    return csv.unescape(table)

@@ -40,8 +40,9 @@ def _kappas(axes: Axes, chart: Kappas) -> None:
     kappa, low, high, least, most, accuracy = np.array(chart.values, float).T
     rows = np.arange(len(kappa))
     axes.hlines(rows, least, most, PALE, linewidth=9)
-    if chart.ceiling in chart.observers and not np.isnan(low[row := chart.observers.index(chart.ceiling)]):
-        axes.axvspan(low[row], high[row], color=COLOURS[2], alpha=0.25, linewidth=0, zorder=2)
+    for name, left, right in zip(chart.observers, low, high, strict=True):
+        if name == chart.ceiling and not np.isnan(left):
+            axes.axvspan(left, right, color=COLOURS[2], alpha=0.25, linewidth=0, zorder=2)
     axes.hlines(rows, low, high, COLOURS[0], linewidth=1.3)
     axes.plot(kappa, rows, "o", color=COLOURS[0], markersize=4)
     axes.axvline(0, color=GREY, linestyle=":", linewidth=1)
@@ -69,7 +70,9 @@ def _matrix(axes: Axes, chart: Matrix) -> None:
         text = f"{100 * values[y, x]:z.0f}".replace("-", "−")
         axes.text(x, y, text, ha="center", va="center_baseline", in_layout=False, **style)
     upright = chart.signed or across <= 4
-    axes.set_xticks(range(across), _short(chart.columns), rotation=90 * (not upright), size=small if upright else size)
+    axes.set_xticks(
+        range(across), _short(chart.columns), rotation=0 if upright else 90, size=small if upright else size
+    )
     axes.set_yticks(range(len(chart.rows)), _short(chart.rows), size=size)
     axes.set_frame_on(False)
     axes.tick_params(length=0)

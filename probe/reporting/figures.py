@@ -24,15 +24,16 @@ def chart_svg(chart: Chart, results: Sequence[Result]) -> bytes:
         return _svg(figure)
 
 
-def curves_svg(trainings: Mapping[str, Mapping[str, Any]]) -> list[bytes]:
-    """The training loss and the validation accuracy of each model."""
+def curves_svg(trainings: Mapping[str, Mapping[str, Any]]) -> dict[str, bytes]:
+    """The training loss and the validation accuracy of each model, by title."""
     with rc_context(STYLE):
         loss, accuracy = (Figure((WIDTH, 2.5 + legend_height(list(trainings))), layout="constrained") for _ in range(2))
         losses, accuracies = loss.subplots(), accuracy.subplots()
         for colour, training in zip(colours(len(trainings)), trainings.values(), strict=True):
             curve = pd.Series(training["losses"], index=range(1, len(training["losses"]) + 1))
             smooth = curve.rolling(max(1, len(curve) // 25), center=True, min_periods=1).mean()
-            losses.plot(smooth.iloc[:: max(1, len(curve) // 500)], color=colour, marker="o" * (len(curve) == 1))
+            stride = max(1, len(curve) // 500)
+            losses.plot(smooth.iloc[::stride], color=colour, marker="o" if len(curve) == 1 else "")
             checks = pd.DataFrame(training["validations"])
             accuracies.plot(checks["step"], checks["accuracy"], "o-", color=colour, markersize=4, clip_on=False)
         losses.set(title="Training loss (running mean)", xlabel="Step", ylim=(0, None))
@@ -43,7 +44,7 @@ def curves_svg(trainings: Mapping[str, Mapping[str, Any]]) -> list[bytes]:
             axes.grid()
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             legend(figure, colour_keys(list(trainings)))
-        return [_svg(loss), _svg(accuracy)]
+        return {"Training loss": _svg(loss), "Validation accuracy": _svg(accuracy)}
 
 
 def overview(result: Result) -> Figure:

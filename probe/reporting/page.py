@@ -6,29 +6,27 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 import pandas as pd
 from PIL import Image
 
 from probe.analyses.charts import Chart, Dots
-from probe.analyses.comparison import compare
-from probe.analyses.naming import told_apart
-from probe.analyses.people.between_models import together
-from probe.analyses.result import Result, stack
+from probe.analyses.result import Result
 from probe.files import slug
+from probe.metrics import Metric
 from probe.reporting import figures, viewer
+from probe.reporting.observers import Observed
+from probe.reporting.plain_table import leading_tables, listed_tables
 from probe.reporting.summary_table import SummaryTable, difference_tables, summary_tables
 from probe.stimuli.pictures.pixels import Pixels
+from probe.tasks import SAME_DIFFERENT, Task
 
 # Beyond this many models, or models × sets, a section shows only their findings and their common table.
 MOST_MODELS_IN_FULL, MOST_CELLS_IN_FULL = 8, 64
-MOST_ROWS_UNFOLDED = 40
+MOST_NAMED_IN_TITLE = 3
 PICTURE_SIDE = 224
-TABLE_TITLES = {"stimuli": "Stimuli", "left_out": "Objects left out", "matrix": "Each seed", "runs": "Runs"}
-DRAWN_ELSEWHERE = {"paper", "confusion", "differences", "pairs", "missing", "claims", "development_claims"}
-SHARE_COLUMNS = {"accuracy", "median", "paper", "validation_accuracy", "before", "after", "change"}
 
 
 class Panel(NamedTuple):
@@ -63,67 +61,61 @@ class Section:
         return list(dict.fromkeys(line for result in self.results for line in getattr(result, attribute)))
 
     @property
-    def side_tables(self) -> dict[str, pd.DataFrame]:
-        names = dict.fromkeys(name for result in self.results for name in result.tables if name not in DRAWN_ELSEWHERE)
-        tables = {
-            name: stack(r.tables[name] for r in self.results if name in r.tables).drop_duplicates() for name in names
-        }
-        labels = self.results[0].labels
-        return {
-            TABLE_TITLES.get(name, name[:1].upper() + name[1:]): table.replace({"condition": labels}).dropna(
-                axis=1, how="all"
-            )
-            for name, table in tables.items()
-            if len(table)
-        }
+    def tasks(self) -> list[Task]:
+        """None if all have the usual one, which goes without saying."""
+        tasks = list(dict.fromkeys(result.task for result in self.results if len(result.summary)))
+        return [] if tasks == [SAME_DIFFERENT] else tasks
 
     @property
-    def paper_sources(self) -> list[str]:
-        return sorted(
-            {source for r in self.results for source in r.tables.get("paper", pd.DataFrame()).get("source", [])}
-        )
+    def definitions(self) -> list[tuple[str, Metric]]:
+        """With each metric's name in the summary."""
+        described = (pair for result in self.results for pair in result.metrics.items())
+        return list(dict.fromkeys((name, metric) for name, metric in described if metric.definition))
+
+    @property
+    def citations(self) -> list[str]:
+        """Where the published values come from."""
+        by_caption: dict[str, set[str]] = {}
+        for result in self.results:
+            for name, table in result.tables_with_role("published").items():
+                caption = result.style(name).caption or "Paper: {sources}."
+                by_caption.setdefault(caption, set()).update(map(str, table.get("source", [name])))
+        return [caption.replace("{sources}", ", ".join(sorted(sources))) for caption, sources in by_caption.items()]
 
 
 @dataclass
 class Page:
     title: str
     sections: list[Section]
-    models: dict[str, dict[str, Any]]  # provenance by name
+    observers: list[Observed]
     commands: list[str]
+    versions: list[dict[str, str]]
     differences: pd.DataFrame
     curves: Plate
-    results: list[Result]  # those given, with what comes of comparing them
+    results: list[Result]  # those that are shown
 
     @classmethod
-    def of(cls, results: Sequence[Result], title: str | None = None) -> "Page":
-        results = told_apart(results)
+    def of(cls, given: Sequence[Result], shown: list[Result], differences: pd.DataFrame, title: str | None) -> "Page":
+        """`shown` are the `given` results, with what came of comparing them. The provenance is that of the given."""
         by_analysis: dict[str, list[Result]] = {}
-        for result in (shown := together(results)):
+        for result in shown:
             by_analysis.setdefault(result.analysis, []).append(result)
-        differences = compare(shown)
         sections = [
             _section(group, differences[differences["analysis"] == name]) for name, group in by_analysis.items()
         ]
-        models = {result.model: result.provenance for result in results if "weights" in result.provenance}
-        trainings = {name: record["training"] for name, record in models.items() if record["training"]}
-        svgs = figures.curves_svg(trainings) if trainings else []
-        curves = [
-            Panel(name, f"{slug(name)}.svg", svg)
-            for name, svg in zip(("Training loss", "Validation accuracy"), svgs, strict=False)
-        ]
-        commands = dict.fromkeys(result.provenance["command"] for result in results if result.provenance.get("command"))
-        titles = [by_analysis[name][0].title for name in dict.fromkeys(result.analysis for result in results)]
-        topics = ", ".join(titles) if len(titles) <= 3 else "Analyses"
-        subject = (", ".join(models) or results[0].model) if len(models) <= 3 else f"{len(models)} models"
-        caption = "Validation is on whole images."
+        by_observer = {result.model: result for result in given if result.has_observer}
+        observers = [Observed.of(result) for result in by_observer.values()]
+        topics = [by_analysis[name][0].title for name in dict.fromkeys(result.analysis for result in given)]
+        runs = [result.run_facts for result in given]
         return cls(
-            title or f"{topics}: {subject}",
-            sections,
-            models,
-            list(commands),
-            differences,
-            Plate(caption, curves),
-            shown,
+            title=title or _title(topics, list(by_observer) or [given[0].model]),
+            sections=sections,
+            observers=observers,
+            commands=list(dict.fromkeys(run["command"] for run in runs if run.get("command"))),
+            versions=[run["versions"] for run in runs if "versions" in run],
+            differences=differences,
+            curves=_training_curves(observers),
+            results=shown,
         )
 
     def panels(self) -> list[Panel]:
@@ -143,33 +135,52 @@ class Page:
         environment.filters |= {
             "svg_uri": _svg_uri,
             "picture_uri": _picture_uri,
-            "cell": _cell,
+            "leading_tables": leading_tables,
+            "listed_tables": listed_tables,
             "overlaid": viewer.overlaid,
         }
-        render = partial(
-            environment.get_template("page.html").render, page=self, most_rows=MOST_ROWS_UNFOLDED, viewer=viewer
-        )
+        render = partial(environment.get_template("page.html").render, page=self, viewer=viewer)
         browsable = [result for each in self.sections if each.own_plates for result in each.results if result.viewers]
         bare = render(views_of={})
         return render(views_of=viewer.views(browsable, viewer.PAGE_BYTES - len(bare.encode()))) if browsable else bare
 
+    def framed_html(self) -> str:
+        """For a notebook, so that its styles and the page's leave each other alone."""
+        page = html.escape(self.html())
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:720px;border:0"></iframe>'
 
-def notebook_view(result: Result) -> str:
-    """In a frame, so that the page's styles and the notebook's leave each other alone."""
-    page = html.escape(Page.of([result]).html())
-    return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:720px;border:0"></iframe>'
+
+def _title(topics: Sequence[str], names: Sequence[str]) -> str:
+    topic = ", ".join(topics) if len(topics) <= MOST_NAMED_IN_TITLE else "Analyses"
+    subject = ", ".join(names) if len(names) <= MOST_NAMED_IN_TITLE else f"{len(names)} models"
+    return f"{topic}: {subject}"
+
+
+def _training_curves(observers: Sequence[Observed]) -> Plate:
+    trainings = {observer.name: observer.training for observer in observers if observer.training}
+    svgs = figures.curves_svg(trainings) if trainings else {}
+    panels = [Panel(name, f"{slug(name)}.svg", svg) for name, svg in svgs.items()]
+    return Plate("Validation is on whole images.", panels)
 
 
 def _section(results: list[Result], differences: pd.DataFrame) -> Section:
     section, name = Section(results, summary_tables(results), []), results[0].analysis
     if section.in_full:
-        section.differences = difference_tables(differences, results[0].labels)
-        shared = dict.fromkeys(chart for result in results for chart in result.charts if isinstance(chart, Dots))
-        section.plates = _plates(name, [(chart, [r for r in results if chart in r.charts]) for chart in shared])
+        section.differences = difference_tables(differences, results)
+        section.plates = _plates(name, _shared_charts(results))
         for number, result in enumerate(results, start=1):
             own = [(chart, [result]) for chart in result.charts if not isinstance(chart, Dots)]
             section.own_plates.append(_plates(f"{name}-{number}", own))
     return section
+
+
+def _shared_charts(results: Sequence[Result]) -> list[tuple[Chart, list[Result]]]:
+    """Results of one task are drawn together in the `Dots` that they have in common."""
+    shared: dict[tuple[Chart, Task], list[Result]] = {}
+    for result in results:
+        for chart in dict.fromkeys(chart for chart in result.charts if isinstance(chart, Dots)):
+            shared.setdefault((chart, result.task), []).append(result)
+    return [(chart, group) for (chart, _), group in shared.items()]
 
 
 def _plates(prefix: str, charts: Sequence[tuple[Chart, list[Result]]]) -> list[Plate]:
@@ -194,9 +205,3 @@ def _picture_uri(pixels: Pixels) -> str:
     image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
     image.save(buffer, "PNG")
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
-
-
-def _cell(value: Any, column: str) -> str:
-    if isinstance(value, float) and pd.notna(value):
-        return f"{value:.1%}" if column in SHARE_COLUMNS else f"{value:.4g}"
-    return "" if pd.isna(value) else str(value)

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ MOST_DOTS = 300
 MOST_ROWS_ABOVE_LABELS = 10  # a taller heatmap names its columns at the top
 THUMBNAILS, THUMBNAIL_GAP = 12, 0.24  # the gap is a share of the map's side
 FILLS = ("full", "none", "left", "right")
+MARKERS = ".x+^sv"  # from the last label down
 
 Keys = dict[str, Line2D]
 
@@ -88,24 +90,27 @@ def _dots(axes: Axes, chart: Dots, results: Sequence[Result]) -> Keys:
     series = len(results) * len(chart.metrics)
     offsets = iter((np.arange(series) - (series - 1) / 2) * 0.66 / series)
     rows = pd.DataFrame(chart.rows, columns=["stimuli", "condition", "words"]).rename_axis("y").reset_index()
-    lowest, key_colour = chart.chance - 0.05, COLOURS[0] if len(results) == 1 else INK
+    chance = results[0].task.chance if chart.chance is None else chart.chance
+    lowest, key_colour = chance - 0.05, COLOURS[0] if len(results) == 1 else INK
     keys = {
         words: Line2D([], [], color=key_colour, **_dot(fill))
         for (_, words), fill in zip(chart.metrics, FILLS, strict=False)
     }
     tick: dict[str, Any] = {"marker": "|", "linestyle": "", "markersize": 10, "markeredgewidth": 1.8}
     for result, colour in zip(results, colours(len(results)), strict=True):
+        published = result.published
         for (metric, words), fill in zip(chart.metrics, FILLS, strict=False):
             ours, offset = rows.merge(result.summary[result.summary["metric"] == metric]), next(offsets)
             axes.hlines(ours["y"] + offset, ours["low"], ours["high"], colour, linewidth=1.3)
             axes.plot(ours["value"], ours["y"] + offset, color=colour, **_dot(fill))
             lowest = min([lowest, *ours["low"]])
-            if fill == "full" and len(published := result.tables.get("paper", ours[:0])):
+            if fill == "full" and len(published):
                 theirs = rows.merge(published[published["metric"] == metric])
                 axes.plot(theirs["value"], theirs["y"] + offset, color=INK if len(results) == 1 else colour, **tick)
-                keys |= {f"Paper’s {words.lower()}": Line2D([], [], color=INK, **tick)} if len(theirs) else {}
+                if len(theirs):
+                    keys[f"Paper’s {words.lower()}"] = Line2D([], [], color=INK, **tick)
                 lowest = min([lowest, *theirs["value"]])
-    axes.axvline(chart.chance, color=GREY, linestyle=":", linewidth=1)
+    axes.axvline(chance, color=GREY, linestyle=":", linewidth=1)
     axes.set_xlim(lowest - 0.03, 1.02)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     _label_rows(axes, list(rows["words"]))
@@ -122,7 +127,8 @@ def _margins(axes: Axes, chart: Margins, result: Result) -> Keys:
         axes.plot(shown, y + jitter, ".", color=COLOURS[2 if label else 1], alpha=0.45, markersize=4, markeredgewidth=0)
         axes.vlines(np.median(margins), y - 0.36, y + 0.36, INK, linewidth=1.5, zorder=3)
     axes.axvline(0, color=GREY, linewidth=1)
-    axes.set_xlabel("← “different”    Margin    “same” →")
+    below, above = result.task.choices[:2]
+    axes.set_xlabel(f"← “{below}”    Margin    “{above}” →")
     _label_rows(axes, [words for *_, words in chart.rows])
     return {}
 
@@ -150,8 +156,9 @@ def _curves(axes: Axes, chart: Curves, result: Result) -> Keys:
 def _head_grid(axes: Axes, chart: HeadGrid) -> Keys:
     values = np.array(chart.values, float)
     reach, signed = np.nanmax(abs(values)) or 1, np.nanmin(values) < 0
+    lowest = -reach if signed else 0
     cells = (np.arange(count + 1) - 0.5 for count in values.shape[::-1])
-    mesh = axes.pcolormesh(*cells, values, cmap="RdBu" if signed else "Blues", vmin=-reach * signed, vmax=reach)
+    mesh = axes.pcolormesh(*cells, values, cmap="RdBu" if signed else "Blues", vmin=lowest, vmax=reach)
     scale = axes.figure.colorbar(
         mesh, axes.inset_axes((1.03, 0, 0.04, 1)), format=PercentFormatter(1) if chart.shares else None
     )
@@ -178,11 +185,11 @@ def _heatmap(axes: Axes, chart: Heatmap) -> Keys:
         large, _, small = chart.texts[y][x].partition("\n")
         style: dict[str, Any] = {"ha": "center", "color": "white" if shade[y, x] > 0.75 else INK}
         small = small if across <= 6 else ""
-        axes.text(x, y - 0.17 * bool(small), large, weight="bold", size=min(10, 60 / across), va="center", **style)
+        axes.text(x, y - (0.17 if small else 0), large, weight="bold", size=min(10, 60 / across), va="center", **style)
         small = "\n".join(textwrap.fill(line, max(1, 52 // across)) for line in small.splitlines())
         axes.text(x, y + 0.02, small, size=6.5, va="top", **style)
     crowded = max(map(len, chart.columns)) * across > 36
-    axes.set_xticks(range(across), chart.columns, rotation=90 * crowded, size=8)
+    axes.set_xticks(range(across), chart.columns, rotation=90 if crowded else 0, size=8)
     axes.set_yticks(range(len(chart.rows)), _wrapped(chart.rows))
     axes.set(xlabel=chart.column_label, ylabel=chart.row_label, frame_on=False)
     if len(chart.rows) > MOST_ROWS_ABOVE_LABELS:
@@ -226,7 +233,7 @@ def _map(axes: Axes, chart: Map, result: Result) -> Keys:
     layout = (layout - layout.min(axis=0)) / np.maximum(np.ptp(layout, axis=0), 1e-12)
     palette = colours(len(chart.groups))
     for group, colour in enumerate(palette):
-        for label, marker in ((1, "."), (0, "x")):
+        for label, marker in zip(reversed(result.task.labels), cycle(MARKERS)):
             axes.plot(
                 *layout[(groups == group) & (labels == label)].T,
                 marker,

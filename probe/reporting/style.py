@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -50,7 +51,7 @@ def legend(canvas: Canvas, keys: Mapping[str, Line2D]) -> None:
 
 
 def legend_height(names: Sequence[str]) -> float:
-    return 0.17 * -(-len(names) // _columns(names)) if len(names) > 1 else 0
+    return 0.17 * math.ceil(len(names) / _columns(names)) if len(names) > 1 else 0
 
 
 def _columns(names: Sequence[str]) -> int:

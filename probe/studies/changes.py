@@ -7,12 +7,13 @@ import pandas as pd
 
 from probe.analyses import Result
 from probe.analyses.charts import Chart, HeadGrid, Heatmap
-from probe.analyses.result import SUMMARY_COLUMNS, stack
-from probe.analyses.scoring import LABELS
+from probe.analyses.result import SUMMARY_COLUMNS, TableStyle, stack
 from probe.analyses.wording import listing
+from probe.metrics import Metric
 from probe.stats.evidence import LEAST_TRIALS, widening
 from probe.studies.jobs import Outcomes
 from probe.studies.schema import Change
+from probe.tasks import SAME_DIFFERENT
 
 ROW = ["analysis", "stimuli", "condition", "metric"]
 FIGURES = ["value", "low", "high", "n"]
@@ -28,6 +29,14 @@ OF_HEADS = {
     ("patching", "recovered"): "gap recovered",
 }
 LISTED = 5
+HEADS_TABLE = "heads that changed most"
+HEADS_STYLE = TableStyle(
+    columns={
+        "before": Metric("Before", "The median over the paired runs.", "%"),
+        "after": Metric("After", "The median over the paired runs.", "%"),
+        "change": Metric("Change", "The median of the pairs’ own changes.", "points"),
+    }
+)
 METHOD = (
     "Each run before is paired with each run after that started from the same weights, so a head’s number names the "
     "same head in both. “Before” and “after” are medians over the paired runs, and a change is the median of the "
@@ -70,7 +79,8 @@ def compare(change: Change, chosen: Outcomes, development_sets: Sequence[str]) -
         method=[METHOD],
         skipped=skipped,
         charts=[*_layer_charts(rows), *_head_charts(rows)],
-        tables={"heads that changed most": heads},
+        tables={HEADS_TABLE: heads},
+        table_styles={HEADS_TABLE: HEADS_STYLE},
     )
 
 
@@ -176,6 +186,6 @@ def _single_answers(behaviour: pd.DataFrame) -> Iterator[str]:
     for name, part in behaviour.groupby("stimuli", sort=False):
         figures = {when: dict(zip(part["metric"], part[when], strict=True)) for when in ("before", "after")}
         for when, own in figures.items():
-            if own.get("p_same") in LABELS:
+            if own.get("p_same") in SAME_DIFFERENT.labels:
                 auc = f", with AUC {own['auc']:.2f}" if "auc" in own else ""
-                yield f"{when.capitalize()}, every answer on {name} is “{LABELS[own['p_same']]}”{auc}."
+                yield f"{when.capitalize()}, every answer on {name} is “{SAME_DIFFERENT.words[own['p_same']]}”{auc}."

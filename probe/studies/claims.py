@@ -6,7 +6,7 @@ from statistics import median
 import pandas as pd
 
 from probe.analyses import Result
-from probe.reporting.summary_table import METRICS, Metric
+from probe.metrics import Metric
 from probe.studies.schema import Claim
 
 HOLDS, FAILS, NOT_MEASURED = "holds", "fails", "not measured"
@@ -15,7 +15,8 @@ METHOD = "A claim holds if the median over its seeds lies within its bounds, wha
 
 def verdicts(claims: Sequence[Claim], results: dict[str, list[Result]]) -> pd.DataFrame:
     """`results` holds those of all the seeds of each group of runs."""
-    return pd.DataFrame(_verdict(claim, results.get(claim.runs, [])) for claim in claims)
+    every = [result for group in results.values() for result in group]
+    return pd.DataFrame(_verdict(claim, results.get(claim.runs, []), _metric(claim, every)) for claim in claims)
 
 
 def apart(claims: Sequence[Claim], development_sets: Sequence[str]) -> tuple[list[Claim], list[Claim]]:
@@ -30,29 +31,35 @@ def in_words(table: pd.DataFrame) -> str:
     return words + (f"; {missing} more could not be measured." if missing else ".")
 
 
-def _verdict(claim: Claim, results: Sequence[Result]) -> dict[str, str]:
-    def matching(table: pd.DataFrame) -> list[float]:
-        rows = table["stimuli"].str.lower() == claim.stimuli.lower()
-        rows &= (table["condition"] == claim.condition) & (table["metric"] == claim.metric)
-        return table["value"][rows].dropna().tolist()
+def _metric(claim: Claim, results: Sequence[Result]) -> Metric:
+    """As any run describes it, since the claim's own may have failed."""
+    for result in results:
+        if result.analysis == claim.analysis and claim.metric in result.metrics:
+            return result.metrics[claim.metric]
+    return Metric(claim.metric)
+
+
+def _verdict(claim: Claim, results: Sequence[Result], metric: Metric) -> dict[str, str]:
+    ours, theirs = [], []
+    for result in results:
+        if result.analysis == claim.analysis:
+            ours += _matching(claim, result.summary[result.summary["model"] == result.model])
+            theirs += _matching(claim, result.published)
+    limits = {sign: limit for sign, limit in (("≥", claim.at_least), ("≤", claim.at_most)) if limit is not None}
 
     def shown(value: float) -> str:
-        unit = METRICS.get(claim.metric, Metric("")).unit
-        return f"{100 * value:.1f}{unit}" if unit else f"{value:.3f}"
+        return metric.text(value, beside=limits.values())
 
-    results = [result for result in results if result.analysis == claim.analysis]
-    ours = [value for each in results for value in matching(each.summary[each.summary["model"] == each.model])]
-    theirs = [
-        value for each in results if len(table := each.tables.get("paper", pd.DataFrame())) for value in matching(table)
-    ]
-    bounds = [
-        f"{sign}\N{NO-BREAK SPACE}{shown(x)}"
-        for sign, x in (("≥", claim.at_least), ("≤", claim.at_most))
-        if x is not None
-    ]
-    row = {"claim": claim.says, "paper": shown(theirs[0]) if theirs else "", "bounds": ", ".join(bounds)}
+    bounds = ", ".join(f"{sign}\N{NO-BREAK SPACE}{shown(limit)}" for sign, limit in limits.items())
+    row = {"claim": claim.says, "paper": shown(theirs[0]) if theirs else "", "bounds": bounds}
     if not ours:
         return row | {"median": "", "seeds": "", "verdict": NOT_MEASURED}
     middle = median(ours)
     holds = (claim.at_least is None or middle >= claim.at_least) and (claim.at_most is None or middle <= claim.at_most)
     return row | {"median": shown(middle), "seeds": ", ".join(map(shown, ours)), "verdict": HOLDS if holds else FAILS}
+
+
+def _matching(claim: Claim, table: pd.DataFrame) -> list[float]:
+    rows = table["stimuli"].astype(str).str.lower() == claim.stimuli.lower()
+    rows &= (table["condition"] == claim.condition) & (table["metric"] == claim.metric)
+    return table["value"][rows].dropna().tolist()

@@ -12,7 +12,7 @@ from probe.errors import ProbeError
 from probe.files import StrPath, slug
 from probe.models.loading.checkpoint import read_training
 from probe.models.running.runtime import Runtime
-from probe.reporting import report
+from probe.publishing import report
 from probe.reporting.destination import check_destination, default_report
 from probe.studies import changes, local_workers
 from probe.studies import slurm as cluster

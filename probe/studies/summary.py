@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from probe import provenance
 from probe.analyses import Result
 from probe.analyses.charts import Heatmap
-from probe.analyses.result import SUMMARY_COLUMNS, stack
+from probe.analyses.result import SUMMARY_COLUMNS, TableStyle, stack
 from probe.analyses.wording import listing
+from probe.metrics import Metric
 from probe.studies import claims as study_claims
 from probe.studies.jobs import Outcomes
 from probe.studies.plan import Plan
@@ -26,6 +27,22 @@ TRIALS = {
 CELL = ["model", "trained_on", "tested_on"]
 MOST_COLUMNS = 6  # that a heatmap can show its small print in
 METRICS = {"accuracy": "Accuracy", "auc": "AUC"}
+TABLE_STYLES = {
+    "claims": TableStyle(role="leading"),
+    "development_claims": TableStyle("On development sets", role="leading"),
+    "stimuli": TableStyle(always_open=True),
+    "matrix": TableStyle(
+        "Each seed",
+        columns={
+            "accuracy": Metric("Accuracy", "That of this seed.", "%"),
+            "median": Metric("Median", "The median accuracy over the seeds.", "%"),
+            "paper": Metric("Paper", "The accuracy that the paper gives.", "%"),
+            "auc": Metric("AUC", "That of this seed.", decimals=3),
+            "paper_auc": Metric("Paper’s AUC", "The AUC that the paper gives.", decimals=2),
+        },
+    ),
+    "runs": TableStyle(columns={"validation_accuracy": Metric("Validation accuracy", "At the last check.", "%")}),
+}
 
 
 def summarise(plan: Plan, passed_over: Outcomes, chosen: Outcomes) -> Result:
@@ -50,8 +67,13 @@ def summarise(plan: Plan, passed_over: Outcomes, chosen: Outcomes) -> Result:
     )
     developed = matrix["tested_on"].isin(development)
     findings = [study_claims.in_words(claims)] if len(claims) else [_finding(matrix[~developed], chosen)]
-    findings += [f"On development sets, {study_claims.in_words(guided)}"] if len(guided) else []
-    findings += [f"{len(failures)} of {len(runs)} runs failed."] * bool(failures)
+    if len(guided):
+        findings.append(f"On development sets, {study_claims.in_words(guided)}")
+    if failures:
+        findings.append(f"{len(failures)} of {len(runs)} runs failed.")
+    method = [f"{SELECTION} {TRIALS[plan.file.same_trials]}"]
+    if plan.file.claims:
+        method.append(study_claims.METHOD)
     tested = [result for results in by_group.values() for result in results if result.analysis == "generalization"]
     return Result(
         analysis="study",
@@ -61,7 +83,7 @@ def summarise(plan: Plan, passed_over: Outcomes, chosen: Outcomes) -> Result:
         details=plan.file.about,
         summary=pd.DataFrame(columns=SUMMARY_COLUMNS),
         trials=pd.DataFrame(),
-        method=[f"{SELECTION} {TRIALS[plan.file.same_trials]}", *[study_claims.METHOD] * bool(plan.file.claims)],
+        method=method,
         skipped=plan.skipped + failures,
         charts=[
             *_charts(matrix[~developed], chosen),
@@ -74,6 +96,7 @@ def summarise(plan: Plan, passed_over: Outcomes, chosen: Outcomes) -> Result:
             "matrix": matrix,
             "runs": runs.sort_values("run", ignore_index=True),
         },
+        table_styles=dict(TABLE_STYLES),
         provenance={"command": provenance.command()},
     )
 
@@ -87,7 +110,7 @@ def _matrix(chosen: Outcomes) -> pd.DataFrame:
     for run, outcome in chosen:
         for result in (result for result in outcome.results if result.analysis == "generalization"):
             ours = result.summary.query("condition == 'all'").set_index(["stimuli", "metric"])["value"]
-            theirs = result.tables["paper"].set_index(["stimuli", "metric"])["value"]
+            theirs = result.published.set_index(["stimuli", "metric"])["value"]
             for name in result.summary["stimuli"].unique():
                 values = [table.get((name, metric), float("nan")) for metric in METRICS for table in (ours, theirs)]
                 rows.append((run.start.name, run.trained_on or "as it is", name, run.seed, *values))
@@ -110,7 +133,8 @@ def _charts(matrix: pd.DataFrame, chosen: Outcomes) -> Iterator[Heatmap]:
     for metric in METRICS:
         for title, cells in matrix.dropna(subset=metric).groupby("model", sort=False):
             tall = cells["tested_on"].nunique() > max(MOST_COLUMNS, cells["trained_on"].nunique())
-            yield _heatmap(f"{title}: {METRICS[metric]}", cells, metric, *CELL[1:][:: -1 if tall else 1])
+            down, across = ("tested_on", "trained_on") if tall else ("trained_on", "tested_on")
+            yield _heatmap(f"{title}: {METRICS[metric]}", cells, metric, down, across)
 
 
 def _heatmap(title: str, cells: pd.DataFrame, metric: str, down: str, across: str) -> Heatmap:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from probe.analyses.people import TRIAL, text
+from probe import tasks
+from probe.analyses.people import NO_ANSWER, TRIAL, text
 from probe.analyses.people.experiment import PAIR_METRICS
 from probe.analyses.people.result import assemble
 from probe.analyses.result import SUMMARY_COLUMNS, Result, stack
-from probe.analyses.scoring import LABELS
 from probe.errors import Unsuitable
 from probe.trial_table import identity_columns, objects_shown
 
@@ -18,10 +18,13 @@ MOST_MODELS = 60
 
 
 def together(results: Sequence[Result]) -> list[Result]:
-    """The results to report. Comparisons with people become one, and same-different suites gain one of their own."""
+    """The results to report. Comparisons with people become one, and suites of decisions gain one of their own."""
     shown = list(results)
-    for name in dict.fromkeys(result.analysis for result in results):
-        group = [result for result in results if result.analysis == name and len(result.summary)]
+    groups: dict[tuple[str, tasks.Task], list[Result]] = {}
+    for result in results:
+        if len(result.summary):
+            groups.setdefault((result.analysis, result.task), []).append(result)
+    for (name, _), group in groups.items():
         if len(group) > 1 and name == "human" and (joint := _with_people(group)):
             shown = [joint if result is group[0] else result for result in shown if result not in group[1:]]
         elif len(group) > 1 and name in DECIDING_SUITES:
@@ -37,6 +40,7 @@ def _with_people(results: Sequence[Result]) -> Result | None:
         return None
     notices = [line for result in results for line in result.skipped if not line.startswith(text.SUBSET)]
     joint = assemble(answers, "human", list(dict.fromkeys(notices)))
+    joint.task = results[0].task
     joint.notes = list(dict.fromkeys(line for result in results for line in result.notes))
     joint.tables["stimuli"] = stack(result.tables["stimuli"] for result in results).drop_duplicates()
     joint.galleries, joint.arrays = results[0].galleries, results[0].arrays
@@ -65,18 +69,27 @@ def _between_models(results: Sequence[Result]) -> list[Result]:
     trials = trials[trials.duplicated(TRIAL, keep=False)]
     if trials.empty:
         return []
+    categories = _categories(first.task)
     answers = pd.concat([trials[["observer", "stimuli", *TRIAL]], objects_shown(trials)], axis=1).assign(
         tested=True,
         person=False,
-        truth=trials["label"].map(LABELS),
-        response=trials["decision"].astype(int).map(LABELS),
+        truth=trials["label"].map(categories),
+        response=trials["decision"].astype(int).map(categories),
     )
     try:
         result = assemble(answers, first.analysis, brief=True)
     except Unsuitable as error:
         return left_out(str(error))
     result.analysis, result.title, result.labels, result.skipped = name, title, first.labels, []
+    result.task = first.task
     # The suite has the accuracies, and the answers too.
     result.summary = result.summary[result.summary["metric"].isin(PAIR_METRICS)].reset_index(drop=True)
     result.trials = pd.DataFrame()
+    result.gather_descriptions()
     return [result]
+
+
+def _categories(task: tasks.Task) -> dict[int, str]:
+    """By label. A choice that is spelt like the lack of an answer is kept apart from it."""
+    choices = {label: f"{word} (the choice)" if word == NO_ANSWER else word for label, word in task.words.items()}
+    return choices | {tasks.NO_ANSWER: NO_ANSWER}

@@ -74,11 +74,12 @@ def confusions(experiment: Experiment) -> Iterator[Chart]:
 
 
 def _kappa_caption(experiment: Experiment) -> str:
-    return (
-        "Dots are kappa, with 95% intervals, on a grey bar: the range that the accuracies allow."
-        + " The green band is the kappa between people, the ceiling." * (len(experiment.people) > 1)
-        + MATRIX_CAPTION * _has_matrix(experiment)
-    )
+    caption = "Dots are kappa, with 95% intervals, on a grey bar: the range that the accuracies allow."
+    if len(experiment.people) > 1:
+        caption += " The green band is the kappa between people, the ceiling."
+    if _has_matrix(experiment):
+        caption += MATRIX_CAPTION
+    return caption
 
 
 def _has_matrix(experiment: Experiment) -> bool:

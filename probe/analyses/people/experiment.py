@@ -45,7 +45,7 @@ class Experiment:
         self.tested = list(answers["observer"][answers["tested"]].unique())
         self.people = list(answers["observer"][answers["person"]].unique())
         self.observers = list(dict.fromkeys(self.tested + self.people))
-        self.reported = self.tested + [HUMANS] * bool(self.people)
+        self.reported = [*self.tested, HUMANS] if self.people else list(self.tested)
         if len(self.observers) > MOST_OBSERVERS:
             raise Unsuitable(f"At most {MOST_OBSERVERS} observers can be compared. Use fewer.")
         self.categories = sorted({*answers["truth"].unique(), *answers["response"].unique()} - {NO_ANSWER})

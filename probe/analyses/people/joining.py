@@ -28,7 +28,8 @@ def read_people(path: Path, besides: Collection[Path] = ()) -> tuple[pd.DataFram
     for sign, person in signs.items():
         if person.any():
             others = list(rows["observer"][untested & ~person].unique())
-            return rows[person], [f"Not counted as people, for lack of {sign}: {some(others)}."] * bool(others)
+            notices = [f"Not counted as people, for lack of {sign}: {some(others)}."] if others else []
+            return rows[person], notices
     return rows[untested] if untested.any() else rows, []
 
 
@@ -97,7 +98,8 @@ def _without_repeats(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         "them apart in the column 'subj' or 'condition'",
     )
     named = [f"{trial} ({name})" for name, trial in rows.loc[repeated, ["observer", "trial"]].to_numpy()]
-    return rows[~repeated], [f"Repeated with the same response, and counted once: {some(named)}."] * bool(named)
+    notices = [f"Repeated with the same response, and counted once: {some(named)}."] if named else []
+    return rows[~repeated], notices
 
 
 def _merge_roles(rows: pd.DataFrame) -> pd.DataFrame:

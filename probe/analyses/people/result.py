@@ -6,7 +6,14 @@ import pandas as pd
 
 from probe.analyses.people import NO_ANSWER, charts, estimates, text
 from probe.analyses.people.experiment import Experiment
-from probe.analyses.result import SUMMARY_COLUMNS, Result, stack
+from probe.analyses.people.metrics import METRICS
+from probe.analyses.result import SUMMARY_COLUMNS, Result, TableStyle, stack
+
+TABLE_STYLES = {
+    "differences": TableStyle(role="differences"),
+    "observers": TableStyle(columns={"accuracy": METRICS["accuracy"]}),
+    **dict.fromkeys(["pairs", "confusion", "missing"], TableStyle(role="saved")),
+}
 
 
 def assemble(answers: pd.DataFrame, analysis: str, notices: Sequence[str] = (), brief: bool = False) -> Result:
@@ -31,7 +38,9 @@ def assemble(answers: pd.DataFrame, analysis: str, notices: Sequence[str] = (), 
         method=text.method(experiments),
         skipped=[*notices, *(line for part in parts for line in part.skipped)],
         charts=[chart for part in parts for chart in part.charts],
+        metrics=METRICS,
         tables=tables,
+        table_styles={name: style for name, style in TABLE_STYLES.items() if name in tables},
     )
 
 

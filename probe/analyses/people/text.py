@@ -7,7 +7,9 @@ import pandas as pd
 
 from probe.analyses.people import HUMANS, NO_ANSWER, WHOLE
 from probe.analyses.people.experiment import Experiment
+from probe.analyses.people.metrics import METRICS
 from probe.analyses.wording import listing
+from probe.metrics import Metric
 from probe.stats.resampling import RESAMPLES
 
 MOST_LINES = 12
@@ -39,59 +41,85 @@ INTERVAL_METHOD = (
 
 
 def method(experiments: Sequence[Experiment]) -> list[str]:
-    return [
-        KAPPA_METHOD,
-        PEOPLE_METHOD if experiments[0].people else MODELS_METHOD,
-        *[CONDITION_METHOD] * any(len(each.conditions) > 1 for each in experiments),
-        *[SHAPE_METHOD] * any(each.texture is not None for each in experiments),
-        INTERVAL_METHOD,
-    ]
+    lines = [KAPPA_METHOD, PEOPLE_METHOD if experiments[0].people else MODELS_METHOD]
+    if any(len(each.conditions) > 1 for each in experiments):
+        lines.append(CONDITION_METHOD)
+    if any(each.texture is not None for each in experiments):
+        lines.append(SHAPE_METHOD)
+    return [*lines, INTERVAL_METHOD]
 
 
 def findings(experiment: Experiment, summary: pd.DataFrame, befores: Sequence[str] = ()) -> list[str]:
     """The sentence that leads, and then one for each observer if it could not name them all."""
     whole = summary[summary["condition"] == WHOLE].set_index(["model", "metric"]).sort_index()
-    names, people = [name for name in experiment.tested if name not in befores], len(experiment.people)
-
-    def figure(name: str, metric: str) -> str:
-        return _figure(whole.loc[name, metric], percent=metric != "kappa")
-
-    def spread(metric: str) -> str:
-        ranked = whole["value"].xs(metric, level="metric")[names].dropna().sort_values(kind="stable").index
-        if len(ranked) < 2 or (metric == "kappa" and not people and len(names) == 2):
-            which = f" for {ranked[0]}" if len(ranked) and people and len(names) > 1 else ""
-            return f"is {figure([*ranked, *names][0], metric)}{which}"
-        return f"runs from {figure(ranked[0], metric)} for {ranked[0]} to {figure(ranked[-1], metric)} for {ranked[-1]}"
-
-    whom = f"with {people} {'people' if people > 1 else 'person'}"
-    if len(names) == 1:
-        whom = f"of {names[0]} {whom}"
-    elif not people:
-        whom = f"of {listing(names)}" if len(names) == 2 else "with the other observers"
-    used = len(experiment.trials) if len(names) > 1 else experiment.coverage(names[0]).sum()
-    within = f", within {len(experiment.conditions)} conditions" * (len(experiment.conditions) > 1)
-    lead = f"On {_part(used, experiment.size)} trials of {experiment.name}{within}, the kappa {whom} {spread('kappa')}"
-    lead += f", against {figure(HUMANS, 'kappa')} between people" if people > 1 else ""
+    names = [name for name in experiment.tested if name not in befores]
+    lead = f"On {_trials_used(experiment, names)}, {_of_kappa(experiment, whole, names)}"
     if experiment.texture is not None:
-        lead += f"; shape bias {spread('shape_bias')}"
-        lead += f", against {figure(HUMANS, 'shape_bias')} for people" if people else ""
-    lead = " ".join([f"{lead}.", *_without_variety(experiment)])
-    if not 1 < len(names) <= MOST_LINES or not people:
-        return [lead]
-    shown = ["accuracy", "kappa", *["shape_bias"] * (experiment.texture is not None)]
-    return [lead] + [
-        f"{name}: {', '.join(metric.replace('_', ' ') + ' ' + figure(name, metric) for metric in shown)}, "
-        f"on {experiment.coverage(name).sum():,} trials."
-        for name in names
-    ]
+        lead += f"; {_of_shape_bias(experiment, whole, names)}"
+    lines = [" ".join([f"{lead}.", *_without_variety(experiment)])]
+    if experiment.people and 1 < len(names) <= MOST_LINES:
+        lines += [_of_observer(experiment, whole, name) for name in names]
+    return lines
+
+
+def _trials_used(experiment: Experiment, names: list[str]) -> str:
+    used = len(experiment.trials) if len(names) > 1 else experiment.coverage(names[0]).sum()
+    words = f"{_part(used, experiment.size)} trials of {experiment.name}"
+    if len(experiment.conditions) > 1:
+        words += f", within {len(experiment.conditions)} conditions"
+    return words
+
+
+def _of_kappa(experiment: Experiment, whole: pd.DataFrame, names: list[str]) -> str:
+    people = len(experiment.people)
+    with_people = f"with {people} {'people' if people > 1 else 'person'}"
+    if not people and len(names) == 2:  # a pair has one kappa
+        return f"the kappa of {listing(names)} is {_figure_of(whole, names[0], 'kappa')}"
+    if len(names) == 1:
+        whom = f"of {names[0]} {with_people}"
+    elif people:
+        whom = with_people
+    else:
+        whom = "with the other observers"
+    words = f"the kappa {whom} {_spread(experiment, whole, names, 'kappa')}"
+    if people > 1:
+        words += f", against {_figure_of(whole, HUMANS, 'kappa')} between people"
+    return words
+
+
+def _of_shape_bias(experiment: Experiment, whole: pd.DataFrame, names: list[str]) -> str:
+    words = f"shape bias {_spread(experiment, whole, names, 'shape_bias')}"
+    if experiment.people:
+        words += f", against {_figure_of(whole, HUMANS, 'shape_bias')} for people"
+    return words
+
+
+def _spread(experiment: Experiment, whole: pd.DataFrame, names: list[str], metric: str) -> str:
+    """From the lowest observer to the highest, of those for whom it is defined."""
+    ranked = whole["value"].xs(metric, level="metric")[names].dropna().sort_values(kind="stable").index
+    if ranked.empty:
+        return "is undefined"
+    lowest, highest = _figure_of(whole, ranked[0], metric), _figure_of(whole, ranked[-1], metric)
+    if len(ranked) > 1:
+        return f"runs from {lowest} for {ranked[0]} to {highest} for {ranked[-1]}"
+    return f"is {lowest} for {ranked[0]}" if experiment.people and len(names) > 1 else f"is {lowest}"
+
+
+def _of_observer(experiment: Experiment, whole: pd.DataFrame, name: str) -> str:
+    shown = ["accuracy", "kappa"] if experiment.texture is None else ["accuracy", "kappa", "shape_bias"]
+    figures = ", ".join(f"{METRICS[metric].heading.lower()} {_figure_of(whole, name, metric)}" for metric in shown)
+    return f"{name}: {figures}, on {experiment.coverage(name).sum():,} trials."
 
 
 def _without_variety(experiment: Experiment) -> Iterator[str]:
     """A single answer, or a single truth, gives a kappa and a bias that reflect no more than a leaning."""
     categories, constant = [*experiment.categories, NO_ANSWER], []
     for name in experiment.tested:
-        if len(given := set(experiment.responses[name][experiment.shown[name]])) == 1:
-            constant.append(f"{name} always answers “{categories[given.pop()]}”")
+        given = {categories[code] for code in set(experiment.responses[name][experiment.shown[name]])}
+        if given == {NO_ANSWER}:
+            constant.append(f"{name} answers no trial")
+        elif len(given) == 1:
+            constant.append(f"{name} always answers “{given.pop()}”")
     if constant:
         yield f"{some(constant)}."
     if len(truths := set(experiment.truth)) == 1:
@@ -110,7 +138,7 @@ def tuning(name: str, before: str, summary: pd.DataFrame, differences: pd.DataFr
         f"{whole[before, metric]:.1%} before and {whole[name, metric]:.1%} after"
         for metric in ("shape_bias", "shape_or_texture")
     )
-    change = _figure(gaps.loc["shape_bias"], percent=True, unit=" points")
+    change = _figure(gaps.loc["shape_bias"], METRICS["shape_bias"], sign=" points")
     sentence = (
         f"Learning same-different {verb} the shape bias of {name}, under its pretrained readout: {bias}, a change of "
         f"{change}. It named the shape or the texture on {cue}"
@@ -163,7 +191,9 @@ def missing(experiment: Experiment) -> list[str]:
             f"{SUBSET} {some(names)} answered {_part(experiment.size - len(lacking), experiment.size)} trials of "
             f"{experiment.name}. Each comparison uses only shared trials. Missing: {named}."
         )
-    return lines + [f"{SUBSET} more observers lack trials, as missing.csv shows."] * (len(groups) > MOST_LINES)
+    if len(groups) > MOST_LINES:
+        lines.append(f"{SUBSET} more observers lack trials, as missing.csv shows.")
+    return lines
 
 
 def some(items: Sequence[str], most: int = 5) -> str:
@@ -174,11 +204,12 @@ def _part(used: int, size: int) -> str:
     return f"{used:,}" if used == size else f"{used:,} of the {size:,}"
 
 
-def _figure(row: Any, percent: bool, unit: str = "%") -> str:
+def _figure_of(whole: pd.DataFrame, name: str, metric: str) -> str:
+    return _figure(whole.loc[name, metric], METRICS[metric], sign=METRICS[metric].unit)
+
+
+def _figure(row: Any, metric: Metric, sign: str) -> str:
     if pd.isna(row["value"]):
         return "undefined"
-    value, low, high = (
-        (f"{100 * row[end]:z.1f}" if percent else f"{row[end]:z.3f}").replace("-", "−")
-        for end in ("value", "low", "high")
-    )
-    return value + unit * percent + (f" ({low} to {high})" if pd.notna(row["low"]) else "")
+    value, low, high = (metric.number(row[end]) for end in ("value", "low", "high"))
+    return f"{value}{sign} ({low} to {high})" if pd.notna(row["low"]) else f"{value}{sign}"
