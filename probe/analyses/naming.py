@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from probe.analyses.result import Result
+from probe.analyses.result import HOOKED, Result
 
 OBSERVER_COLUMNS = ["model", "minus", "observer", "first", "second"]
 INCIDENTAL = ("device", "precision", "training", "origin")  # facts that make no other observer of it
@@ -43,11 +43,12 @@ def _observer_variant(result: Result) -> _Variant:
     for key, value in identity.items():
         if key == "weights":
             facts.append(f"weights {value!s:.6}")
-        elif key == "hooks":
-            facts.append("hooked")
         elif isinstance(value, str | float | int) and len(f"{key}={value}") <= LONGEST_FACT:
             facts.append(f"{key}={value}")
-    return _Variant(json.dumps(identity, sort_keys=True, default=str), facts)
+    is_hooked = HOOKED in result.details
+    if is_hooked:
+        facts.append("hooked")
+    return _Variant(json.dumps([identity, is_hooked], sort_keys=True, default=str), facts)
 
 
 def _other_runs(results: Sequence[Result]) -> Iterator[dict[int, _Variant]]:

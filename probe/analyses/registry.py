@@ -17,7 +17,7 @@ from probe import provenance
 from probe.analyses.caveats import disclose
 from probe.analyses.held_out import count_left_to_the_suite
 from probe.analyses.own_columns import keep_what_was_overwritten
-from probe.analyses.result import SUMMARY_COLUMNS, Result
+from probe.analyses.result import HOOKED, SUMMARY_COLUMNS, Result
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import is_script, script_at
 from probe.models.hooks import analysing
@@ -62,7 +62,6 @@ NEEDS = {
         lambda model: _has_axis(model, "key"), "has no attention that probe can reach. This needs a timm ViT."
     ),
 }
-HOOKED = "Hooks were attached to the model, so these figures may not be those of its weights alone."
 
 
 def _has_axis(model: "Model", axis: str) -> bool:

@@ -27,6 +27,8 @@ PLOTTER, NOTEBOOK_VIEW = "probe.reporting.figures:overview", "probe.publishing:n
 VIEWER_LEVELS = 15
 WHOLE_SET = "all"  # the condition of a figure over all of a set's trials
 DESCRIBED = "described"  # a column of `summary_rows` that a Result takes out
+# A line of the details. Saved results are known for hooked by it, so its words must stay.
+HOOKED = "Hooks were attached to the model, so these figures may not be those of its weights alone."
 SUMMARY_COLUMNS = ["model", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
 PUBLISHED_COLUMNS = ["stimuli", "condition", "metric", "value", "source"]
 RUN_FACTS = {

@@ -22,8 +22,6 @@ def upgraded(description: dict[str, Any], frames: Mapping[str, pd.DataFrame]) ->
         supplied = {"metrics": dict(known["decision_metrics"])}
         if "false_same_rate" not in set(frames["summary"]["metric"]):  # `measure` gave both rates or neither
             del supplied["metrics"]["hit_rate"]
-    if known["hooked"] in description["details"]:
-        supplied["provenance"] = {"hooks": ["not recorded"]} | description["provenance"]
     return description | supplied
 
 

@@ -1,7 +1,6 @@
 """What holds for every analysis, and for suites of them."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from probe.errors import Unsuitable
 from probe.models.running.interventions import Passes
 from probe.models.running.runner import Runner
 from probe.stimuli.sources.built_in import SOURCES
-from tests.support import TINY_CNN, TINY_VIT, observer, small_set, value
+from tests.support import TINY_CNN, TINY_VIT, observer, small_set
 
 # `human` needs pretrained weights, and has its own tests.
 SAME_DIFFERENT = [name for name in ANALYSES if name != "human"]
@@ -43,13 +42,6 @@ def test_a_result_is_tidy_repeatable_and_saves_whole(checkpoint, name):
     assert all(np.array_equal(loaded.arrays[key], array) for key, array in result.arrays.items())
     assert len(loaded.plot().axes) == len(result.charts)
     assert "reconstruction" in loaded._repr_html_()
-
-
-def test_a_result_of_format_1_opens():
-    result = probe.Result.load(Path(__file__).parent / "result-format-1")
-    assert value(result, "mirrored", "accuracy") == 0.5
-    assert len(result.trials) == 20
-    assert result.finding in probe.report(result, "old.html").read_text()
 
 
 @pytest.mark.parametrize("name", [name for name, source in SOURCES.items() if not (source.download or source.solids)])

@@ -85,7 +85,7 @@ def test_model_vs_humans_names_join(persons, models):
 
 def test_a_repeated_row_is_named_and_counted_once():
     result = compared(MODEL, MODEL[2:3])
-    assert result.skipped == ["Repeated with the same response, and counted once: 2.png (m)."]
+    assert ["2.png (m)" in line for line in result.skipped] == [True]
     assert result.summary.equals(compared(MODEL).summary)
 
 

@@ -19,7 +19,7 @@ TABLE = pd.DataFrame({"x": [1]})
 
 @pytest.fixture
 def result():
-    return replace(probe.Result.load(ROOT / "tests/analyses/result-format-1"), charts=[], galleries=[])
+    return replace(probe.Result.load(ROOT / "tests/analyses/result-format-1/reflection"), charts=[], galleries=[])
 
 
 def contents():

@@ -44,6 +44,13 @@ def test_an_intact_and_an_ablated_model_both_appear(score):
     assert all(ablated.files()[name] == before[name] for name in ("result.json", "summary.csv", "trials.csv"))
 
 
+def test_a_replaced_forward_counts_as_a_hook(score):
+    model = observer()
+    intact = score(model)
+    model.backbone.forward = lambda images: torch.ones(len(images))
+    assert names_compared(intact, score(model)) == [["planted (hooked)", "planted"]]
+
+
 def test_a_model_has_one_name_under_all_suites_whatever_their_order(checkpoint):
     def both():
         return [suite(model, "SHA", trials=4, objects=12) for suite in (analyses.generalization, analyses.reflection)]

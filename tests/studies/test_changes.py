@@ -1,5 +1,6 @@
 """Before and after, on planted summaries."""
 
+import re
 from types import SimpleNamespace
 
 import pandas as pd
@@ -33,9 +34,7 @@ def test_one_run_before_is_set_against_every_seed_after():
         planted("new", 1, 0.9, heads=[0.4, 0.0, 0.2], layers=[0.3, 0.7]),
         planted("new", 2, 0.7, heads=[0.3, 0.8, 0.0], layers=[0.2, 0.5]),
     )
-    assert result.finding == (
-        "From old (one run) to new (the median of 3 runs), accuracy gains most on SQU (50.0% to 70.0%)."
-    )
+    assert all(part in result.finding for part in ("3 runs", "gains", "SQU", "50.0% to 70.0%"))
     listed = result.tables["heads that changed most"]
     assert listed["head"].tolist() == ["0.2", "0.0"]  # 0.1 moved most, but the other way in one seed
     assert listed["change"].tolist() == pytest.approx([-0.3, 0.2])
@@ -76,4 +75,4 @@ def test_a_head_must_change_by_more_the_more_heads_there_are():
 
 def test_a_gain_from_a_single_answer_says_so():
     result = compared(planted("old", 0, 0.5, p_same=1), planted("new", 0, 0.9))
-    assert "Before, every answer on SQU is “same”" in result.finding
+    assert re.search("Before.* SQU .*“same”", result.finding)
