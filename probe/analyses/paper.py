@@ -4,11 +4,14 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import resources
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from probe.analyses.scoring import is_model
 from probe.models.loading.names import MODELS
+from probe.observers import Observer
 from probe.stimuli import StimulusSet
 
 if TYPE_CHECKING:
@@ -41,7 +44,7 @@ def figures() -> dict[tuple[str, str, str, str], tuple[float, str]]:
 
 
 def beside(
-    model: "Model",
+    model: Observer,
     sets: Iterable[StimulusSet],
     condition: str,
     *,
@@ -52,18 +55,24 @@ def beside(
     """The paper's values for this model on these sets, under our `condition`.
 
     `ending` turns our sets' names into the paper's, and `metrics` maps ours to its own. `trained_on` is by default
-    the model's training set.
+    the model's training set. The paper has no value for an observer that is not a model.
     """
-    name, tuned_on = _name_in_paper(model), model.training.stimuli if model.training else "none"
-    if tuned_on == "NAT" and model.training and model.training.recipe["epochs"] == TABLE_17_EPOCHS:
-        tuned_on = "NAT-unaligned"  # the paper's other tables are for 70 epochs
-    rows = [
-        (stimuli.name, condition, ours, *figures()[cell])
-        for stimuli in sets
-        for ours, theirs in metrics.items()
-        if (cell := (name, trained_on or tuned_on, stimuli.name + ending, theirs)) in figures() and stimuli.comparable
-    ]
+    rows = []
+    if is_model(model):
+        name, trained_on = _name_in_paper(model), trained_on or _training_in_paper(model)
+        for stimuli, (ours, theirs) in product(sets, metrics.items()):
+            cell = (name, trained_on, stimuli.name + ending, theirs)
+            if stimuli.comparable and cell in figures():
+                rows.append((stimuli.name, condition, ours, *figures()[cell]))
     return pd.DataFrame(rows, columns=["stimuli", "condition", "metric", "value", "source"])
+
+
+def _training_in_paper(model: "Model") -> str:
+    if not model.training:
+        return "none"
+    if model.training.stimuli == "NAT" and model.training.recipe["epochs"] == TABLE_17_EPOCHS:
+        return "NAT-unaligned"  # the paper's other tables are for 70 epochs
+    return model.training.stimuli
 
 
 def _name_in_paper(model: "Model") -> str:

@@ -1,48 +1,68 @@
 """What the behavioural analyses share: scoring trials, measuring the answers, and picking errors to show."""
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import pandas as pd
 
-from probe.arrays import AnyFloat, Mask
+from probe.analyses.charts import ACCURACY_AND_AUC, Labels
+from probe.analyses.result import stack, summary_rows
+from probe.arrays import AnyFloat, Float64, Mask
 from probe.console import say
 from probe.metrics import Metric
 from probe.observers import Answers, Observer
-from probe.stats.decisions import same_different_metrics, share_by_label
+from probe.stats.decisions import choice_metrics, same_different_metrics
 from probe.stats.intervals import Estimate, Units, share
 from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.pixels import Pixels
 from probe.tasks import NO_ANSWER, SAME_DIFFERENT, Task
 
+if TYPE_CHECKING:
+    from probe.models.model import Model
+
+Estimates = dict[str, dict[str, Estimate]]  # of one set, by condition and metric
+
 MAIN_SETS = ("SQU", "ALPH", "SHA", "NAT")
 LABELS = dict(reversed(SAME_DIFFERENT.words.items()))  # in the order in which results show them
 ERRORS_SHOWN = 6
+LONGEST_QUOTE = 80  # characters of what an observer said, under a picture
 
 INTERVAL_METHOD = (
     "Intervals are 95%. They resample objects rather than images, because trials that share an object are not "
-    "independent. Where every object gave the same answer, the interval is the binomial bound on their number, or on "
+    "independent. Where all objects were answered alike, the interval is the binomial bound on their number, or on "
     "that of the trials if they are fewer. An effect is called reliable if it rests on at least six distinct "
     "trials and its interval excludes zero or chance, after widening for the number of candidates (Bonferroni)."
 )
-METRIC_METHOD = (
-    "The margin is the “same” logit minus the “different” logit, and the model answers “same” when it is "
-    "positive. AUC ranks the margins, so it stays high when only the threshold is misplaced. d′ and the "
-    "criterion add half a trial to each count; a negative criterion is a leaning towards “same”."
+SIGNAL_METHOD = "d′ and the criterion add half a trial to each count; a negative criterion is a leaning towards “same”."
+UNANSWERED_METHOD = (
+    "A trial without an answer is neither “same” nor “different”. It counts as wrong, in d′ too, and the criterion "
+    "leaves it out."
 )
-
 
 METRICS = {
     "accuracy": Metric("Accuracy", "The share of trials that were answered rightly.", "%"),
-    "auc": Metric("AUC", "The chance that a “same” trial has a larger margin than a “different” one.", decimals=3),
+    "auc": Metric("AUC", "The chance that the margins rank two trials of opposite labels rightly.", decimals=3),
     "p_same": Metric("Answered “same”", "The share of “same” answers, over all trials.", "%"),
     "hit_rate": Metric("Rightly “same”", "The share of “same” trials that were called so.", "%", tabled=False),
     "false_same_rate": Metric("Wrongly “same”", "The share of “different” trials that were called “same”.", "%"),
-    "d_prime": Metric("d′", "The probit of the hit rate, minus that of the false “same” rate.", decimals=2),
-    "criterion": Metric("Criterion", "Minus the mean of those two probits. Below 0, it leans to “same”.", decimals=2),
+    "rejection_rate": Metric(
+        "Rightly “different”", "The share of “different” trials that were called so.", "%", tabled=False
+    ),
+    "d_prime": Metric("d′", "The sum of the probits of the two labels’ accuracies.", decimals=2),
+    "criterion": Metric("Criterion", "The bias of signal detection theory. Below 0, it leans to “same”.", decimals=2),
+    "adjusted_accuracy": Metric(
+        "Adjusted for chance", "The mean of each label’s accuracy, scaled so that guessing scores 0.", "%", tabled=False
+    ),
     "unanswered": Metric("No answer", "The share of trials without an answer, which count as wrong.", "%"),
 }
+
+
+def is_model(observer: Observer) -> TypeGuard["Model"]:
+    """Without importing `Model`, which takes torch."""
+    return observer.has_insides
 
 
 def score(observer: Observer, *sets: StimulusSet) -> list[pd.DataFrame]:
@@ -59,15 +79,20 @@ def with_answers(stimuli: StimulusSet, answers: Answers | AnyFloat) -> pd.DataFr
     An array is the margins of two choices.
     """
     answers = answers if isinstance(answers, Answers) else Answers.from_scores(answers)
-    trials = stimuli.trials.drop(columns="stimuli", errors="ignore")
+    scores = _score_columns(stimuli.task)
+    trials = stimuli.trials.drop(columns=["stimuli", "margin", "said", *scores], errors="ignore")
     trials.insert(0, "stimuli", stimuli.name)
     if answers.margins is not None:
         trials["margin"] = answers.margins
     elif answers.scores is not None:
-        trials[[f"score_{choice}" for choice in stimuli.task.choices]] = answers.scores
+        trials[scores] = answers.scores
     if answers.texts is not None:
         trials["said"] = list(answers.texts)
     return trials.assign(decision=answers.labels, correct=answers.labels == trials["label"])
+
+
+def _score_columns(task: Task) -> list[str]:
+    return [f"score_{choice}" for choice in task.choices]
 
 
 def under_conditions(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -84,28 +109,87 @@ def measure(
     units = units or Units(scored)
     rows = np.ones(len(scored), bool) if rows is None else rows
     decisions = scored["decision"] if "decision" in scored else (scored["margin"] > 0).astype(int)
+    margins = scored["margin"] if "margin" in scored and scored["margin"][rows].notna().all() else None
     if task == SAME_DIFFERENT:
-        margins = scored["margin"] if "margin" in scored and scored["margin"][rows].notna().all() else None
         estimates = same_different_metrics(units, decisions, scored["label"], rows, margins)
     else:
-        estimates = {"accuracy": share_by_label(units, decisions == scored["label"], scored["label"], rows)}
+        estimates = choice_metrics(units, decisions, scored["label"], rows, margins if len(task.choices) == 2 else None)
     if (decisions[rows] == NO_ANSWER).any():
         estimates["unanswered"] = share(units, decisions == NO_ANSWER, rows)
     return {name: replace(estimate, metric=METRICS[name]) for name, estimate in estimates.items()}
 
 
+def summary_of(estimates: Mapping[str, Estimates], only: Collection[str] | None = None) -> pd.DataFrame:
+    """The rows of a summary, from each set's estimates: of all metrics, or `only` of these."""
+    return stack(
+        summary_rows(name, condition, {key: each for key, each in metrics.items() if only is None or key in only})
+        for name, conditions in estimates.items()
+        for condition, metrics in conditions.items()
+    )
+
+
+def charted(scored: pd.DataFrame) -> Labels:
+    """Accuracy, and AUC if there are margins."""
+    return ACCURACY_AND_AUC if "margin" in scored else ACCURACY_AND_AUC[:1]
+
+
+def metric_method(scored: pd.DataFrame, task: Task = SAME_DIFFERENT) -> list[str]:
+    """Explains the metrics that these trials give, and no others."""
+    sentences = []
+    if "margin" in scored:
+        sentences.append(
+            f"The margin is the score for “{task.choices[1]}” minus that for “{task.choices[0]}”; a model’s scores are "
+            "its logits. AUC ranks the margins, so it stays high when only the threshold is misplaced."
+        )
+    if task == SAME_DIFFERENT:
+        sentences.append(SIGNAL_METHOD)
+        if (scored["decision"] == NO_ANSWER).any():
+            sentences.append(UNANSWERED_METHOD)
+    return [" ".join(sentences)] if sentences else []
+
+
+def errors_title(stimuli: StimulusSet, scored: pd.DataFrame) -> str:
+    has_scores = _scores(scored, stimuli.task) is not None
+    return f"{stimuli.name}: {'the most confident errors' if has_scores else 'a sample of the errors'}"
+
+
 def worst_errors(parts: Sequence[tuple[str, StimulusSet, pd.DataFrame]]) -> tuple[Pixels, list[str]]:
-    """Pictures and captions of the most confident errors among (words, set, its scored trials)."""
-    errors = [
-        (abs(margin), margin, words, stimuli, row)
-        for words, stimuli, scored in parts
-        for row, (margin, correct) in enumerate(zip(scored["margin"], scored["correct"], strict=True))
-        if not correct
-    ]
-    errors = sorted(errors, key=lambda error: -error[0])[:ERRORS_SHOWN]
-    pictures = np.array([stimuli.images([row])[0] for *_, stimuli, row in errors], np.uint8)
-    captions = [
-        f"{words}{', c' if words else 'C'}alled “{'same' if margin > 0 else 'different'}” (margin {margin:+.1f})"
-        for _, margin, words, _, _ in errors
-    ]
-    return pictures, captions
+    """Pictures and captions of errors among (words, set, its scored trials): the most confident, or else a sample."""
+    rng, errors = np.random.default_rng(0), []
+    for words, stimuli, scored in parts:
+        scores = _scores(scored, stimuli.task)
+        priority = rng.random(len(scored)) if scores is None else _lead_over_truth(scored, scores)
+        errors += [(priority[row], words, stimuli, scored, row) for row in np.flatnonzero(~scored["correct"])]
+    errors.sort(key=lambda error: -error[0])
+
+    pictures, captions = [], []
+    for _, words, stimuli, scored, row in errors[:ERRORS_SHOWN]:
+        pictures.append(stimuli.images([int(row)])[0])
+        captions.append(_caption(words, scored.iloc[row], stimuli.task))
+    return np.array(pictures, np.uint8), captions
+
+
+def _scores(scored: pd.DataFrame, task: Task) -> Float64 | None:
+    """[trials, choices]"""
+    if "margin" in scored:
+        return np.column_stack([np.zeros(len(scored)), scored["margin"]])
+    columns = _score_columns(task)
+    return scored[columns].to_numpy(float) if set(columns) <= set(scored) else None
+
+
+def _lead_over_truth(scored: pd.DataFrame, scores: Float64) -> Float64:
+    """How far the answer outscored the right one. To give no answer shows no confidence."""
+    rows, decisions = np.arange(len(scored)), scored["decision"].to_numpy()
+    lead = scores[rows, decisions] - scores[rows, scored["label"].to_numpy(int)]
+    return np.where(decisions == NO_ANSWER, -np.inf, lead)
+
+
+def _caption(words: str, trial: "pd.Series[Any]", task: Task) -> str:
+    text = "given no answer" if trial["decision"] == NO_ANSWER else f"called “{task.words[trial['decision']]}”"
+    if task != SAME_DIFFERENT:
+        words = f"{words} “{task.words[trial['label']]}”".lstrip()
+    if "margin" in trial:
+        text += f" (margin {trial['margin']:+.1f})"
+    if "said" in trial:
+        text += f": “{textwrap.shorten(str(trial['said']), LONGEST_QUOTE, placeholder='…')}”"
+    return f"{words}, {text}" if words else text[0].upper() + text[1:]

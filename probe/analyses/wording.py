@@ -17,7 +17,14 @@ def number(estimate: Estimate, decimals: int = 2) -> str:
 def listing(items: Sequence[str], most: int | None = None) -> str:
     if most and len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
-    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def unanswered(counts: Sequence[str], most: int | None = None) -> str:
+    """Each count is such as "3 of 96 on SQU"."""
+    return f"Trials without an answer count as wrong: {listing(counts, most)}."
 
 
 def extremes(shares: Mapping[str, Estimate]) -> str:

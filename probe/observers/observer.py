@@ -32,20 +32,16 @@ class Answers:
 
     @classmethod
     def from_choices(cls, choices: Iterable[object], task: Task, observer: str) -> "Answers":
-        """Each is a choice in words, a label, or None for no answer."""
+        """Each is a choice in words, a label, or None for no answer. If the choices are numbers, so is a number."""
         labels = []
         for choice in choices:
-            if choice is None:
-                labels.append(NO_ANSWER)
-            elif isinstance(choice, int | np.integer | np.bool_):
-                labels.append(int(choice))
-            elif isinstance(choice, str) and (label := task.label_named(choice)) is not None:
-                labels.append(label)
-            else:
+            label = _label_of(choice, task)
+            if label is None:
                 raise ProbeError(
                     f"{observer} answered {choice!r}, which is no choice of {task.describe()}. Give a choice, its "
                     "label or None; for scores, give Answers.from_scores(...)."
                 )
+            labels.append(label)
         return cls(np.array(labels, np.int64))
 
     @property
@@ -54,6 +50,14 @@ class Answers:
         if self.scores is None or self.scores.shape[1] != 2:
             return None
         return self.scores[:, 1] - self.scores[:, 0]
+
+
+def _label_of(choice: object, task: Task) -> int | None:
+    if choice is None:
+        return NO_ANSWER
+    if isinstance(choice, int | np.integer | np.bool_):
+        return task.label_of(int(choice))
+    return task.label_named(choice) if isinstance(choice, str) else None
 
 
 class Observer(ABC):
@@ -79,6 +83,11 @@ class Observer(ABC):
     @property
     def input_size(self) -> int | None:
         """The side of the pictures that it works on, if it has one. Finished stimuli are resized straight to it."""
+        return None
+
+    @property
+    def patch_size(self) -> int | None:
+        """In pixels of its input, if it is known to cut that into patches."""
         return None
 
     @property

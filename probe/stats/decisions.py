@@ -1,21 +1,36 @@
 """What a set of decisions says of the observer that made them."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from probe.arrays import Mask
 from probe.stats.intervals import Estimate, Units, auc, share, weighted_sum
-from probe.tasks import DIFFERENT, SAME
+from probe.tasks import DIFFERENT, NO_ANSWER, SAME
 
 
 def share_by_label(units: Units, outcomes: ArrayLike, labels: ArrayLike, rows: Mask) -> Estimate:
     """A share that is combined from each label's, so that their balance, which the design fixes, adds no variance."""
-    parts = [rows & (np.asarray(labels) == label) for label in np.unique(np.asarray(labels)[rows])[::-1]]
-    shares = [share(units, outcomes, part) for part in parts]
-    if len(shares) == 1:
-        return shares[0]
-    return weighted_sum(shares, [part.sum() / rows.sum() for part in parts]).within(0, 1)
+    return _pooled(_shares_of_labels(units, outcomes, labels, rows))
+
+
+def choice_metrics(
+    units: Units, decisions: ArrayLike, labels: ArrayLike, rows: Mask, margins: ArrayLike | None = None
+) -> dict[str, Estimate]:
+    """For any task. `margins` are for two choices, and favour label 1."""
+    labels = np.asarray(labels)
+    by_label = _shares_of_labels(units, np.asarray(decisions) == labels, labels, rows)
+    metrics = {"accuracy": _pooled(by_label)}
+    if len(by_label) == 1:
+        return metrics
+    if margins is not None:
+        metrics["auc"] = auc(units, np.asarray(margins, float), rows & (labels == 1), rows & (labels == 0))
+    # Answers that ignore the picture give accuracies that add up to 1 at most, however often each label occurs.
+    weight = 1 / (len(by_label) - 1)
+    metrics["adjusted_accuracy"] = weighted_sum(by_label, [weight] * len(by_label), shift=-weight).within(-weight, 1)
+    return metrics
 
 
 def same_different_metrics(
@@ -34,13 +49,36 @@ def same_different_metrics(
         return metrics
 
     hits, false_same = share(units, says_same, same), share(units, says_same, different)
-    z_hits, z_false = _probit(hits), _probit(false_same)
-    return metrics | {
-        "hit_rate": hits,
-        "false_same_rate": false_same,
-        "d_prime": weighted_sum([z_hits, z_false], [1, -1]),
-        "criterion": weighted_sum([z_hits, z_false], [-0.5, -0.5]),
-    }
+    metrics |= {"hit_rate": hits, "false_same_rate": false_same}
+    answered = decisions != NO_ANSWER
+    if not answered[rows].all():
+        metrics["rejection_rate"] = share(units, decisions == DIFFERENT, different)
+    metrics["d_prime"] = _probit(hits) + _probit(rejection_rate(metrics))
+
+    # No answer is wrong, but leans neither way.
+    if (same & answered).any() and (different & answered).any():
+        leanings = [_probit(share(units, says_same, part & answered)) for part in (same, different)]
+        metrics["criterion"] = weighted_sum(leanings, [-0.5, -0.5])
+    return metrics
+
+
+def rejection_rate(metrics: Mapping[str, Estimate]) -> Estimate:
+    """The share of "different" trials that were called so. It is listed only where some trials have no answer."""
+    if "rejection_rate" in metrics:
+        return metrics["rejection_rate"]
+    return metrics["false_same_rate"].scaled(-1, shift=1)
+
+
+def _shares_of_labels(units: Units, outcomes: ArrayLike, labels: ArrayLike, rows: Mask) -> list[Estimate]:
+    labels = np.asarray(labels)
+    return [share(units, outcomes, rows & (labels == label)) for label in reversed(np.unique(labels[rows]))]
+
+
+def _pooled(shares: list[Estimate]) -> Estimate:
+    if len(shares) == 1:
+        return shares[0]
+    total = sum(each.n for each in shares)
+    return weighted_sum(shares, [each.n / total for each in shares]).within(0, 1)
 
 
 def _probit(rate: Estimate) -> Estimate:

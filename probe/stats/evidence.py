@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from scipy import special
 
+from probe.stats.decisions import rejection_rate
 from probe.stats.intervals import TAIL, Estimate
 
-CHANCE = 0.5
+CHANCE = 0.5  # of an AUC, and of two choices
 LEAST_TRIALS = 6  # with fewer, chance alone puts them all on one side more than 5% of the time
 
 
@@ -29,9 +30,11 @@ def reliably_below(estimate: Estimate, level: float, among: int = 1) -> bool:
 
 def beats_chance(metrics: Mapping[str, Estimate], among: int = 1) -> bool:
     """Whether the answers follow the labels. Accuracy cannot say: with unbalanced labels, one answer scores well."""
+    if "adjusted_accuracy" in metrics:
+        return reliably_above(metrics["adjusted_accuracy"], 0, among)
     if "hit_rate" not in metrics:
         return False
-    return reliably_above(metrics["hit_rate"] + metrics["false_same_rate"].scaled(-1), 0, among)
+    return reliably_above(metrics["hit_rate"] + rejection_rate(metrics), 1, among)
 
 
 def ranks_pairs(metrics: Mapping[str, Estimate], among: int = 1) -> bool:

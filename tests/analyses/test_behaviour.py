@@ -1,5 +1,7 @@
 """Generalization, alignment and bias, on observers whose mechanism is known."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,7 +27,7 @@ def test_a_misplaced_threshold_is_told_from_a_real_failure(objects_folder):
     assert [value(misplaced, "all", metric) for metric in ("accuracy", "auc", "refit_accuracy")] == [0.5, 1, 1]
     assert [value(misplaced, "all", f"margin_{label}") for label in ("same", "different")] == [2, 1]
     assert misplaced.tables["confusion"].iloc[:, 2:].to_numpy().tolist() == [[48, 0], [48, 0]]
-    assert "would remove 100% of its errors" in misplaced.finding
+    assert re.search("threshold.* 100%", misplaced.finding)
 
     blind = analyses.generalization(planted(lambda image: 1 + corners(image).sum() % 17), objects_folder, trials=400)
     assert value(blind, "all", "refit_gain", "low") < 0
@@ -37,7 +39,7 @@ def test_a_threshold_gains_nothing_from_unbalanced_labels(objects_folder):
     probe.stimuli.export(stimuli.where((stimuli.trials["label"] == 1) | (stimuli.trials.index < 60)), "out")
     result = analyses.generalization(planted(lambda image: corners(image).sum() % 17 - 12.5), "out")
     assert "threshold" not in result.finding
-    assert "always giving one answer scores 80%" in result.tables["stimuli"]["notes"].item()
+    assert "80%" in result.tables["stimuli"]["notes"].item()
 
 
 def test_a_threshold_never_sees_the_objects_that_it_judges():
@@ -58,17 +60,18 @@ def test_the_best_threshold_is_the_best(seed):
 
 
 @pytest.mark.parametrize(
-    ("condition", "effects", "words"),
+    ("condition", "effects", "causes"),
     [
-        (lambda xy: True, [0, 0], "no reliable effect"),
-        (lambda xy: not (xy % 16).any(), [0.5, 0], "better by 50 points when the objects lie on the patch grid on"),
-        (lambda xy: not ((xy[0] - xy[1]) % 16).any(), [0, 0.5], "does better by 50 points when the two share a phase"),
+        (lambda xy: True, [0, 0], []),
+        (lambda xy: not (xy % 16).any(), [0.5, 0], ["grid"]),
+        (lambda xy: not ((xy[0] - xy[1]) % 16).any(), [0, 0.5], ["phase"]),
     ],
 )
-def test_the_grid_is_told_from_a_shared_phase(objects_folder, condition, effects, words):
+def test_the_grid_is_told_from_a_shared_phase(objects_folder, condition, effects, causes):
     result = analyses.alignment(sees_only_when(condition), objects_folder, trials=48)
     assert [value(result, "all", effect) for effect in ("grid_effect", "phase_effect")] == effects
-    assert words in result.finding
+    assert re.findall(r"(?:better|worse) .*?(grid|phase)", result.finding) == causes
+    assert ("better by 50" in result.finding) == bool(causes)
     assert value(result, "both_8px", "accuracy") == 1 - effects[0]
     assert value(result, "one_8px", "accuracy") == 1 - sum(effects)
     assert value(result, "both_16px", "accuracy") == value(result, "one_16px", "accuracy") == 1

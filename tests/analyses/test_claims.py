@@ -72,7 +72,7 @@ def test_nothing_is_claimed_of_an_untrained_model(name, head):
     trials = 12 if name == "attribution" else 24
     result = ANALYSES[name].run(untrained(head), "NOISE", trials=trials, objects=60, object_size=48)
     assert claims(result) == []
-    if head == "zero" and "head" in ANALYSES[name].needs:
+    if head == "zero" and {"head", "answers"} & set(ANALYSES[name].needs):
         assert "Every answer is" in result.finding
 
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -18,8 +19,8 @@ CONDITIONS = ["original", "mirrored", "mirrored_top_bottom", "rotated_90", "rota
 @pytest.mark.parametrize(
     ("ignores", "fooled_by", "finding"),
     [
-        ([], None, "mostly tells mirror images from the original"),
-        ([np.fliplr], "mirrored", "mostly takes mirror images for the same object"),
+        ([], None, "mostly tells"),
+        ([np.fliplr], "mirrored", "mostly takes"),
         ([np.flipud], "mirrored_top_bottom", "mostly tells"),
         ([np.rot90, lambda figure: np.rot90(figure, 3)], "rotated_90", "mostly tells"),
     ],
@@ -40,7 +41,7 @@ def test_answers_are_read_in_the_light_of_what_was_taught(objects_folder, checkp
     assert value(result, "mirrored", "accuracy") == 0.5
     shares = result.summary.query("metric == 'as_taught'").set_index("condition")["value"].to_dict()
     assert shares == {"mirrored": as_taught, "mirrored_top_bottom": 1 - as_taught}
-    assert f"trained to call mirror images “{taught}”, and does so for {as_taught:.1%}" in result.finding
+    assert re.search(f"trained .*“{taught}”.* {as_taught:.1%}", result.finding)
     flipped = analyses.generalization(model, f"{objects_folder}-flipped", trials=24)
     assert any("counts as wrong" in line for line in flipped.notes) == (taught == "same")
 

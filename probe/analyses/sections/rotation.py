@@ -1,21 +1,21 @@
 """Generalization to rendered scenes, against the rotation between the two objects. (A.11, and further.)"""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from probe.analyses import scoring
-from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Curve, Curves, Dots
-from probe.analyses.result import Result, stack, summary_rows
+from probe.analyses.charts import Curve, Curves, Dots
+from probe.analyses.result import Result, stack
+from probe.analyses.scoring import Estimates
 from probe.analyses.wording import percent
-from probe.stats.intervals import Estimate, Units
+from probe.stats.intervals import Units
 from probe.stimuli.scenes.layout import ROTATION_BINS
 
 BINS = {f"rotation_{low}_{high}": (low, high) for low, high in pairwise(range(0, 181, 180 // ROTATION_BINS))}
 WORDS = {key: f"{low}–{high}° apart" for key, (low, high) in BINS.items()}
-METRICS = ("accuracy", "auc", "hit_rate", "false_same_rate")
+IN_SUMMARY = ("accuracy", "auc", "hit_rate", "false_same_rate", "unanswered")
 
 METHOD = (
     "In a rendered scene, the rotation is the angle between the two objects about their vertical axes. Every scene is "
@@ -24,49 +24,40 @@ METHOD = (
 )
 
 
-def add_rotation(result: Result, scored: dict[str, pd.DataFrame]) -> None:
-    """`scored` holds the trials of the rendered sets. One whose objects are turned alike is a level to compare with."""
-    tests = [_Test.of(name, table) for name, table in scored.items() if table["rotation"].any()]
-    if not tests:
+def summarise(scored: pd.DataFrame) -> Estimates:
+    """By range of angles, for the trials of a rendered set. Empty if its objects are turned alike."""
+    if not scored["rotation"].any():
+        return {}
+    units = Units(scored)
+    ranges = {key: scored["rotation"].between(low, high, "left").to_numpy() for key, (low, high) in BINS.items()}
+    return {key: scoring.measure(scored, units=units, rows=rows) for key, rows in ranges.items() if rows.any()}
+
+
+def present(result: Result, estimates: dict[str, Estimates]) -> None:
+    """Adds to the result. A set whose objects are turned alike is a level to compare with."""
+    turned = {name: ranges for name, ranges in estimates.items() if ranges}
+    if not turned:
         return
-    levels = [Curve(name, name, (("all", 0),)) for name, table in scored.items() if not table["rotation"].any()]
-    rows = (summary_rows(test.name, *item) for test in tests for item in test.estimates.items())
-    result.summary = stack([result.summary, *rows])
+    result.summary = stack([result.summary, scoring.summary_of(turned, only=IN_SUMMARY)])
     result.labels |= WORDS
-    result.details += [words for test in tests if (words := test.in_words())]
     result.method.insert(-1, METHOD)
+    curves = []
+    for name, ranges in turned.items():
+        result.details += _in_words(name, ranges)
+        rows = tuple((name, key, WORDS[key]) for key in ranges)
+        result.charts.append(Dots(f"{name}: rotation", scoring.charted(result.trials), rows))
+        curves.append(Curve(name, name, tuple((key, float(np.mean(BINS[key]))) for key in ranges)))
+    levels = [Curve(name, name, (("all", 0),)) for name in estimates if name not in turned]
     caption = "Accuracy, with its 95% interval as a band, at the middle of each range of angles."
-    curves = (*(test.curve() for test in tests), *levels)
-    result.charts += [test.dots() for test in tests]
-    result.charts.append(Curves("Accuracy against rotation", "Rotation between the objects (°)", curves, caption))
+    result.charts.append(
+        Curves("Accuracy against rotation", "Rotation between the objects (°)", (*curves, *levels), caption)
+    )
 
 
-@dataclass
-class _Test:
-    name: str
-    estimates: dict[str, dict[str, Estimate]]  # by bin
-
-    @classmethod
-    def of(cls, name: str, table: pd.DataFrame) -> "_Test":
-        units, estimates = Units(table), {}
-        for key, (low, high) in BINS.items():
-            if (rows := table["rotation"].between(low, high, "left").to_numpy()).any():
-                metrics = scoring.measure(table, units=units, rows=rows)
-                estimates[key] = {metric: metrics[metric] for metric in METRICS if metric in metrics}
-        return cls(name, estimates)
-
-    def in_words(self) -> str:
-        hits = [
-            f"{percent(metrics['hit_rate'])} of the time at {WORDS[key]}"
-            for key, metrics in self.estimates.items()
-            if "hit_rate" in metrics
-        ]
-        return f"{self.name}: a “same” pair is called “same” {hits[0]}, and {hits[-1]}." if len(hits) > 1 else ""
-
-    def dots(self) -> Chart:
-        return Dots(
-            f"{self.name}: rotation", ACCURACY_AND_AUC, tuple((self.name, key, WORDS[key]) for key in self.estimates)
-        )
-
-    def curve(self) -> Curve:
-        return Curve(self.name, self.name, tuple((key, float(np.mean(BINS[key]))) for key in self.estimates))
+def _in_words(name: str, ranges: Estimates) -> list[str]:
+    hits = [
+        f"{percent(metrics['hit_rate'])} of the time at {WORDS[key]}"
+        for key, metrics in ranges.items()
+        if "hit_rate" in metrics
+    ]
+    return [f"{name}: a “same” pair is called “same” {hits[0]}, and {hits[-1]}."] if len(hits) > 1 else []

@@ -1,26 +1,27 @@
 """Does it matter where the objects lie on the patch grid, or how far apart they are? (Appendix D, and further.)"""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Unpack
+from collections.abc import Iterator
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
 from probe.analyses import scoring
-from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Curve, Curves, Dots
+from probe.analyses.charts import Chart, Curve, Curves, Dots
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, stack, summary_rows
+from probe.analyses.result import Result, stack
+from probe.analyses.scoring import Estimates
 from probe.analyses.wording import listing, points
+from probe.arrays import Mask
 from probe.errors import Unsuitable
+from probe.metrics import Metric
+from probe.observers import Observer
 from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Units, difference
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.layouts import placement
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
 
 CONDITIONS = {
     "aligned": "Both on the grid",
@@ -34,6 +35,12 @@ SWEEPS = {"both": "Both objects shifted", "one": "One object shifted"}
 SWEPT_SHARES = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 DISTANCE_BINS = 4
 
+METRICS = {
+    "grid_effect": Metric("Grid effect", "Accuracy on the grid, minus that off it with a shared phase.", "points"),
+    "phase_effect": Metric("Phase effect", "Accuracy with a shared phase, minus that with different ones.", "points"),
+    "distance_effect": Metric("Far minus near", "Accuracy in the farthest quartile, minus the nearest.", "points"),
+}
+IN_SUMMARY = ("accuracy", "auc", "p_same", "unanswered", *METRICS)
 METHOD = [
     "The same pairs are shown in the same cells of the patch grid, and moved by less than a patch. An object’s phase "
     "is its offset from the grid. Two objects with one phase are cut into the same patches, even off the grid. So the "
@@ -48,40 +55,34 @@ CONTROL_NOTE = (
     "No patch embedding was found in this model, so it is tested on a 16 px grid, as the control. "
     "Its strides can still favour a shared phase."
 )
+UNKNOWN_GRID_NOTE = "This observer names no patch size, so it is tested on a 16 px grid, which may not be its own."
 
 
-@analysis(needs=["head"])
-def alignment(model: "Model", stimuli: Stimuli = None, *, trials: int = 192, **options: Unpack[SetOptions]) -> Result:
+@analysis(needs=["answers", "same-different"])
+def alignment(model: Observer, stimuli: Stimuli = None, *, trials: int = 192, **options: Unpack[SetOptions]) -> Result:
     """The effects of the patch grid, of a shared phase, and of the distance between the objects."""
     held_out = HeldOut.gather(model, stimuli, ["SQU"], trials, options)
-    shown = held_out.map(lambda each: _conditions(each, _patch_on_canvas(model, each), held_out.seed))
-    tests = [_Test.run(model, name, conditions) for name, conditions in shown.items()]
-    result = Result(
-        title="Alignment",
-        finding=_finding(model.name, tests),
-        details=[_effects_in_words(test.name, test.estimates["all"]) for test in tests],
-        summary=stack(summary_rows(test.name, *item) for test in tests for item in test.estimates.items()),
-        trials=stack(test.trials for test in tests),
-        method=METHOD,
-        notes=[] if model.patch_size else [CONTROL_NOTE],
-        skipped=held_out.skipped,
-        labels={key: words for test in tests for key, words in test.labels().items()},
-        paired={"accuracy": "correct"},
-        charts=[chart for test in tests for chart in test.charts()],
-        tables={"stimuli": held_out.table()},
-    )
-    for number, (name, conditions) in enumerate(shown.items()):
-        row = min(1, len(conditions["aligned"]) - 1)
-        pictures = np.concatenate([conditions[key].images([row]) for key in CONDITIONS])
-        result.add_gallery(f"{name}: the conditions", f"example_{number}", pictures, list(CONDITIONS.values()))
-    return result
+    shown = held_out.map(lambda each: lay_out(each, _patch_on_canvas(model, each), held_out.seed))
+    measured = {name: measure(model, conditions) for name, conditions in shown.items()}
+    estimates = {name: summarise(each.trials, each.by_distance) for name, each in measured.items()}
+    return present(model, held_out, measured, estimates)
 
 
-def _patch_on_canvas(model: "Model", stimuli: StimulusSet) -> float:
-    return model.patch_size * stimuli.canvas / model.preprocessing.size if model.patch_size else placement.PATCH
+class Measured(NamedTuple):
+    """Of one set."""
+
+    shown: dict[str, StimulusSet]  # by condition
+    trials: pd.DataFrame
+    by_distance: dict[str, Mask]  # the trials of each quartile, from near to far
 
 
-def _conditions(stimuli: StimulusSet, patch: float, seed: int) -> dict[str, StimulusSet]:
+def _patch_on_canvas(observer: Observer, stimuli: StimulusSet) -> float:
+    if not observer.patch_size:
+        return placement.PATCH
+    return observer.patch_size * stimuli.canvas / (observer.input_size or stimuli.canvas)
+
+
+def lay_out(stimuli: StimulusSet, patch: float, seed: int) -> dict[str, StimulusSet]:
     if not isinstance(stimuli, ComposedSet) or stimuli.composition.drawn_at or stimuli.slots != "ab":
         raise Unsuitable(f"Alignment moves two objects pixel by pixel, which {stimuli.name} does not allow. Use SQU.")
     # Cells a patch larger than the objects, so that no shift can make them overlap or leave the canvas.
@@ -107,73 +108,84 @@ def _conditions(stimuli: StimulusSet, patch: float, seed: int) -> dict[str, Stim
     }
 
 
-@dataclass
-class _Test:
-    name: str
-    trials: pd.DataFrame
-    estimates: dict[str, dict[str, Estimate]]
-    distances: dict[str, float]  # the mean of each bin
-    above_chance: bool  # at some alignment
-
-    @classmethod
-    def run(cls, model: "Model", name: str, conditions: dict[str, StimulusSet]) -> "_Test":
-        scored = dict(zip(conditions, scoring.score(model, *conditions.values()), strict=True))
-        table = scoring.under_conditions(scored)
-        table["distance"] = np.hypot(table["x_a"] - table["x_b"], table["y_a"] - table["y_b"])
-        selections = {key: (table["condition"] == key).to_numpy() for key in conditions}
-
-        mixed = table[selections["unaligned"] | selections["one_aligned"]]
-        # Within each label, or a model that leans to one answer would do better wherever that label is commoner.
-        bins = np.ceil(DISTANCE_BINS * mixed.groupby("label")["distance"].rank(method="first", pct=True))
-        distances = {}
-        for number, part in mixed["distance"].groupby(bins):
-            distances[f"distance_{number:.0f}"] = float(part.mean())
-            selections[f"distance_{number:.0f}"] = table.index.isin(part.index)
-
-        units = Units(table)
-        measured = {key: scoring.measure(table, units=units, rows=rows) for key, rows in selections.items()}
-        estimates: dict[str, dict[str, Estimate]] = {
-            key: {metric: metrics[metric] for metric in ("accuracy", "auc", "p_same") if metric in metrics}
-            for key, metrics in measured.items()
-        }
-        estimates["all"] = {
-            effect: difference(
-                units, table["correct"], table["layout"].map(scored[second]["correct"]), selections[first]
-            )
-            for effect, (first, second) in EFFECTS.items()
-        }
-        near, *_, far = (estimates[key]["accuracy"] for key in distances)
-        estimates["all"]["distance_effect"] = far + near.scaled(-1)
-        above_chance = any(beats_chance(measured[key], len(CONDITIONS)) for key in CONDITIONS)
-        return cls(name, table, estimates, distances, above_chance)
-
-    def steps(self, sweep: str) -> dict[str, int]:
-        keys = [key for key in self.estimates if key.startswith(f"{sweep}_") and key.endswith("px")]
-        return {key: int(key.removeprefix(f"{sweep}_").removesuffix("px")) for key in keys}
-
-    def labels(self) -> dict[str, str]:
-        shifts = {key: f"{words} by {step} px" for s, words in SWEEPS.items() for key, step in self.steps(s).items()}
-        return CONDITIONS | shifts | {key: f"Distance, quartile {key[-1]}" for key in self.distances}
-
-    def charts(self) -> list[Chart]:
-        caption = "Accuracy, with its 95% interval as a band."
-        sweeps = [Curve(words, self.name, (("aligned", 0), *self.steps(key).items())) for key, words in SWEEPS.items()]
-        by_distance = Curve("", self.name, tuple(self.distances.items()))
-        return [
-            Dots(self.name, ACCURACY_AND_AUC, tuple((self.name, *item) for item in CONDITIONS.items())),
-            Curves(f"{self.name}: offset", "Offset from the grid (px)", tuple(sweeps), caption),
-            Curves(f"{self.name}: distance", "Distance between the objects (px)", (by_distance,), caption),
-        ]
+def measure(observer: Observer, shown: dict[str, StimulusSet]) -> Measured:
+    trials = scoring.under_conditions(dict(zip(shown, scoring.score(observer, *shown.values()), strict=True)))
+    trials["distance"] = np.hypot(trials["x_a"] - trials["x_b"], trials["y_a"] - trials["y_b"])
+    mixed = trials[trials["condition"].isin(["unaligned", "one_aligned"])]
+    # Within each label, or a model that leans to one answer would do better wherever that label is commoner.
+    bins = np.ceil(DISTANCE_BINS * mixed.groupby("label")["distance"].rank(method="first", pct=True))
+    by_distance = {f"distance_{number:.0f}": trials.index.isin(part.index) for number, part in mixed.groupby(bins)}
+    return Measured(shown, trials, by_distance)
 
 
-def _finding(model: str, tests: list[_Test]) -> str:
-    verdicts = [f"{_verdict(test.estimates['all'], test.above_chance)} on {test.name}" for test in tests]
-    return f"{model} {'; it '.join(verdicts)}."
+def summarise(trials: pd.DataFrame, by_distance: dict[str, Mask]) -> Estimates:
+    """The effects are under the condition "all"."""
+    units = Units(trials)
+    selections = {key: (trials["condition"] == key).to_numpy() for key in trials["condition"].unique()} | by_distance
+    estimates = {key: scoring.measure(trials, units=units, rows=rows) for key, rows in selections.items()}
+
+    effects = {}
+    for effect, (first, second) in EFFECTS.items():
+        otherwise = trials["layout"].map(trials[selections[second]].set_index("layout")["correct"])
+        effects[effect] = difference(units, trials["correct"], otherwise, selections[first])
+    near, *_, far = (estimates[key]["accuracy"] for key in by_distance)
+    effects["distance_effect"] = far + near.scaled(-1)
+    return estimates | {"all": effects}
 
 
-def _verdict(effects: dict[str, Estimate], above_chance: bool) -> str:
-    if not above_chance:
+def present(
+    observer: Observer, held_out: HeldOut, measured: dict[str, Measured], estimates: dict[str, Estimates]
+) -> Result:
+    verdicts = [f"{_verdict(each)} on {name}" for name, each in estimates.items()]
+    result = Result(
+        title="Alignment",
+        finding=f"{observer.name} {'; it '.join(verdicts)}.",
+        details=[_effects_in_words(name, each["all"]) for name, each in estimates.items()],
+        summary=scoring.summary_of(estimates, only=IN_SUMMARY),
+        trials=stack(each.trials for each in measured.values()),
+        method=METHOD,
+        skipped=held_out.skipped,
+        metrics=METRICS,
+        paired={"accuracy": "correct"},
+        tables={"stimuli": held_out.table()},
+    )
+    if not observer.patch_size:
+        result.notes.append(CONTROL_NOTE if observer.has_insides else UNKNOWN_GRID_NOTE)
+    for number, (name, each) in enumerate(measured.items()):
+        result.labels |= _labels(each)
+        result.charts += _charts(name, each)
+        row = min(1, len(each.shown["aligned"]) - 1)
+        pictures = np.concatenate([each.shown[key].images([row]) for key in CONDITIONS])
+        result.add_gallery(f"{name}: the conditions", f"example_{number}", pictures, list(CONDITIONS.values()))
+    return result
+
+
+def _steps(measured: Measured, sweep: str) -> dict[str, int]:
+    """The conditions of a sweep, and the shift of each in pixels."""
+    keys = [key for key in measured.shown if key.startswith(f"{sweep}_") and key.endswith("px")]
+    return {key: int(key.removeprefix(f"{sweep}_").removesuffix("px")) for key in keys}
+
+
+def _labels(measured: Measured) -> dict[str, str]:
+    labels = dict(CONDITIONS)
+    for sweep, words in SWEEPS.items():
+        labels |= {key: f"{words} by {step} px" for key, step in _steps(measured, sweep).items()}
+    return labels | {key: f"Distance, quartile {key[-1]}" for key in measured.by_distance}
+
+
+def _charts(name: str, measured: Measured) -> Iterator[Chart]:
+    yield Dots(name, scoring.charted(measured.trials), tuple((name, *item) for item in CONDITIONS.items()))
+    caption = "Accuracy, with its 95% interval as a band."
+    sweeps = [Curve(words, name, (("aligned", 0), *_steps(measured, key).items())) for key, words in SWEEPS.items()]
+    yield Curves(f"{name}: offset", "Offset from the grid (px)", tuple(sweeps), caption)
+    means = tuple((key, float(measured.trials["distance"][rows].mean())) for key, rows in measured.by_distance.items())
+    yield Curves(f"{name}: distance", "Distance between the objects (px)", (Curve("", name, means),), caption)
+
+
+def _verdict(estimates: Estimates) -> str:
+    if not any(beats_chance(estimates[key], len(CONDITIONS)) for key in CONDITIONS):
         return "is not shown to be above chance at any alignment"
+    effects = estimates["all"]
     causes = {"grid_effect": "the objects lie on the patch grid", "phase_effect": "the two share a phase"}
     found = [
         f"{'better' if effects[key].value > 0 else 'worse'} by {100 * abs(effects[key].value):.0f} points when {words}"

@@ -3,25 +3,27 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
 from probe.analyses import paper, scoring
-from probe.analyses.charts import ACCURACY_AND_AUC, Dots, Heatmap
+from probe.analyses.charts import Dots, Heatmap
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.registry import analysis
-from probe.analyses.result import Gallery, Result, stack, summary_rows
+from probe.analyses.result import Result, TableStyle, stack
+from probe.analyses.scoring import Estimates
 from probe.analyses.wording import listing, percent, points
+from probe.metrics import Metric
+from probe.observers import Observer
 from probe.stats.evidence import reliably_above
 from probe.stats.intervals import Estimate, Units, share, weighted_sum
 from probe.stimuli import StimulusSet
 from probe.stimuli.sources.shapes import DISSOCIATIONS
+from probe.tasks import DIFFERENT, NO_ANSWER, SAME
 
-if TYPE_CHECKING:
-    from probe.models.model import Model
-
+SETS = {shared: f"dissociation-{shared}" for shared in DISSOCIATIONS}
 FEATURES = {"colour": "C", "texture": "T", "shape": "S"}
 # What an ideal observer needs two objects to share before it answers "same".
 OBSERVERS = {"no_bias_observer": "CTS", **{f"{feature}_observer": letter for feature, letter in FEATURES.items()}}
@@ -31,6 +33,10 @@ WORDS = {
     "no_bias_observer": "Compares all three",
 }
 
+METRICS = {
+    "weight": Metric("Weight", "How much sharing a feature raises the share of “same” answers.", "points"),
+    "agreement": Metric("Agreement", "The share of dissociation trials answered as an ideal observer would.", "%"),
+}
 METHOD = [
     "The greyscale form of a set takes colour away, and the masked form texture too. In the eight dissociation sets, "
     "the two objects share just the named features: C is colour, T texture and S shape. Each has half as many trials.",
@@ -41,82 +47,128 @@ METHOD = [
 ]
 
 
-@analysis(needs=["head"])
-def bias(model: "Model", stimuli: Stimuli = None, *, trials: int = 256, **options: Unpack[SetOptions]) -> Result:
+@analysis(needs=["answers", "same-different"])
+def bias(model: Observer, stimuli: Stimuli = None, *, trials: int = 256, **options: Unpack[SetOptions]) -> Result:
     """The weight that the model gives to colour, texture and shape.
 
     Each set that is given by name or folder is also tested in its greyscale and masked forms.
     """
     held_out = HeldOut.of(model, options)
-    sources = as_list("SHA" if stimuli is None else stimuli)
+    forms = _add_forms(held_out, "SHA" if stimuli is None else stimuli, trials)
+    dissociated = held_out.add(list(SETS.values()), max(2, trials // 2), objects=None)
+    held_out.map(lambda each: each.prepare())
+    measured = measure(model, forms, dissociated)
+    return present(model, held_out, measured, summarise(measured))
+
+
+def _add_forms(held_out: HeldOut, stimuli: Stimuli, trials: int) -> list[StimulusSet]:
+    sources = as_list(stimuli)
     held_out.add(sources, trials)
-    for source in (source for source in sources if not isinstance(source, StimulusSet)):
-        for name in (f"{os.fspath(source).rstrip(os.sep)}-{form}" for form in "GM"):
+    for source in sources:
+        if isinstance(source, StimulusSet):
+            continue
+        for form in "GM":
+            name = f"{os.fspath(source).rstrip(os.sep)}-{form}"
             taken = {each.name.lower() for each in held_out.sets}
             if not re.search("(?i)-[GM]-", name) and Path(name).name.lower() not in taken:
                 held_out.add([name], trials, optional=True)
-    forms = list(held_out.checked().sets)
-    names = [f"dissociation-{shared}" for shared in DISSOCIATIONS]
-    dissociated = held_out.add(names, max(2, trials // 2), objects=None)
+    return list(held_out.checked().sets)
 
-    held_out.map(lambda each: each.prepare())
-    scored = {each.name: scoring.score(model, each)[0] for each in forms}
-    estimates = {(name, "all"): scoring.measure(table) for name, table in scored.items()}
-    conflicts = stack(scoring.score(model, *dissociated))
-    units = Units(conflicts)
-    says_same = {
-        shared: share(units, conflicts["decision"], (conflicts["stimuli"] == name).to_numpy())
-        for shared, name in zip(DISSOCIATIONS, names, strict=True)
+
+class Measured(NamedTuple):
+    forms: dict[str, pd.DataFrame]  # each set's scored trials
+    conflicts: pd.DataFrame  # those of all the dissociation sets
+
+
+def measure(observer: Observer, forms: list[StimulusSet], dissociated: list[StimulusSet]) -> Measured:
+    scored = {each.name: scoring.score(observer, each)[0] for each in forms}
+    return Measured(scored, stack(scoring.score(observer, *dissociated)))
+
+
+class Summary(NamedTuple):
+    estimates: dict[str, Estimates]  # by set; the weights and agreements are under "dissociation"
+    sensitivity: Estimate  # the accuracy on identical objects plus that on wholly different ones, minus 1
+    nearest: str  # the ideal observer with the most agreement
+    leads: list[Estimate]  # of that agreement over each of the others
+
+
+def summarise(measured: Measured) -> Summary:
+    decisions, units = measured.conflicts["decision"], Units(measured.conflicts)
+    rows = {shared: (measured.conflicts["stimuli"] == name).to_numpy() for shared, name in SETS.items()}
+    says = {
+        answer: {shared: share(units, decisions == answer, rows[shared]) for shared in SETS}
+        for answer in (SAME, DIFFERENT, NO_ANSWER)
     }
-    weights = {feature: _weight(says_same, letter) for feature, letter in FEATURES.items()}
-    agreements = {observer: _agreement(says_same, needed) for observer, needed in OBSERVERS.items()}
-    estimates |= {(name, "all"): {"p_same": value} for name, value in zip(names, says_same.values(), strict=True)}
-    estimates |= {("dissociation", feature): {"weight": value} for feature, value in weights.items()}
-    estimates |= {("dissociation", observer): {"agreement": value} for observer, value in agreements.items()}
+    estimates = {name: {"all": scoring.measure(scored)} for name, scored in measured.forms.items()}
+    for shared, name in SETS.items():
+        estimates[name] = {"all": {"p_same": says[SAME][shared]}}
+        if says[NO_ANSWER][shared].value:
+            estimates[name]["all"]["unanswered"] = says[NO_ANSWER][shared]
 
-    accuracies = [f"{percent(estimates[name, 'all']['accuracy'])} on {name}" for name in scored]
-    published = paper.beside(model, held_out.sets, "all")
-    return Result(
-        title="Bias",
-        finding=_finding(model.name, says_same, weights, agreements),
-        details=[f"Accuracy is {listing(accuracies)}."],
-        summary=stack(summary_rows(*key, metrics) for key, metrics in estimates.items()),
-        trials=stack([*scored.values(), conflicts]).assign(condition="all"),
-        method=METHOD,
-        skipped=held_out.skipped,
-        labels=WORDS,
-        paired={"p_same": "decision", "accuracy": "correct"},
-        charts=[
-            Dots("Forms", ACCURACY_AND_AUC, tuple((name, "all", name) for name in scored)),
-            Dots(
-                "Weight of each feature",
-                (("weight", "Weight"),),
-                tuple(("dissociation", feature, WORDS[feature]) for feature in FEATURES),
-                chance=0,
-            ),
-            _observers_chart(says_same, published),
-        ],
-        galleries=[Gallery("What the two objects share", "example", [w.capitalize() for w in DISSOCIATIONS.values()])],
-        arrays={"example": np.concatenate([each.images([0]) for each in dissociated])},
-        tables={"stimuli": held_out.table(), "paper": published},
-    )
+    weights = {feature: {"weight": _weight(says[SAME], letter)} for feature, letter in FEATURES.items()}
+    agreements = {ideal: {"agreement": _agreement(says, needed)} for ideal, needed in OBSERVERS.items()}
+    estimates["dissociation"] = weights | agreements
+
+    nearest, *rivals = sorted(agreements, key=lambda ideal: -agreements[ideal]["agreement"].value)
+    sides = decisions.map({SAME: 1, DIFFERENT: 0, NO_ANSWER: 0.5})  # no answer favours no ideal observer
+    leanings = [share(units, sides, rows[shared]) for shared in SETS]
+    sensitivity = weighted_sum([says[SAME]["CTS"], says[DIFFERENT]["none"]], [1, 1], shift=-1)
+    return Summary(estimates, sensitivity, nearest, [_lead(leanings, nearest, rival) for rival in rivals])
 
 
 def _ideal(needed: str) -> list[int]:
-    return [int(set(needed) <= set(shared)) for shared in DISSOCIATIONS]
+    """The answer to each dissociation set, of an observer that compares these features."""
+    return [SAME if set(needed) <= set(shared) else DIFFERENT for shared in SETS]
 
 
 def _weight(says_same: dict[str, Estimate], letter: str) -> Estimate:
-    return weighted_sum(says_same.values(), [0.25 if shares else -0.25 for shares in _ideal(letter)]).within(-1, 1)
+    return weighted_sum(says_same.values(), [0.25 if letter in shared else -0.25 for shared in SETS]).within(-1, 1)
 
 
-def _agreement(says_same: dict[str, Estimate], needed: str) -> Estimate:
-    ideal = np.array(_ideal(needed))
-    return weighted_sum(says_same.values(), (2 * ideal - 1) / len(ideal), shift=1 - ideal.mean()).within(0, 1)
+def _agreement(says: dict[int, dict[str, Estimate]], needed: str) -> Estimate:
+    agreeing = [says[answer][shared] for shared, answer in zip(SETS, _ideal(needed), strict=True)]
+    return weighted_sum(agreeing, [1 / len(SETS)] * len(SETS)).within(0, 1)
 
 
-def _observers_chart(says_same: dict[str, Estimate], published: pd.DataFrame) -> Heatmap:
-    rows: dict[str, list[float]] = {"This model": [estimate.value for estimate in says_same.values()]}
+def _lead(leanings: list[Estimate], ideal: str, rival: str) -> Estimate:
+    """The agreement with one ideal observer, minus that with another."""
+    contrast = np.subtract(_ideal(OBSERVERS[ideal]), _ideal(OBSERVERS[rival])) / len(SETS)
+    return weighted_sum(leanings, 2 * contrast, shift=-contrast.sum())
+
+
+def present(observer: Observer, held_out: HeldOut, measured: Measured, summary: Summary) -> Result:
+    estimates = summary.estimates
+    trials = stack([*measured.forms.values(), measured.conflicts]).assign(condition="all")
+    accuracies = [f"{percent(estimates[name]['all']['accuracy'])} on {name}" for name in measured.forms]
+    published = paper.beside(observer, held_out.sets, "all")
+    features = tuple(("dissociation", feature, WORDS[feature]) for feature in FEATURES)
+    result = Result(
+        title="Bias",
+        finding=_finding(observer.name, summary),
+        details=[f"Accuracy is {listing(accuracies)}."],
+        summary=scoring.summary_of(estimates),
+        trials=trials.assign(called_same=trials["decision"] == SAME),
+        method=METHOD,
+        skipped=held_out.skipped,
+        labels=WORDS,
+        metrics=scoring.METRICS | METRICS,
+        paired={"p_same": "called_same", "accuracy": "correct"},
+        charts=[
+            Dots("Forms", scoring.charted(trials), tuple((name, "all", name) for name in measured.forms)),
+            Dots("Weight of each feature", (("weight", "Weight"),), features, chance=0),
+            _observers_chart(estimates, published),
+        ],
+        tables={"stimuli": held_out.table(), "paper": published},
+        table_styles={"paper": TableStyle(role="published")},
+    )
+    pictures = np.concatenate([held_out.by_name()[name].images([0]) for name in SETS.values()])
+    captions = [words.capitalize() for words in DISSOCIATIONS.values()]
+    result.add_gallery("What the two objects share", "example", pictures, captions)
+    return result
+
+
+def _observers_chart(estimates: dict[str, Estimates], published: pd.DataFrame) -> Heatmap:
+    rows: dict[str, list[float]] = {"This model": [estimates[name]["all"]["p_same"].value for name in SETS.values()]}
     if len(theirs := published[published["stimuli"].str.startswith("dissociation")]):
         rows["The paper’s"] = theirs["value"].tolist()
     rows |= {
@@ -135,24 +187,17 @@ def _observers_chart(says_same: dict[str, Estimate], published: pd.DataFrame) ->
     )
 
 
-def _is_nearer(says_same: dict[str, Estimate], observer: str, rival: str) -> bool:
-    """Whether the model agrees reliably more with one ideal observer than with the other."""
-    contrast = np.subtract(_ideal(OBSERVERS[observer]), _ideal(OBSERVERS[rival])) / len(DISSOCIATIONS)
-    return reliably_above(weighted_sum(says_same.values(), 2 * contrast, shift=-contrast.sum()), 0)
-
-
-def _finding(
-    model: str, says_same: dict[str, Estimate], weights: dict[str, Estimate], agreements: dict[str, Estimate]
-) -> str:
-    if not reliably_above(says_same["CTS"] + says_same["none"].scaled(-1), 0):
+def _finding(observer: str, summary: Summary) -> str:
+    if not reliably_above(summary.sensitivity, 0):
         return (
-            f"On these trials, {model} does not reliably tell identical from wholly different objects, so no bias can "
-            "be measured."
+            f"On these trials, {observer} does not reliably tell identical from wholly different objects, so no bias "
+            "can be measured."
         )
-    nearest, *others = sorted(agreements, key=lambda observer: -agreements[observer].value)
-    if all(_is_nearer(says_same, nearest, rival) for rival in others):
-        likeness = f"is most like the one that {WORDS[nearest].lower()}, agreeing on {percent(agreements[nearest])}"
+    estimates = summary.estimates["dissociation"]
+    if all(reliably_above(lead, 0) for lead in summary.leads):
+        agreement = percent(estimates[summary.nearest]["agreement"])
+        likeness = f"is most like the one that {WORDS[summary.nearest].lower()}, agreeing on {agreement}"
     else:
         likeness = "is not reliably nearer to one than to the others"
-    given = listing([f"{points(weight)} to {feature}" for feature, weight in weights.items()])
-    return f"Of four ideal observers, {model} {likeness}. It gives {given}."
+    given = listing([f"{points(estimates[feature]['weight'])} to {feature}" for feature in FEATURES])
+    return f"Of four ideal observers, {observer} {likeness}. It gives {given}."

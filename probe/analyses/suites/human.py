@@ -1,23 +1,25 @@
-"""The suite that shows a model what people were shown."""
+"""The suite that shows an observer what people were shown. `probe.analyses.people` summarises the answers."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from probe.analyses import scoring
+from probe.analyses import scoring, wording
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
-from probe.analyses.people import joining, trial_files
+from probe.analyses.people import NO_ANSWER, joining, trial_files
 from probe.analyses.people.consistency import describe
 from probe.analyses.people.result import assemble
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack
 from probe.console import say
 from probe.errors import Unavailable, Unsuitable
-from probe.stimuli import FinishedSet
+from probe.observers import Observer
+from probe.stimuli import FinishedSet, StimulusSet
 from probe.stimuli.options import Options
+from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources import cue_conflict
 
 if TYPE_CHECKING:
@@ -27,11 +29,12 @@ ANSWERS = ("answers.csv", "answers")
 # Trained classifiers name one of an image's two cues over half the time, and guessing does so one time in eight.
 LEAST_CUE_RATE = 0.3
 EXAMPLES = 6
+NO_PEOPLE_NOTE = "None of the named stimuli holds people’s answers.csv, so the cue-conflict images are used."
 
 
 @analysis()
 def human(
-    model: "Model", stimuli: Stimuli = None, *, trials: int | None = None, **options: Unpack[SetOptions]
+    model: Observer, stimuli: Stimuli = None, *, trials: int | None = None, **options: Unpack[SetOptions]
 ) -> Result:
     """Whether it makes the errors that people make, and its shape bias. It needs the cue-conflict data (136 MB).
 
@@ -48,19 +51,59 @@ def human(
         if (path := Path(folder, name)).exists()
     ]
     if answered:
-        return _same_different(model, answered, trials, held_out)
-    try:
-        result = _cue_conflict(model, trials, held_out)
-    except Unavailable as error:
-        raise (Unsuitable if held_out.lenient else Unavailable)(str(error)) from error
-    if any(str(folder).lower() != cue_conflict.NAME for folder in folders):
-        result.notes.append(
-            "None of the named stimuli holds people’s answers.csv, so the cue-conflict images are used."
+        measured = measure_same_different(model, answered, trials, held_out)
+    else:
+        try:
+            measured = measure_cue_conflict(model, trials, held_out)
+        except Unavailable as error:
+            raise (Unsuitable if held_out.lenient else Unavailable)(str(error)) from error
+        if any(str(folder).lower() != cue_conflict.NAME for folder in folders):
+            measured.notes.append(NO_PEOPLE_NOTE)
+    return present(assemble(measured.answers, "human", measured.notices), measured)
+
+
+class Measured(NamedTuple):
+    answers: pd.DataFrame  # the observer's and the people's, as `probe.analyses.people` describes them
+    notices: list[str]  # of what the people's files held that was passed over
+    notes: list[str]
+    sets: list[StimulusSet]  # none for the cue-conflict images
+    examples: tuple[Pixels, pd.DataFrame] | None = None  # cue-conflict images, and their trials
+
+
+def measure_same_different(observer: Observer, paths: list[Path], trials: int | None, held_out: HeldOut) -> Measured:
+    tables, notices = [], []
+    sets: list[StimulusSet] = []
+    for path in paths:
+        rows, passed_over = joining.read_people(path)
+        rows, export = trial_files.identify(rows, path.parent)
+        assert export
+        people, repeats = joining.join(rows, export.name)
+        unseen = export.unseen_by(held_out.seen)
+        unseen = unseen.where(unseen.trials["file"].isin(people["trial"]))
+        if not len(unseen):
+            raise Unsuitable(
+                f"{path} answers no test image that is new to {observer.name}. Show people the test split."
+            )
+        sets.append(unseen.sample(trials or len(unseen), held_out.seed))
+        tables += [_answers_beside(people, observer, sets[-1]), people]
+        notices += passed_over + repeats
+    return Measured(stack(tables), notices, list(held_out.remarks), sets)
+
+
+def _answers_beside(people: pd.DataFrame, observer: Observer, stimuli: StimulusSet) -> pd.DataFrame:
+    scored = scoring.score(observer, stimuli)[0].set_index("file")
+    scored["response"] = scored["decision"].map(scoring.LABELS).fillna(NO_ANSWER)
+    own = people[people["trial"].isin(scored.index)].drop_duplicates(["condition", "trial"])
+    given = {column: own["trial"].map(scored[column]) for column in ("response", "said") if column in scored}
+    return own.assign(observer=observer.name, person=False, tested=True, **given)
+
+
+def measure_cue_conflict(model: Observer, trials: int | None, held_out: HeldOut) -> Measured:
+    if not scoring.is_model(model):
+        raise Unsuitable(
+            f"{model.name} only answers trials, and the cue-conflict experiment reads ImageNet classes from a model. "
+            "Pass a folder of same-different stimuli with people’s answers.csv."
         )
-    return result
-
-
-def _cue_conflict(model: "Model", trials: int | None, held_out: HeldOut) -> Result:
     from probe.models.readouts import imagenet_readout
 
     readout, data = imagenet_readout.readout_of(model), held_out.options.get("data")
@@ -79,19 +122,11 @@ def _cue_conflict(model: "Model", trials: int | None, held_out: HeldOut) -> Resu
         before = f"{readout.before.name} before tuning"
         answers = [answers[0].assign(tuned_from=before), answers_of(readout.before, before)]
     _check_class_order(answers[-1])  # before tuning, since a backbone that forgot its classes is a finding
-    result = assemble(stack([*answers, people]), "human", notices)
-    result.notes.append(readout.words)
-    result.tables["stimuli"] = describe(None)
-    examples = np.flatnonzero(shown["truth"] != shown["texture"])
-    examples = np.random.default_rng(0).permutation(examples)[:EXAMPLES]
-    captions = [
-        f"{shape} shape, {texture} texture" for shape, texture in shown[["truth", "texture"]].to_numpy()[examples]
-    ]
-    if captions:
-        result.add_gallery(
-            "Cue-conflict images (Geirhos et al. 2019, CC BY 4.0)", "examples", images.images(examples), captions
-        )
-    return result
+
+    conflicts = np.flatnonzero(shown["truth"] != shown["texture"])
+    picked = np.random.default_rng(0).permutation(conflicts)[:EXAMPLES]
+    examples = (images.images(picked), shown.iloc[picked]) if len(picked) else None
+    return Measured(stack([*answers, people]), notices, [readout.words], [], examples)
 
 
 def _check_class_order(answers: pd.DataFrame) -> None:
@@ -105,26 +140,19 @@ def _check_class_order(answers: pd.DataFrame) -> None:
         )
 
 
-def _same_different(model: "Model", paths: list[Path], trials: int | None, held_out: HeldOut) -> Result:
-    tables, notices, sets = [], [], []
-    for path in paths:
-        rows, passed_over = joining.read_people(path)
-        rows, export = trial_files.identify(rows, path.parent)
-        assert export
-        people, repeats = joining.join(rows, export.name)
-        unseen = export.unseen_by(held_out.seen)
-        unseen = unseen.where(unseen.trials["file"].isin(people["trial"]))
-        if not len(unseen):
-            raise Unsuitable(f"{path} answers no test image that is new to {model.name}. Show people the test split.")
-        sets.append(unseen.sample(trials or len(unseen), held_out.seed))
-        responses = scoring.score(model, sets[-1])[0].set_index("file")["decision"].map(scoring.LABELS)
-        own = people[people["trial"].isin(responses.index)].drop_duplicates(["condition", "trial"])
-        tables += [
-            own.assign(observer=model.name, person=False, tested=True, response=own["trial"].map(responses)),
-            people,
-        ]
-        notices += passed_over + repeats
-    result = assemble(stack(tables), "human", notices)
-    result.tables["stimuli"] = stack(map(describe, sets))
-    result.notes += held_out.remarks
-    return result
+def present(comparison: Result, measured: Measured) -> Result:
+    """Adds what only this suite knows to the comparison of the answers."""
+    comparison.notes += measured.notes
+    comparison.tables["stimuli"] = stack(map(describe, measured.sets)) if measured.sets else describe(None)
+
+    own = measured.answers[measured.answers["tested"]]
+    missed = (own["response"] == NO_ANSWER).groupby(own["stimuli"], sort=False)
+    counts = [f"{each.sum():,} of {len(each):,} on {name}" for name, each in missed if each.any()]
+    if counts:
+        comparison.finding += f" {wording.unanswered(counts)}"
+
+    if measured.examples:
+        pictures, shown = measured.examples
+        captions = [f"{trial.truth} shape, {trial.texture} texture" for trial in shown.itertuples()]
+        comparison.add_gallery("Cue-conflict images (Geirhos et al. 2019, CC BY 4.0)", "examples", pictures, captions)
+    return comparison
