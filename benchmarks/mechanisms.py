@@ -10,7 +10,7 @@ from captum.attr import IntegratedGradients
 import probe
 from benchmarks.bench import VIT, Bench
 from benchmarks.timing import Comparison, Reading, once
-from probe.analyses.sections.important_heads import TOP, rank_heads
+from probe.analyses.sections.important_heads import CONFIRMED, TOP
 from probe.interpret import patching, regions
 from probe.interpret.saliency_maps import Explainer, Subject
 from probe.models.running.interventions import Passes
@@ -84,9 +84,7 @@ def _plain_sweep(model, different, same) -> np.ndarray:
 
 
 def _our_sweep(model, different, same) -> np.ndarray:
-    found = patching.by_region(model, different, same)
-    to_same, to_different = (found["patched"] - found["margins"][..., None, None]).mean(0)
-    return (to_same - to_different) / 2
+    return patching.shifts(patching.by_region(model, different, same)).mean(axis=(0, 1))
 
 
 def _shifts_differ(theirs: np.ndarray, ours: np.ndarray) -> str:
@@ -101,7 +99,7 @@ def _plain_heads(model, different, same) -> list[tuple[int, int]]:
 
 
 def _our_heads(model, different, same) -> list[tuple[int, int]]:
-    return rank_heads(model, different, same)[0][:TOP]
+    return patching.rank_heads(model, different, same, CONFIRMED).heads[:TOP]
 
 
 def _heads_shared(theirs: list, ours: list) -> str:

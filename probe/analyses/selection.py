@@ -10,6 +10,7 @@ from probe.errors import Unsuitable
 from probe.stats.folds import object_folds
 from probe.stimuli import StimulusSet
 from probe.stimuli.options import TRIALS, Options
+from probe.tasks import DIFFERENT
 from probe.trial_table import labels_in_turn, unit_ids
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def halves(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
     """The trials of one half of the objects, and those of the other."""
     shows = object_folds(stimuli.trials, 2)
     first, second = (stimuli.where(~shows[:, other]) for other in (1, 0))
-    if not (first.trials["label"] == 0).any() or second.trials["label"].nunique() < 2:
+    if not (first.trials["label"] == DIFFERENT).any() or second.trials["label"].nunique() < 2:
         raise Unsuitable(f"{stimuli.name} has too few objects to find heads on some and test them on others. Add some.")
     return first, second
 

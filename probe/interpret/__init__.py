@@ -1,1 +1,4 @@
-"""Measurements inside a model: stimuli in, arrays out. They need torch, so the analyses import them when they run."""
+"""Measurements inside a model: stimuli in, arrays out, and no words.
+
+They need torch, so the analyses import them when they run.
+"""

@@ -46,6 +46,21 @@ def patterns(model: Model, stimuli: StimulusSet) -> Arrays:
     }
 
 
+def patch_grid(model: Model) -> tuple[int, int]:
+    grid = model.sites[regions.sites_ending(model, PATTERN)[0]].grid
+    assert grid
+    return grid
+
+
+def weights_per_picture(model: Model) -> int:
+    """How many numbers `patterns` keeps for each trial."""
+    sites = [model.sites[name] for name in regions.sites_ending(model, PATTERN)]
+    attentions: list[Any] = [model.backbone.get_submodule(site.module.rpartition(".")[0]) for site in sites]
+    rows, columns = patch_grid(model)
+    tokens = sites[0].prefix_tokens + rows * columns
+    return sum(int(each.num_heads) for each in attentions) * tokens**2
+
+
 def rollout(model: Model, steps: Sequence[Tensor]) -> Tensor:
     """[batch, tokens]: what the tokens that the head reads draw from each input token, through [batch, query, key]."""
     site = model.sites[regions.sites_ending(model, "hook_resid_post")[-1]]

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from probe.arrays import Arrays, Float32
+from probe.arrays import AnyFloat, Arrays, Float32, Mask
 from probe.console import progress
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
@@ -53,6 +54,35 @@ def explain_shuffled(model: Model, stimuli: StimulusSet, margins: Float32, steps
     return _stacked(
         [{name: finite(model, each.nan_to_num(0, 0, 0)) for name, each in one.maps().items()} for one in subjects]
     )
+
+
+def map_scores(method: str, explained: Arrays, shuffled: Arrays, was_shuffled: Mask) -> Arrays:
+    """By trial, or NaN: the share of the map `on_objects`, and how much it is `like_shuffled` there.
+
+    Integrated gradients also get the `gap` that they should add up to, and their `error`.
+    """
+    maps, on_object = explained[f"map_{method}"].astype(float), explained["map_ink"] > 0
+    mass = abs(maps).sum(axis=(1, 2))
+    likeness = np.full(len(maps), np.nan)
+    for row, other in zip(np.flatnonzero(was_shuffled), shuffled[method], strict=True):
+        likeness[row] = _likeness(maps[row][on_object[row]], other[on_object[row]])
+    scores = {
+        "on_objects": (abs(maps) * on_object).sum(axis=(1, 2)) / np.where(mass > 0, mass, np.nan),
+        "like_shuffled": likeness,
+    }
+    gaps = explained["gap"].astype(float)
+    if method == "integrated_gradients" and gaps.any():
+        scores |= {"gap": gaps, "error": maps.sum(axis=(1, 2)) - gaps}
+    return scores
+
+
+def _likeness(own: AnyFloat, shuffled: AnyFloat) -> float:
+    """Spearman's correlation of the magnitudes. A flat map cannot be tested, and resembles no other."""
+    ranks = pd.DataFrame({"own": abs(own), "shuffled": abs(shuffled)}).rank()
+    varies = ranks.nunique() > 1
+    if not varies["own"]:
+        return np.nan
+    return float(np.corrcoef(ranks.T)[0, 1]) if varies["shuffled"] else 0.0
 
 
 def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, margins: Float32) -> Iterator[Subject]:

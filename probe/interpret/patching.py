@@ -6,12 +6,13 @@ Arrays are [pairs, direction, ...]. Direction 0 runs the "different" image with 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from probe.arrays import Arrays, Indices
+from probe.arrays import Arrays, Float32, Float64, Indices
 from probe.console import progress
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
@@ -20,12 +21,33 @@ from probe.models.running.interventions import Passes
 from probe.stimuli import StimulusSet
 
 Head = tuple[int, int]  # layer, head
-Z = "attn.hook_z"
+Z, MLP_OUT = "attn.hook_z", "hook_mlp_out"
+TOWARDS_SOURCE = np.array([1, -1])  # the sign of a margin's change, by direction
 
 
 def streams(model: Model) -> list[str]:
     """The sites through which everything passes: a ViT's block inputs, or a CNN's stages."""
     return regions.sites_ending(model, "hook_resid_pre") or regions.sites_ending(model, "hook_out")
+
+
+def has_heads(model: Model) -> bool:
+    return bool(regions.sites_ending(model, Z))
+
+
+def has_mlps(model: Model) -> bool:
+    return bool(regions.sites_ending(model, MLP_OUT))
+
+
+def shifts(found: Arrays) -> Float64:
+    """How far each `patched` margin has moved from the unpatched one, towards that of its source."""
+    patched = found["patched"]
+    unpatched = np.expand_dims(found["margins"], tuple(range(2, patched.ndim)))
+    return _towards_source(patched - unpatched)
+
+
+def _towards_source(changes: Float32) -> Float64:
+    signed: Float64 = np.einsum("pd...,d->pd...", changes, TOWARDS_SOURCE)
+    return signed
 
 
 @measurement
@@ -56,7 +78,7 @@ def by_region(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays
 def by_mlp(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays:
     """`margins`, `patched` [..., layer], and `readout` [..., layer]: the head's margin on each block's output."""
     passes = Passes(model)
-    outputs, after = (regions.sites_ending(model, ending) for ending in ("hook_mlp_out", "hook_resid_post"))
+    outputs, after = (regions.sites_ending(model, ending) for ending in (MLP_OUT, "hook_resid_post"))
 
     def measure(_: Indices, inputs: Tensor) -> dict[str, Tensor]:
         margins, recorded = passes.record(inputs, outputs + after)
@@ -112,6 +134,35 @@ def by_head(model: Model, different: StimulusSet, same: StimulusSet, heads: Sequ
 
     found = _over_pairs("Patching heads", passes, different, same, measure)
     return found | {"mean_outputs": finite(model, total / (2 * len(same)))}
+
+
+class RankedHeads(NamedTuple):
+    heads: list[Head]  # the candidates, from the strongest down
+    margins: Float32  # [..., candidate], when it is patched
+    shifts: Float64  # [..., candidate]
+    estimated_shifts: Float64  # [..., layer, head]
+    mean_outputs: Float32
+
+
+def rank_heads(model: Model, different: StimulusSet, same: StimulusSet, candidates: int) -> RankedHeads:
+    """One gradient picks the candidates, and patching each of them ranks them."""
+    estimated = estimate_heads(model, different, same)
+    by_change = np.tensordot(TOWARDS_SOURCE, estimated["change"].mean(axis=0), 1)
+    # A match is spoilt by a change of either sign, which a gradient's sum cancels. Its spread over tokens does not.
+    by_spread = estimated["spread"][:, 1].mean(axis=0)
+    rankings = [np.argsort(-scores, axis=None, kind="stable") for scores in (by_change, by_spread)]
+    in_turn = list(dict.fromkeys(np.column_stack(rankings).ravel().tolist()))
+    heads = [divmod(index, by_change.shape[1]) for index in in_turn[:candidates]]
+
+    exact = by_head(model, different, same, heads)
+    order = np.argsort(-TOWARDS_SOURCE @ exact["patched"].mean(axis=0), kind="stable")
+    return RankedHeads(
+        [heads[place] for place in order],
+        exact["patched"][..., order],
+        shifts(exact)[..., order],
+        _towards_source(estimated["change"]),
+        exact["mean_outputs"],
+    )
 
 
 @measurement

@@ -1,5 +1,6 @@
 """The attribution methods. Each explains one image's margin, signed so that more supports the model's answer."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -76,7 +77,7 @@ class Explainer:
         times = Counter(path for path, _ in calls)
         paths = [path for path, is_map in calls if is_map and times[path] == 1]
         # A lone convolution that cuts patches is the start of a transformer, and not its last feature map.
-        only_patches = self.model.patch_size or len(convolutions) == 1 < max(convolutions[0].stride)
+        only_patches = self.model.patch_size or (len(convolutions) == 1 and max(convolutions[0].stride) > 1)
         return Site(paths[-1], ("channel", "row", "column")) if paths and not only_patches else None
 
 
@@ -187,5 +188,5 @@ class Subject:
         return regions.in_cells(by_pixel.sum(0, keepdim=True), self.explainer.cell)[0]
 
     def _resized(self, coarse: Tensor) -> Tensor:
-        across = -(-self.inputs.shape[-1] // self.explainer.cell)
+        across = math.ceil(self.inputs.shape[-1] / self.explainer.cell)
         return F.interpolate(coarse[None, None], (across, across), mode="bilinear")[0, 0]

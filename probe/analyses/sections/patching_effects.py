@@ -1,58 +1,92 @@
 """From the margins of matched pairs, [pairs, direction], to effects with intervals."""
 
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from probe.analyses import scoring
+from probe.arrays import Float32, Float64, Mask
+from probe.metrics import Metric
 from probe.stats.evidence import ranks_pairs, reliably_above
 from probe.stats.intervals import Estimate, Units, auc, mean, ratio
 from probe.stimuli import StimulusSet
 
 DIRECTIONS = {"to_same": "towards “same”", "to_different": "towards “different”"}
-TOWARDS_SOURCE = np.array([1, -1])
+
+Estimates = dict[str, dict[str, Estimate]]  # by condition
+
+METRICS = {
+    "gap": Metric("Gap", "The margin of a “same” image, minus that of its “different” match.", decimals=2),
+    "margin_same": Metric("Margin, “same”", "The mean margin of the “same” images.", decimals=2, tabled=False),
+    "margin_different": Metric(
+        "Margin, “different”", "The mean margin of the “different” images.", decimals=2, tabled=False
+    ),
+    "shift": Metric("Shift", "How far patching moves the margin towards the source’s, in both directions.", decimals=2),
+    "shift_to_same": Metric("Shift to “same”", "The shift of the “different” images.", decimals=2),
+    "shift_to_different": Metric("Shift to “different”", "The shift of the “same” images.", decimals=2),
+    "recovered": Metric("Recovered", "The mean shift, as a share of the mean gap.", "%"),
+    "recovered_to_same": Metric("To “same”", "The share of the gap that the “different” images recover.", "%"),
+    "recovered_to_different": Metric("To “different”", "The share of the gap that the “same” images recover.", "%"),
+}
 
 
-class Effects:
-    def __init__(self, different: StimulusSet, same: StimulusSet, margins: NDArray[Any]) -> None:
-        self.different, self.same, self.margins = different, same, margins
-        self.units, self.every = Units(different.trials), np.ones(len(different), bool)
-        self.gaps = margins[:, 1] - margins[:, 0]
-        # A ratio to a gap that may be zero is noise, and so is a slight but steady gap in a model at chance.
-        unpatched = self.unpatched()
-        self.has_gap = ranks_pairs(unpatched) and reliably_above(unpatched["gap"], max(0, unpatched["gap"].value / 3))
-        self.metric = "recovered" if self.has_gap else "shift"
+@dataclass(frozen=True)
+class Pairs:
+    different: StimulusSet
+    same: StimulusSet
+    margins: Float32  # unpatched
 
-    def of(self, changes: NDArray[Any], prefix: str = "") -> dict[str, Estimate]:
-        """Over both directions, and in each."""
-        shifts = changes * TOWARDS_SOURCE
-        named = {"": shifts.mean(axis=1), **{f"_{name}": each for name, each in zip(DIRECTIONS, shifts.T, strict=True)}}
-        found = {f"{prefix}shift{name}": mean(self.units, each, self.every) for name, each in named.items()}
-        if not self.has_gap:
-            return found
-        return {
-            f"{prefix}recovered{name}": ratio(self.units, each, self.gaps, self.every) for name, each in named.items()
-        } | found
+    @cached_property
+    def units(self) -> Units:
+        return Units(self.different.trials)
 
-    def read(self, margins: NDArray[Any]) -> dict[str, Estimate]:
-        same = np.repeat([False, True], len(margins))
-        units = Units(pd.concat([self.different.trials] * 2))  # a pair's two images are not independent
-        return {
-            "gap": mean(self.units, margins[:, 1] - margins[:, 0], self.every),
-            "auc": auc(units, margins.T.ravel(), same, ~same),
-            **{
-                f"margin_{words}": mean(self.units, margins[:, label], self.every)
-                for label, words in scoring.LABELS.items()
-            },
-        }
+    @property
+    def every(self) -> Mask:
+        return np.ones(len(self.different), bool)
 
-    def unpatched(self) -> dict[str, Estimate]:
-        return self.read(self.margins)
-
-    def table(self, condition: str, margins: NDArray[Any]) -> pd.DataFrame:
+    def table(self, condition: str, margins: Float32) -> pd.DataFrame:
         """A row for each image that was run. Its `label` is its own, not its source's."""
         scored = (scoring.with_answers(*pair) for pair in zip((self.different, self.same), margins.T, strict=True))
         kept = ["stimuli", "trial", "label", *self.different.trials.filter(regex="^object_"), "margin"]
         return pd.concat(scored)[kept].assign(condition=condition)
+
+
+def separation(pairs: Pairs, margins: Float32) -> dict[str, Estimate]:
+    """How well these margins tell each pair's two images apart."""
+    same = np.repeat([False, True], len(margins))
+    images = Units(pd.concat([pairs.different.trials] * 2))  # a pair's two images are not independent
+    found = {
+        "gap": mean(pairs.units, margins[:, 1] - margins[:, 0], pairs.every),
+        "auc": auc(images, margins.T.ravel(), same, ~same),
+    }
+    for label, word in scoring.LABELS.items():
+        found[f"margin_{word}"] = mean(pairs.units, margins[:, label], pairs.every)
+    return found
+
+
+def has_gap(unpatched: dict[str, Estimate]) -> bool:
+    """A ratio to a gap that may be zero is noise, and so is a slight but steady gap in a model at chance."""
+    return ranks_pairs(unpatched) and reliably_above(unpatched["gap"], max(0, unpatched["gap"].value / 3))
+
+
+def leading_metric(unpatched: dict[str, Estimate]) -> str:
+    return "recovered" if has_gap(unpatched) else "shift"
+
+
+def effect(pairs: Pairs, shifts: Float64, metric: str) -> Estimate:
+    """From one shift for each pair, their mean `shift`, or the share of the gap that is `recovered`."""
+    if metric == "shift":
+        return mean(pairs.units, shifts, pairs.every)
+    return ratio(pairs.units, shifts, pairs.margins[:, 1] - pairs.margins[:, 0], pairs.every)
+
+
+def effects(pairs: Pairs, shifts: Float64, leading: str) -> dict[str, Estimate]:
+    """Over both directions, and in each. The shift is given even where it does not lead."""
+    found = {}
+    for metric in dict.fromkeys([leading, "shift"]):
+        found[metric] = effect(pairs, shifts.mean(axis=1), metric)
+        for direction, in_direction in zip(DIRECTIONS, shifts.T, strict=True):
+            found[f"{metric}_{direction}"] = effect(pairs, in_direction, metric)
+    return found

@@ -1,23 +1,25 @@
 """Where does each head send an object's attention, and from which layer on does it go to the partner?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from probe.analyses import scoring, selection
 from probe.analyses.charts import Chart, Curve, Curves, HeadGrid
-from probe.analyses.held_out import SetOptions, Stimuli
+from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, head_name, layer_name, stack, summary_rows
-from probe.analyses.scoring import LABELS
+from probe.analyses.result import PLACES, Result, head_name, layer_name, stack, summary_rows
 from probe.analyses.wording import listing, percent, points
+from probe.arrays import AnyFloat, Float32
+from probe.errors import Unsuitable
+from probe.metrics import Metric
 from probe.stats.evidence import reliably_above
 from probe.stats.intervals import Estimate, Units, difference, ratio, share
 from probe.stimuli import StimulusSet
+from probe.tasks import SAME_DIFFERENT, Task
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -38,21 +40,48 @@ GRIDS = {
     "partner_lead": "partner minus own object",
     "corresponding_same": "to the corresponding patch",
 }
-GRID_CAPTION = (
-    "Each head’s share of an object’s attention. That of the corresponding patch is a share of what goes to the "
-    "partner, on “same” trials."
-)
+GRID_CAPTION = "Each head’s share of an object’s attention."
+CORRESPONDING_CAPTION = "That of the corresponding patch is a share of what goes to the partner, on “same” trials."
 CAVEAT = "Attention alone does not show that the objects are compared."
 
 Head = tuple[int, int]  # layer, head
 ByHead = dict[Head, dict[str, Estimate]]
+Estimates = dict[str, dict[str, Estimate]]  # by condition
 
-METHOD = [
+METRICS = {
+    "within": Metric("Own object", "The share of an object’s attention that stays on its own patches.", "%"),
+    "partner": Metric("Partner", "The share of an object’s attention that goes to the other one of its pair.", "%"),
+    "partner_lead": Metric("Partner minus own", "The partner’s share, minus that of the object itself.", "points"),
+    "other_pair": Metric("Other pair", "The share of an object’s attention that goes to objects of another pair.", "%"),
+    "background": Metric("Background", "The share of an object’s attention that goes to patches of no object.", "%"),
+    "prefix": Metric("Prefix tokens", "The share of an object’s attention on the class and register tokens.", "%"),
+    "corresponding_same": Metric(
+        "Corresponding, “same”", "On “same” trials, the corresponding patch’s share of what goes to the partner.", "%"
+    ),
+    "corresponding_different": Metric(
+        "Corresponding, “different”",
+        "On “different” trials, the corresponding patch’s share of what goes to the partner.",
+        "%",
+    ),
+    "rollout_objects": Metric("Rollout: objects", "The share of the output’s rollout that ends on the objects.", "%"),
+    "rollout_background": Metric("Background", "The share of the output’s rollout that ends on the background.", "%"),
+    "rollout_prefix": Metric("Prefix tokens", "The share of the output’s rollout that ends on prefix tokens.", "%"),
+    "onset_layer": Metric(
+        "First layer to favour the partner",
+        f"The first layer with a head that gives the partner {100 * LEAD:.0f} points more than the object itself.",
+        decimals=0,
+    ),
+}
+SHARES_METHOD = (
     "A patch belongs to the object that has the most pixels in it. Each share is the attention that an object’s "
     "patches give to a kind of token, averaged over those patches and then over the objects. Prefix tokens are the "
-    "class and register tokens. Layers and heads count from 0.",
+    "class and register tokens. Layers and heads count from 0."
+)
+CORRESPONDING_METHOD = (
     "The corresponding patch lies at the same place in the partner’s box, to the nearest patch. Its share is of the "
-    "attention that goes to the partner.",
+    "attention that goes to the partner."
+)
+METHOD = [
     f"The onset is the first layer with a head that gives the partner at least {100 * LEAD:.0f} points more than the "
     "object itself. Its range runs from the first layer that the heads’ intervals allow to the first where the lead is "
     "reliable, and the finding names the latter. Attention shows where information can flow; the patching suite shows "
@@ -65,114 +94,97 @@ METHOD = [
 @analysis(needs=["attention"])
 def attention(model: "Model", stimuli: Stimuli = None, *, trials: int = 512, **options: Unpack[SetOptions]) -> Result:
     """Each head's attention within an object, to its partner and elsewhere, and where it turns to the partner."""
-    from probe.interpret import attention as measure
-
     held_out = selection.with_boxes(model, stimuli, trials, options)
-    tests = [_Test(each, measure.shares(model, each)) for each in held_out.sets]
-    result = Result(
-        title="Attention",
-        finding=f"In {model.name}, {listing([_verdict(test.name, test.onset) for test in tests])}. {CAVEAT}",
-        details=[line for test in tests for line in _in_words(test.name, test.by_head, test.uniform)],
-        summary=stack(frame for test in tests for frame in test.summary()),
-        trials=stack(test.trials() for test in tests),
-        method=METHOD,
-        skipped=held_out.skipped,
-        labels={"uniform": "Uniform attention"}
-        | {layer_name(layer): f"Layer {layer}" for layer in range(tests[0].layers)},
-        charts=[chart for test in tests for chart in test.charts()],
-        tables={"stimuli": held_out.table()},
-        arrays={f"shares_{number}": test.found["shares"] for number, test in enumerate(tests)},
-    )
-    site = next(site for site in model.sites.values() if "key" in site.axes)
-    assert site.grid
-    weights = len(tests[0].by_head) * (site.prefix_tokens + site.grid[0] * site.grid[1]) ** 2
-    count = max(1, min(EXAMPLES, int(EXAMPLE_WEIGHTS / weights)) // len(tests))
-    for number, test in enumerate(tests):
-        shown = selection.some(test.stimuli, count, held_out.seed)
-        test.illustrate(result, number, shown, measure.patterns(model, shown), site.grid)
-    return result
+    task = held_out.sets[0].task
+    held_out.map(lambda each: _require_partners(each, task))
+    examples = max(1, _examples_that_fit(model) // len(held_out.sets))
+    measured = [measure(model, each, selection.some(each, examples, held_out.seed)) for each in held_out.sets]
+    return present(model.name, held_out, measured, [summarise(each) for each in measured])
 
 
-@dataclass
-class _Test:
+def _require_partners(stimuli: StimulusSet, task: Task) -> None:
+    """Only same-different says how more than two objects pair up: a with b, and c with d."""
+    task.require(stimuli.task, stimuli.name)
+    objects = len(stimuli.slots)
+    if objects != 2 and (task != SAME_DIFFERENT or objects % 2):
+        raise Unsuitable(
+            f"Attention is measured between the two objects of a pair, and a picture of {stimuli.name} has {objects}. "
+            "Use a set with two objects in each."
+        )
+
+
+def _examples_that_fit(model: "Model") -> int:
+    from probe.interpret.attention import weights_per_picture
+
+    return min(EXAMPLES, int(EXAMPLE_WEIGHTS / weights_per_picture(model)))
+
+
+class Examples(NamedTuple):
+    """The whole attention of a few trials, to show."""
+
     stimuli: StimulusSet
-    found: dict[str, NDArray[Any]]
+    grid: tuple[int, int]  # of patches
+    patterns: AnyFloat  # [trials, layers, heads, query, key]
+    rollout: Float32  # [trials, tokens]
+    owners: Float32  # [trials, slots + 2, tokens]
 
-    def __post_init__(self) -> None:
-        self.name, self.units = self.stimuli.name, Units(self.stimuli.trials)
-        self.every, self.shares = np.ones(len(self.stimuli), bool), self.found["shares"].clip(0, 1)
-        _, self.layers, self.heads, _ = self.shares.shape
-        self.targets = {name: at for at, name in enumerate(TARGETS) if at < 2 or self.found["even"][:, at].any()}
-        self.by_head = {
-            head: self._measure(self.shares[:, *head], self.found["matched"][:, *head])
-            for head in np.ndindex(self.layers, self.heads)
-        }
-        self.uniform = self._measure(self.found["even"], self.found["matched_even"])
-        self.onset = _onset(self.by_head)
 
-    def _measure(self, shares: NDArray[Any], matched: NDArray[Any]) -> dict[str, Estimate]:
-        estimates = {name: share(self.units, shares[:, at], self.every) for name, at in self.targets.items()}
-        estimates["partner_lead"] = difference(self.units, shares[:, 1], shares[:, 0], self.every)
-        for label, words in LABELS.items():
-            if matched[rows := (self.stimuli.trials["label"] == label).to_numpy(), 1].any():
-                estimates[f"corresponding_{words}"] = ratio(self.units, matched[:, 0], matched[:, 1], rows).within(0, 1)
-        return estimates
+class Measured(NamedTuple):
+    stimuli: StimulusSet
+    examples: Examples
+    shares: Float32  # [trials, layers, heads, TARGETS]
+    matched: Float32  # [trials, layers, heads, (to the corresponding patch, to all of the partner)]
+    even: Float32  # `shares` under uniform attention, without layers and heads
+    matched_even: Float32
+    rollout: Float32  # [trials, ROLLOUT]
 
-    def _grid(self, metric: str) -> NDArray[np.float64]:
-        values = [found[metric].value if metric in found else np.nan for found in self.by_head.values()]
-        return np.reshape(values, (self.layers, self.heads))
+    @property
+    def layers(self) -> range:
+        return range(self.shares.shape[1])
 
-    def summary(self) -> Iterator[pd.DataFrame]:
-        ends = {
-            name: share(self.units, end.clip(0, 1), self.every)
-            for name, end in zip(ROLLOUT, self.found["rollout"].T, strict=True)
-        }
-        yield summary_rows(self.name, "all", ends)
-        if self.onset:
-            yield summary_rows(self.name, "all", {"onset_layer": self.onset})
-        yield summary_rows(self.name, "uniform", self.uniform)
-        for number in range(self.layers):
-            of_layer = self.shares[:, number].mean(axis=1), self.found["matched"][:, number].mean(axis=1)
-            yield summary_rows(self.name, layer_name(number), self._measure(*of_layer))
-        yield from (summary_rows(self.name, head_name(*head), found) for head, found in self.by_head.items())
+    @property
+    def heads(self) -> list[Head]:
+        return [(layer, head) for layer in self.layers for head in range(self.shares.shape[2])]
 
-    def trials(self) -> pd.DataFrame:
-        by_layer = self.shares.mean(axis=2, dtype=float)
-        columns = {f"{name}_{n}": by_layer[:, n, at] for name, at in self.targets.items() for n in range(self.layers)}
-        columns |= dict(zip(ROLLOUT, self.found["rollout"].T.astype(float), strict=True))
-        trials = self.stimuli.trials.assign(stimuli=self.name, condition="all")
-        return trials.drop(columns=list(columns), errors="ignore").join(pd.DataFrame(columns, index=trials.index))
+    @property
+    def targets(self) -> dict[str, int]:
+        """The place of each in `shares`. Beyond the pair, those that these pictures and this model have."""
+        return {name: at for at, name in enumerate(TARGETS) if at < 2 or self.even[:, at].any()}
 
-    def charts(self) -> Iterator[Chart]:
-        layers = tuple((layer_name(layer), layer) for layer in range(self.layers))
-        curves = tuple(Curve(TARGETS[name], self.name, layers, name) for name in self.targets)
-        yield Curves(
-            self.name, "Layer", curves, "Where an object’s attention goes, over all of a layer’s heads.", floor=0
-        )
-        for metric, title in GRIDS.items():
-            if np.isfinite(values := self._grid(metric)).any():
-                yield HeadGrid.of(f"{self.name}: {title}", values, GRID_CAPTION)
 
-    def illustrate(
-        self, result: Result, number: int, shown: StimulusSet, found: dict[str, NDArray[Any]], grid: tuple[int, int]
-    ) -> None:
-        patterns, prefix = found["patterns"], found["patterns"].shape[-1] - grid[0] * grid[1]
-        layer, head = _highest(self.by_head, "partner_lead")
-        pictures, labels = shown.images(), [LABELS[label] for label in shown.trials["label"]]
-        from_first = np.einsum("nq,nqk->nk", found["owners"][:, 0], patterns[:, layer, head].astype(np.float32))
-        left = shown.boxes[:, 0, 0] <= shown.boxes[:, 1, 0]
-        sides = [f", from the {'left' if each else 'right'} object" for each in left]
-        for key, title, maps, endings in (
-            ("head", f"head {layer}.{head}", from_first, sides),
-            ("rollout", "rollout", found["rollout"], [""] * len(shown)),
-        ):
-            captions = [label.capitalize() + ending for label, ending in zip(labels, endings, strict=True)]
-            result.add_gallery(
-                f"{self.name}: {title}", f"{key}_{number}", pictures, captions, maps[:, prefix:].reshape(-1, *grid)
-            )
-        result.add_viewer(
-            [f"{self.name}, {label}" for label in labels], pictures, patterns[..., prefix:], (layer, head)
-        )
+def measure(model: "Model", stimuli: StimulusSet, shown: StimulusSet) -> Measured:
+    from probe.interpret.attention import patch_grid, patterns, shares
+
+    found = shares(model, stimuli)
+    return Measured(stimuli, Examples(shown, patch_grid(model), **patterns(model, shown)), **found)
+
+
+def summarise(measured: Measured) -> Estimates:
+    trials, targets = measured.stimuli.trials, measured.targets
+    units, every = Units(trials), np.ones(len(trials), bool)
+    labels = scoring.LABELS if measured.stimuli.task == SAME_DIFFERENT else {}
+    rows_by_label = {word: (trials["label"] == label).to_numpy() for label, word in labels.items()}
+
+    def estimate(shares: AnyFloat, matched: AnyFloat) -> dict[str, Estimate]:
+        found = {name: share(units, shares[:, at], every) for name, at in targets.items()}
+        found["partner_lead"] = difference(units, shares[:, 1], shares[:, 0], every)
+        to_patch, to_partner = matched.T
+        for word, rows in rows_by_label.items():
+            if to_partner[rows].any():
+                found[f"corresponding_{word}"] = ratio(units, to_patch, to_partner, rows).within(0, 1)
+        return found
+
+    shares, matched, ends = measured.shares.clip(0, 1), measured.matched, measured.rollout.clip(0, 1)
+    by_head = {head: estimate(shares[:, *head], matched[:, *head]) for head in measured.heads}
+    estimates = {
+        "all": {name: share(units, ends[:, at], every) for at, name in enumerate(ROLLOUT)},
+        "uniform": estimate(measured.even, measured.matched_even),
+    }
+    if onset := _onset(by_head):
+        estimates["all"]["onset_layer"] = onset
+    for layer in measured.layers:
+        estimates[layer_name(layer)] = estimate(shares[:, layer].mean(axis=1), matched[:, layer].mean(axis=1))
+    return estimates | {head_name(*head): found for head, found in by_head.items()}
 
 
 def _onset(by_head: ByHead) -> Estimate | None:
@@ -185,6 +197,68 @@ def _onset(by_head: ByHead) -> Estimate | None:
     earliest = min(layer for layer, lead in leads if lead.high >= LEAD)
     _, any_lead = leads[0]  # for the trials that it rests on
     return replace(any_lead.scaled(0), value=first, low=earliest, high=min(sure))
+
+
+def present(model: str, held_out: HeldOut, measured: list[Measured], estimates: list[Estimates]) -> Result:
+    task = measured[0].stimuli.task
+    sets = [(each.stimuli.name, each, found) for each, found in zip(measured, estimates, strict=True)]
+    verdicts = [_verdict(name, found["all"].get("onset_layer")) for name, _, found in sets]
+    result = Result(
+        title="Attention",
+        finding=f"In {model}, {listing(verdicts)}. {CAVEAT}",
+        summary=stack(summary_rows(name, *item) for name, _, found in sets for item in found.items()),
+        trials=stack(map(_trials, measured)),
+        method=[SHARES_METHOD, CORRESPONDING_METHOD, *METHOD] if task == SAME_DIFFERENT else [SHARES_METHOD, *METHOD],
+        skipped=held_out.skipped,
+        labels={"uniform": "Uniform attention"} | {layer_name(layer): f"Layer {layer}" for layer in measured[0].layers},
+        task=task,
+        metrics=METRICS,
+        folded=PLACES,
+        tables={"stimuli": held_out.table()},
+        arrays={f"shares_{number}": each.shares for number, each in enumerate(measured)},
+    )
+    for number, (name, each, found) in enumerate(sets):
+        by_head = {head: found[head_name(*head)] for head in each.heads}
+        result.details += _in_words(name, by_head, found["uniform"])
+        result.charts += _charts(each, by_head)
+        _illustrate(result, number, each.examples, _highest(by_head, "partner_lead"))
+    return result
+
+
+def _trials(measured: Measured) -> pd.DataFrame:
+    by_layer = measured.shares.clip(0, 1).mean(axis=2, dtype=float)
+    columns = {f"{name}_{n}": by_layer[:, n, at] for name, at in measured.targets.items() for n in measured.layers}
+    columns |= dict(zip(ROLLOUT, measured.rollout.T.astype(float), strict=True))
+    trials = measured.stimuli.trials.assign(stimuli=measured.stimuli.name, condition="all")
+    return trials.drop(columns=list(columns), errors="ignore").join(pd.DataFrame(columns, index=trials.index))
+
+
+def _charts(measured: Measured, by_head: ByHead) -> Iterator[Chart]:
+    name, layers = measured.stimuli.name, tuple((layer_name(layer), layer) for layer in measured.layers)
+    curves = tuple(Curve(TARGETS[target], name, layers, target) for target in measured.targets)
+    yield Curves(name, "Layer", curves, "Where an object’s attention goes, over all of a layer’s heads.", floor=0)
+    caption = f"{GRID_CAPTION} {CORRESPONDING_CAPTION}" if measured.stimuli.task == SAME_DIFFERENT else GRID_CAPTION
+    for metric, title in GRIDS.items():
+        values = [found[metric].value if metric in found else np.nan for found in by_head.values()]
+        if np.isfinite(values).any():
+            yield HeadGrid.of(f"{name}: {title}", np.reshape(values, (len(layers), -1)), caption)
+
+
+def _illustrate(result: Result, number: int, examples: Examples, head: Head) -> None:
+    shown, grid = examples.stimuli, examples.grid
+    patches = slice(-grid[0] * grid[1], None)  # the prefix tokens come first
+    pictures, labels = shown.images(), [shown.task.words[label] for label in shown.trials["label"]]
+    from_first = np.einsum("nq,nqk->nk", examples.owners[:, 0], examples.patterns[:, *head].astype(np.float32))
+    sides = np.where(shown.boxes[:, 0, 0] <= shown.boxes[:, 1, 0], "left", "right")
+    plain = [label.capitalize() for label in labels]
+    sided = [f"{label}, from the {side} object" for label, side in zip(plain, sides, strict=True)]
+    for key, title, captions, maps in (
+        ("head", f"head {head[0]}.{head[1]}", sided, from_first),
+        ("rollout", "rollout", plain, examples.rollout),
+    ):
+        on_grid = maps[:, patches].reshape(-1, *grid)
+        result.add_gallery(f"{shown.name}: {title}", f"{key}_{number}", pictures, captions, on_grid)
+    result.add_viewer([f"{shown.name}, {label}" for label in labels], pictures, examples.patterns[..., patches], head)
 
 
 def _highest(by_head: ByHead, metric: str) -> Head:

@@ -1,24 +1,25 @@
 """Which parts of the picture support the answer, and which methods of saying so can be trusted?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from probe.analyses import scoring, selection, wording
 from probe.analyses.charts import Chart, Curve, Curves, Dots
-from probe.analyses.held_out import SetOptions, Stimuli
+from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import LABELS
 from probe.analyses.wording import listing, percent
+from probe.arrays import Arrays, Float32, Float64
 from probe.errors import ProbeError
+from probe.metrics import Metric
 from probe.stats.evidence import ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Units, difference, mean, ratio, share
 from probe.stimuli import StimulusSet
+from probe.tasks import SAME_DIFFERENT
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -34,7 +35,30 @@ ORDERS = METHODS | {"ink": "Ink order", "random": "Random order"}
 CURVES = ("deletion", "insertion")
 MOST_INCOMPLETE, MOST_ALIKE = 0.1, 0.5
 SHUFFLED_TRIALS, EXAMPLES = 12, 4
+ANSWERS = "answers"  # the estimates of the model's own answers, which only the finding uses
 
+Estimates = dict[str, dict[str, Estimate]]  # by condition
+
+METRICS = {
+    "faithfulness": Metric("Faithfulness", "Insertion minus deletion.", "points"),
+    "deletion": Metric("Deletion", "The mean probability of the answer, with the order’s first cells removed.", "%"),
+    "insertion": Metric("Insertion", "The mean probability of the answer, with only those cells kept.", "%"),
+    "over_ink": Metric("Over the ink order", "Faithfulness, minus that of the ink order.", "points"),
+    "over_random": Metric("Over a random order", "Faithfulness, minus that of a random order.", "points", tabled=False),
+    "on_objects": Metric("On the objects", "The share of a map’s magnitude that lies in the objects’ cells.", "%"),
+    "like_shuffled": Metric(
+        "Like shuffled weights", "A map’s rank correlation with that of a model with shuffled weights.", decimals=2
+    ),
+    "completeness_error": Metric(
+        "Completeness error", "How far the maps’ sums are from the margin’s change, as a share of that change.", "%"
+    ),
+    "after_deletion": Metric(
+        "After deletion", "The probability of the answer, with this share of cells removed.", "%", tabled=False
+    ),
+    "after_insertion": Metric(
+        "After insertion", "The probability of the answer, with only this share of cells kept.", "%", tabled=False
+    ),
+}
 METHOD = [
     "Every method explains the margin, signed so that more supports the model’s own answer, and is summed over "
     "patches (or a 14 × 14 grid). Grad-CAM reads the input of a ViT’s last block, or a CNN’s last feature map. "
@@ -52,7 +76,7 @@ METHOD = [
 ]
 
 
-@analysis(needs=["head"])
+@analysis(needs=["same-different", "head"])
 def attribution(
     model: "Model",
     stimuli: Stimuli = None,
@@ -66,25 +90,95 @@ def attribution(
 
     Integrated gradients take `steps` gradients, from a plain picture of the grey level `baseline`.
     """
-    from probe.interpret import attribution as measure
-
     if steps < 4 or not 0 <= baseline <= 255:
         raise ProbeError(f"Attribution needs at least 4 steps and a baseline in 0..255, not {steps} and {baseline}.")
     held_out = selection.with_boxes(model, stimuli, trials, options)
-    tests = []
-    for each in held_out.sets:
-        each.prepare()
-        scored, few = scoring.score(model, each)[0], selection.some(each, SHUFFLED_TRIALS, held_out.seed)
-        found = measure.explain(model, each, scored["margin"].to_numpy(), steps, baseline)
-        shuffled = measure.explain_shuffled(model, few, scored["margin"][few.trials.index].to_numpy(), steps, baseline)
-        tests.append(_Test(each, scored, found, shuffled, scored.index.isin(few.trials.index)))
+    held_out.map(lambda each: SAME_DIFFERENT.require(each.task, each.name))
+    measured = [measure(model, each, steps, baseline, held_out.seed) for each in held_out.sets]
+    return present(model.name, held_out, measured, [summarise(each) for each in measured], steps, baseline)
 
+
+class Measured(NamedTuple):
+    stimuli: StimulusSet
+    scored: pd.DataFrame
+    maps: dict[str, Float32]  # by each method that suits the model: [trials, rows, columns]
+    curves: dict[str, Float32]  # by order: [trials, CURVES, cell_shares]
+    scores: dict[str, Arrays]  # by order, the columns that it adds to the trials
+    cell_shares: Float64  # what each step of a curve removes or keeps
+    object_cells: Float64  # [trials]: the share of cells that show an object
+
+
+def measure(model: "Model", stimuli: StimulusSet, steps: int, baseline: int, seed: int) -> Measured:
+    from probe.interpret.attribution import SHARES_OF_CELLS, explain, explain_shuffled, map_scores
+
+    stimuli.prepare()
+    [scored], few = scoring.score(model, stimuli), selection.some(stimuli, SHUFFLED_TRIALS, seed)
+    was_shuffled, margins = scored.index.isin(few.trials.index), scored["margin"].to_numpy()
+    found = explain(model, stimuli, margins, steps, baseline)
+    shuffled = explain_shuffled(model, few, margins[was_shuffled], steps, baseline)
+
+    maps = {name: found[f"map_{name}"] for name in METHODS if name in shuffled}
+    curves = {name: found[f"curves_{name}"] for name in ORDERS if f"curves_{name}" in found}
+    scores = {name: dict(zip(CURVES, each.mean(axis=2, dtype=float).T, strict=True)) for name, each in curves.items()}
+    for name in maps:
+        scores[name] |= map_scores(name, found, shuffled, was_shuffled)
+    return Measured(stimuli, scored, maps, curves, scores, SHARES_OF_CELLS, (found["map_ink"] > 0).mean(axis=(1, 2)))
+
+
+def summarise(measured: Measured) -> Estimates:
+    units, every = Units(measured.scored), np.ones(len(measured.scored), bool)
+    estimates = {ANSWERS: scoring.measure(measured.scored, units=units)}
+    for name, scores in measured.scores.items():
+        estimates[name] = {"faithfulness": difference(units, scores["insertion"], scores["deletion"], every)}
+        estimates[name] |= {key: share(units, scores[key], every) for key in CURVES}
+    for name in measured.maps:
+        estimates[name] |= _checks(units, name, measured.scores)
+    estimates["random"]["on_objects"] = share(units, measured.object_cells, every)  # what a flat map would put there
+    for name, curves in measured.curves.items():
+        for step, (condition, _) in enumerate(_points(name, measured.cell_shares)):
+            estimates[condition] = {
+                f"after_{key}": share(units, curves[:, at, step], every) for at, key in enumerate(CURVES)
+            }
+    return estimates
+
+
+def _checks(units: Units, method: str, scores: dict[str, Arrays]) -> dict[str, Estimate]:
+    own, every = scores[method], np.ones(units.size, bool)
+    faithfulness = {name: each["insertion"] - each["deletion"] for name, each in scores.items()}
+    checks = {
+        f"over_{order}": mean(units, faithfulness[method] - faithfulness[order], every) for order in ("ink", "random")
+    }
+    has_map, was_compared = np.isfinite(own["on_objects"]), np.isfinite(own["like_shuffled"])
+    if has_map.any():
+        checks["on_objects"] = share(units, own["on_objects"].clip(0, 1), has_map)
+    if was_compared.sum() > 1:
+        checks["like_shuffled"] = mean(units, own["like_shuffled"], was_compared).within(-1, 1)
+    if "error" in own:
+        checks["completeness_error"] = ratio(units, abs(own["error"]), abs(own["gap"]), every).within(0, np.inf)
+    return checks
+
+
+def _points(order: str, cell_shares: Float64) -> tuple[tuple[str, float], ...]:
+    """Each step of a curve, as its condition and its percentage of the cells."""
+    return tuple((f"{order}_1_in_{1 / each:.0f}", 100 * each) for each in cell_shares.tolist())
+
+
+def present(
+    model: str, held_out: HeldOut, measured: list[Measured], estimates: list[Estimates], steps: int, baseline: int
+) -> Result:
+    sets = [(each.stimuli.name, each, found) for each, found in zip(measured, estimates, strict=True)]
     result = Result(
         title="Attribution",
-        finding=f"For {model.name}, {'; '.join(test.verdict() for test in tests)}.",
-        details=[line for test in tests for line in test.in_words()],
-        summary=stack(frame for test in tests for frame in test.summary(measure.SHARES_OF_CELLS)),
-        trials=stack(table for test in tests for table in test.tables),
+        finding=f"For {model}, {'; '.join(_verdict(name, found) for name, _, found in sets)}.",
+        details=[line for name, _, found in sets for line in _in_words(name, found)],
+        summary=stack(
+            summary_rows(name, key, found[key]) for name, _, found in sets for key in found if key != ANSWERS
+        ),
+        trials=stack(
+            each.scored.assign(condition=order, **columns)
+            for each in measured
+            for order, columns in each.scores.items()
+        ),
         method=METHOD,
         notes=[
             f"Integrated gradients take {steps} steps from a plain picture of grey level {baseline}, placed where the "
@@ -92,146 +186,96 @@ def attribution(
         ],
         skipped=held_out.skipped,
         labels=ORDERS,
-        charts=[chart for test in tests for chart in test.charts(measure.SHARES_OF_CELLS)],
+        task=SAME_DIFFERENT,
+        metrics=METRICS,
+        charts=[chart for each in measured for chart in _charts(each)],
         tables={"stimuli": held_out.table()},
     )
-    for number, test in enumerate(tests):
-        test.illustrate(result, number, held_out.seed)
+    for number, (_, each, found) in enumerate(sets):
+        _illustrate(result, number, each, _trusted(found), held_out.seed)
     return result
 
 
-@dataclass
-class _Test:
-    stimuli: StimulusSet
-    scored: pd.DataFrame
-    found: dict[str, NDArray[Any]]
-    shuffled: dict[str, NDArray[Any]]
-    was_shuffled: NDArray[np.bool_]
-
-    def __post_init__(self) -> None:
-        self.name, self.units, self.every = self.stimuli.name, Units(self.scored), np.ones(len(self.scored), bool)
-        self.methods = [name for name in METHODS if name in self.shuffled]
-        self.orders = [name for name in ORDERS if f"curves_{name}" in self.found]
-        self.tables: list[pd.DataFrame] = []
-        self.estimates = {name: self._measure(name) for name in self.orders}
-
-    def _measure(self, name: str) -> dict[str, Estimate]:
-        units, every = self.units, self.every
-        deletion, insertion = self.found[f"curves_{name}"].mean(axis=2, dtype=float).T
-        columns = {"deletion": deletion, "insertion": insertion}
-        estimates = {"faithfulness": difference(units, insertion, deletion, every)}
-        estimates |= {metric: share(units, values, every) for metric, values in columns.items()}
-        if name in METHODS:
-            maps, on_object = self.found[f"map_{name}"].astype(float), self.found["map_ink"] > 0
-            for control in ("ink", "random"):
-                its_deletion, its_insertion = self.found[f"curves_{control}"].mean(axis=2, dtype=float).T
-                estimates[f"over_{control}"] = mean(units, insertion - deletion - (its_insertion - its_deletion), every)
-            mass = abs(maps).sum(axis=(1, 2))
-            columns["on_objects"] = (abs(maps) * on_object).sum(axis=(1, 2)) / np.where(mass > 0, mass, np.nan)
-            columns["like_shuffled"] = np.full(len(maps), np.nan)
-            compared = zip(maps[self.was_shuffled], self.shuffled[name], on_object[self.was_shuffled], strict=True)
-            columns["like_shuffled"][self.was_shuffled] = [_likeness(a[cells], b[cells]) for a, b, cells in compared]
-            if (rows := mass > 0).any():
-                estimates["on_objects"] = share(units, columns["on_objects"].clip(0, 1), rows)
-            if (rows := np.isfinite(columns["like_shuffled"])).sum() > 1:
-                estimates["like_shuffled"] = mean(units, columns["like_shuffled"], rows).within(-1, 1)
-            if name == "integrated_gradients" and (gaps := self.found["gap"]).any():
-                columns |= {"gap": gaps.astype(float), "error": maps.sum(axis=(1, 2)) - gaps}
-                estimates["completeness_error"] = ratio(units, abs(columns["error"]), abs(gaps), every).within(
-                    0, np.inf
-                )
-        elif name == "random":  # what a flat map would put on the objects
-            estimates["on_objects"] = share(units, (self.found["map_ink"] > 0).mean(axis=(1, 2)), every)
-        self.tables.append(self.scored.assign(condition=name, **columns))
-        return estimates
-
-    def doubts(self, name: str) -> Iterator[str]:
-        found = self.estimates[name]
-        if "on_objects" not in found:
-            yield "its maps are empty"
-            return
-        if not reliably_above(found["over_random"], 0, len(self.methods)):
-            yield "it is not reliably more faithful than a random order"
-        elif not reliably_above(found["over_ink"], 0, len(self.methods)):
-            yield "it is not reliably more faithful than the ink order"
-        if not (likeness := found.get("like_shuffled")) or not reliably_below(likeness, MOST_ALIKE):
-            yield "it is not reliably unlike the map of shuffled weights"
-        if (error := found.get("completeness_error")) and error.value >= MOST_INCOMPLETE:
-            yield "it does not add up to the change of the margin"
-
-    def verdict(self) -> str:
-        passing = [name for name in self.methods if not any(self.doubts(name))]
-        over_random = {name: self.estimates[name]["over_random"] for name in self.methods}
-        return _verdict(self.name, passing, over_random, ranks_pairs(scoring.measure(self.scored)))
-
-    def in_words(self) -> Iterator[str]:
-        for name in self.methods:
-            found, doubts = self.estimates[name], list(self.doubts(name))
-            words = f"{self.name}, {_in_a_sentence(name)}: {listing(doubts) or 'it passes every check'}."
-            words += f" Its faithfulness differs from the ink order’s by {wording.points(found['over_ink'])}."
-            if error := found.get("completeness_error"):
-                words += f" Its completeness error is {percent(error)}."
-            yield words
-
-    def summary(self, shares: NDArray[Any]) -> Iterator[pd.DataFrame]:
-        yield from (summary_rows(self.name, *item) for item in self.estimates.items())
-        for name in self.orders:
-            for step, (condition, _) in enumerate(_points(name, shares)):
-                curves = zip(CURVES, self.found[f"curves_{name}"][..., step].T, strict=True)
-                yield summary_rows(
-                    self.name, condition, {f"after_{key}": share(self.units, each, self.every) for key, each in curves}
-                )
-
-    def charts(self, shares: NDArray[Any]) -> Iterator[Chart]:
-        caption = "Lines are 95% intervals. A faithful map has a high insertion score and a low deletion score."
-        rows = tuple((self.name, name, ORDERS[name]) for name in self.orders)
-        yield Dots(self.name, (("insertion", "Insertion"), ("deletion", "Deletion")), rows, caption=caption)
-        for key in CURVES:
-            curves = tuple(
-                Curve(ORDERS[name], self.name, _points(name, shares), f"after_{key}") for name in self.orders
-            )
-            caption = "The probability of the model’s answer, as cells are removed or put back in each order."
-            yield Curves(f"{self.name}: {key}", "Cells (%)", curves, caption, floor=0, y_label="Probability")
-
-    def illustrate(self, result: Result, number: int, seed: int) -> None:
-        result.arrays |= {f"{name}_{number}": self.found[f"map_{name}"] for name in self.methods}
-        shown = selection.some(self.stimuli, EXAMPLES, seed).trials.index
-        for row in np.flatnonzero(self.scored.index.isin(shown)).tolist():
-            trial, maps = self.scored.iloc[row], np.array([self.found[f"map_{name}"][row] for name in self.methods])
-            result.add_gallery(
-                f"{self.name}: a “{LABELS[trial['label']]}” pair, answered “{LABELS[trial['decision']]}” "
-                f"(margin {trial['margin']:+.1f}). Orange supports the answer, and blue opposes it.",
-                f"example_{number}_{row}",
-                self.stimuli.images([row] * len(maps)),
-                [METHODS[name] + " (not trusted)" * any(self.doubts(name)) for name in self.methods],
-                maps,
-            )
+def _methods(estimates: Estimates) -> list[str]:
+    return [name for name in METHODS if name in estimates]
 
 
-def _verdict(stimuli: str, passing: list[str], over_random: dict[str, Estimate], does_the_task: bool) -> str:
-    if not does_the_task:
+def _doubts(method: str, estimates: Estimates) -> list[str]:
+    found, among, doubts = estimates[method], len(_methods(estimates)), []
+    if "on_objects" not in found:
+        return ["its maps are empty"]
+    if not reliably_above(found["over_random"], 0, among):
+        doubts.append("it is not reliably more faithful than a random order")
+    elif not reliably_above(found["over_ink"], 0, among):
+        doubts.append("it is not reliably more faithful than the ink order")
+    if "like_shuffled" not in found or not reliably_below(found["like_shuffled"], MOST_ALIKE):
+        doubts.append("it is not reliably unlike the map of shuffled weights")
+    if "completeness_error" in found and found["completeness_error"].value >= MOST_INCOMPLETE:
+        doubts.append("it does not add up to the change of the margin")
+    return doubts
+
+
+def _trusted(estimates: Estimates) -> list[str]:
+    return [name for name in _methods(estimates) if not _doubts(name, estimates)]
+
+
+def _verdict(stimuli: str, estimates: Estimates) -> str:
+    methods, trusted = _methods(estimates), _trusted(estimates)
+    if not ranks_pairs(estimates[ANSWERS]):
         return (
             f"the margins are not shown to rank the pairs of {stimuli} above chance, so no map there explains a "
             "same-different judgement"
         )
-    if passing:
-        others = ", and not the other maps" if len(passing) < len(over_random) else ""
-        return f"trust {listing([*map(_in_a_sentence, passing)])} on {stimuli}{others}"
+    if trusted:
+        others = ", and not the other maps" if len(trusted) < len(methods) else ""
+        return f"trust {listing([*map(_in_a_sentence, trusted)])} on {stimuli}{others}"
     words = f"no method passes all its checks on {stimuli}, so trust none of the maps to say which parts matter"
-    beating = [_in_a_sentence(name) for name, lead in over_random.items() if reliably_above(lead, 0, len(over_random))]
-    return f"{words}, though a random order is beaten by {listing(beating)}" if beating else words
+    beating = [name for name in methods if reliably_above(estimates[name]["over_random"], 0, len(methods))]
+    return (
+        f"{words}, though a random order is beaten by {listing([*map(_in_a_sentence, beating)])}" if beating else words
+    )
 
 
-def _points(name: str, shares: NDArray[Any]) -> tuple[tuple[str, float], ...]:
-    return tuple((f"{name}_1_in_{1 / each:.0f}", 100 * each) for each in shares.tolist())
+def _in_words(stimuli: str, estimates: Estimates) -> Iterator[str]:
+    for name in _methods(estimates):
+        found, doubts = estimates[name], _doubts(name, estimates)
+        words = f"{stimuli}, {_in_a_sentence(name)}: {listing(doubts) or 'it passes every check'}."
+        words += f" Its faithfulness differs from the ink order’s by {wording.points(found['over_ink'])}."
+        if error := found.get("completeness_error"):
+            words += f" Its completeness error is {percent(error)}."
+        yield words
 
 
 def _in_a_sentence(name: str) -> str:
     return METHODS[name] if name == "grad_cam" else METHODS[name].lower()
 
 
-def _likeness(own: NDArray[Any], shuffled: NDArray[Any]) -> float:
-    """Spearman's correlation of the magnitudes. A flat map cannot be tested, and resembles no other."""
-    ranks = pd.DataFrame({"own": abs(own), "shuffled": abs(shuffled)}).rank()
-    varies = ranks.nunique() > 1
-    return float(np.corrcoef(ranks.T)[0, 1]) if varies.all() else 0.0 if varies["own"] else np.nan
+def _charts(measured: Measured) -> Iterator[Chart]:
+    name = measured.stimuli.name
+    caption = "Lines are 95% intervals. A faithful map has a high insertion score and a low deletion score."
+    rows = tuple((name, order, ORDERS[order]) for order in measured.curves)
+    yield Dots(name, (("insertion", "Insertion"), ("deletion", "Deletion")), rows, caption=caption)
+    caption = "The probability of the model’s answer, as cells are removed or put back in each order."
+    for key in CURVES:
+        curves = tuple(
+            Curve(ORDERS[order], name, _points(order, measured.cell_shares), f"after_{key}")
+            for order in measured.curves
+        )
+        yield Curves(f"{name}: {key}", "Cells (%)", curves, caption, floor=0, y_label="Probability")
+
+
+def _illustrate(result: Result, number: int, measured: Measured, trusted: list[str], seed: int) -> None:
+    stimuli, scored, maps = measured.stimuli, measured.scored, measured.maps
+    result.arrays |= {f"{name}_{number}": each for name, each in maps.items()}
+    captions = [METHODS[name] if name in trusted else f"{METHODS[name]} (not trusted)" for name in maps]
+    shown = selection.some(stimuli, EXAMPLES, seed).trials.index
+    for row in np.flatnonzero(scored.index.isin(shown)).tolist():
+        trial = scored.iloc[row]
+        result.add_gallery(
+            f"{stimuli.name}: a “{LABELS[trial['label']]}” pair, answered “{LABELS[trial['decision']]}” "
+            f"(margin {trial['margin']:+.1f}). Orange supports the answer, and blue opposes it.",
+            f"example_{number}_{row}",
+            stimuli.images([row] * len(maps)),
+            captions,
+            np.array([each[row] for each in maps.values()]),
+        )

@@ -1,23 +1,33 @@
 """Which activations carry the answer, when one object is swapped in place?"""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
 from probe.analyses import scoring, selection, wording
 from probe.analyses.charts import Chart, Curve, Curves
-from probe.analyses.held_out import SetOptions, Stimuli
+from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, layer_name, stack, summary_rows
-from probe.analyses.sections.important_heads import Heads
-from probe.analyses.sections.patching_effects import DIRECTIONS, Effects
+from probe.analyses.result import PLACES, Result, layer_name, stack, summary_rows
+from probe.analyses.sections import important_heads, patching_effects
+from probe.analyses.sections.patching_effects import (
+    DIRECTIONS,
+    Estimates,
+    Pairs,
+    effects,
+    has_gap,
+    leading_metric,
+    separation,
+)
 from probe.analyses.wording import listing
+from probe.arrays import Float32, Float64
 from probe.errors import Unsuitable
 from probe.stats.evidence import CHANCE, ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate
 from probe.stimuli import FinishedSet, StimulusSet
+from probe.tasks import DIFFERENT, SAME_DIFFERENT
 
 if TYPE_CHECKING:
     from probe.models.model import Model
@@ -27,7 +37,9 @@ PARTS = REGIONS | {"mlp": "MLP", "readout": "Readout"}
 ELSEWHERE = {"partner": "its partner", "background": "the background", "prefix": "the prefix tokens"}
 MATTERS = 0.1  # of the gap
 READABLE = 0.75  # of the AUC
+PAIRS_SHOWN = 3
 
+METRICS = patching_effects.METRICS | important_heads.METRICS
 METHOD = [
     "Each pair is a “different” image and its “same” match, in which one object is replaced in place by a copy of its "
     "partner. One image is run with some activations of the other, in both directions. The shift is how far the margin "
@@ -36,13 +48,12 @@ METHOD = [
     "Regions are patched at a ViT block’s input, or a CNN stage’s output, and count from 0. A position that shows both "
     "objects counts as the swapped one’s, and the class token is a prefix token. A CNN’s cell sees beyond its own "
     "pixels, so there the background soon holds both objects. Heads and MLPs are patched at all positions.",
-    scoring.INTERVAL_METHOD,
 ]
 PASTED = "In {}, the match is a pixel copy of the partner’s box, with any noise and ground that it holds."
 READOUT_METHOD = "The readout applies the model’s own last norm and head to each block’s output."
 
 
-@analysis(needs=["head", "sites"])
+@analysis(needs=["same-different", "head", "sites"])
 def patching(model: "Model", stimuli: Stimuli = None, *, trials: int = 64, **options: Unpack[SetOptions]) -> Result:
     """Causal patching by layer, region, head and MLP, with the top heads ablated on other objects.
 
@@ -50,163 +61,150 @@ def patching(model: "Model", stimuli: Stimuli = None, *, trials: int = 64, **opt
     """
     held_out = selection.to_choose_from(model, stimuli, trials, options)
     # All of them first, to refuse a set at once.
-    layouts = held_out.map(lambda each: _Layout.of(each, held_out.count(each, trials), held_out.seed))
-    tests = [_Test(model, layout, held_out.seed) for layout in layouts.values()]
-    held_out.sets = [selection.narrowed(*test.used, was_drawn=test.name in held_out.drawn) for test in tests]
-    first = tests[0]
-    result = Result(
-        title="Patching",
-        finding=f"In {model.name}, {'. Next, '.join(test.verdict() for test in tests)}.",
-        details=[line for test in tests for line in test.in_words()],
-        summary=stack(summary_rows(test.name, *item) for test in tests for item in test.estimates.items()),
-        trials=stack(frame for test in tests for frame in test.tables),
-        method=[
-            *METHOD[:2],
-            *([READOUT_METHOD] if "readout" in first.parts else []),
-            *(first.heads.method() if first.heads else []),
-            METHOD[2],
-        ],
-        notes=[PASTED.format(test.name) for test in tests if isinstance(test.same, FinishedSet)],
-        skipped=held_out.skipped,
-        labels={key: words for test in tests for key, words in test.labels().items()},
-        charts=[chart for test in tests for chart in test.charts()],
-        tables={"stimuli": held_out.table()},
-    )
-    for number, test in enumerate(tests):
-        pictures = np.concatenate(
-            [each.images([row]) for row in range(min(3, len(test.same))) for each in (test.different, test.same)]
-        )
-        result.add_gallery(
-            f"{test.name}: matched pairs", f"pairs_{number}", pictures, ["Different", "Same"] * (len(pictures) // 2)
-        )
-    return result
+    layouts = held_out.map(lambda each: _lay_out(each, held_out.count(each, trials), held_out.seed))
+    measured = [measure(model, layout, held_out.seed) for layout in layouts.values()]
+    held_out.sets = [
+        selection.narrowed(whole, *each.sets_used, was_drawn=whole.name in held_out.drawn)
+        for whole, each in zip(held_out.sets, measured, strict=True)
+    ]
+    return present(model.name, held_out, measured, [summarise(each) for each in measured])
 
 
-class _Layout(NamedTuple):
-    whole: StimulusSet
+class Layout(NamedTuple):
     different: StimulusSet
     same: StimulusSet
     others: StimulusSet  # to ablate on
 
-    @classmethod
-    def of(cls, stimuli: StimulusSet, trials: int, seed: int) -> "_Layout":
-        stimuli.where(np.zeros(len(stimuli), bool)).with_copy()  # refuses a set that is not of plain pairs
-        first, second = selection.halves(stimuli)
-        same = selection.some(first.where(first.trials["label"] == 0).with_copy(), trials // 2, seed)
-        if len(same) < 2:
-            raise Unsuitable(
-                f'Patching needs two "different" pairs of {stimuli.name} with boxes of one size. Raise --trials.'
-            )
-        different = first.where(first.trials.index.isin(same.trials.index))
-        each_label = min(trials, second.trials["label"].value_counts().min())  # so that one answer to all scores 50%
-        return cls(stimuli, different, same, selection.some(second, 2 * each_label, seed))
 
-
-class _Test:
-    def __init__(self, model: "Model", layout: _Layout, seed: int) -> None:
-        from probe.interpret import patching as measure
-
-        whole, self.different, self.same, others = layout
-        self.name, streams = whole.name, measure.streams(model)
-        self.unit, self.depth = "layer" if "resid" in streams[0] else "stage", len(streams)
-        regions = measure.by_region(model, self.different, self.same)
-        self.effects = effects = Effects(self.different, self.same, regions["margins"])
-        self.estimates, self.tables = (
-            {"unpatched": effects.unpatched()},
-            [effects.table("unpatched", regions["margins"])],
+def _lay_out(stimuli: StimulusSet, trials: int, seed: int) -> Layout:
+    stimuli.where(np.zeros(len(stimuli), bool)).with_copy()  # refuses another task, or a set that is not of plain pairs
+    first, second = selection.halves(stimuli)
+    same = selection.some(first.where(first.trials["label"] == DIFFERENT).with_copy(), trials // 2, seed)
+    if len(same) < 2:
+        raise Unsuitable(
+            f'Patching needs two "different" pairs of {stimuli.name} with boxes of one size. Raise --trials.'
         )
-        self.parts: list[str] = []
-        for part, patched in zip(REGIONS, np.moveaxis(regions["patched"], -1, 0), strict=False):
-            self._add(part, patched, regions["margins"])
-        if any(site.endswith("hook_mlp_out") for site in model.sites):
-            found = measure.by_mlp(model, self.different, self.same)
-            self._add("mlp", found["patched"], found["margins"])
-            self._add("readout", found["readout"])
-        has_heads = any(site.endswith(measure.Z) for site in model.sites)
-        self.heads = Heads(model, effects, others, seed) if has_heads else None
-        if self.heads:
-            self.estimates |= self.heads.estimates
-            self.tables += self.heads.tables
-        self.used = (whole, self.different, others) if has_heads else (whole, self.different)
-
-    def _add(self, part: str, margins: NDArray[Any], before: NDArray[Any] | None = None) -> None:
-        self.parts.append(part)
-        for layer, found in enumerate(np.moveaxis(margins, -1, 0)):
-            condition = self._condition(layer, part)
-            self.estimates[condition] = self.effects.read(found) if before is None else self.effects.of(found - before)
-            self.tables.append(self.effects.table(condition, found))
-
-    def _condition(self, layer: int, part: str) -> str:
-        return f"{layer_name(layer, self.unit)}_{part}"
-
-    def _by_layer(self, part: str, metric: str) -> list[Estimate]:
-        return [self.estimates[self._condition(layer, part)][metric] for layer in range(self.depth)]
-
-    def verdict(self) -> str:
-        if not self.effects.has_gap:
-            return _without_a_gap(self.name, self.estimates["unpatched"])
-        recovered = {part: self._by_layer(part, "recovered") for part in self.parts if part in ELSEWHERE}
-        spread = _spread(self.name, self.unit, recovered)
-        return f"{spread}. {self.heads.verdict()}" if self.heads else spread
-
-    def in_words(self) -> Iterator[str]:
-        yield f"{self.name}: the swap moves the margin by {wording.number(self.estimates['unpatched']['gap'])}."
-        if self.effects.has_gap:
-            where = " at a layer’s input" if self.unit == "layer" else ""
-            yield f"The swap has reached a region once patching it{where} reliably recovers {MATTERS:.0%} of that."
-        if "readout" in self.parts:
-            layer = _first_above(self._by_layer("readout", "auc"), READABLE, among=self.depth)
-            if layer is not None:
-                yield f"{self.name}: the readout’s AUC is first reliably above {READABLE} after layer {layer}."
-        if self.heads:
-            yield from self.heads.in_words()
-
-    def labels(self) -> dict[str, str]:
-        return {"unpatched": "Unpatched", **(self.heads.labels() if self.heads else {})} | {
-            self._condition(layer, part): f"{PARTS[part]}, {self.unit} {layer}"
-            for part in self.parts
-            for layer in range(self.depth)
-        }
-
-    def charts(self) -> Iterator[Chart]:
-        def chart(title: str, curves: list[tuple[str, str, str]], caption: str, **options: Any) -> Curves:
-            drawn = tuple(
-                Curve(words, self.name, tuple((self._condition(n, part), n) for n in range(self.depth)), metric)
-                for words, part, metric in curves
-            )
-            return Curves(f"{self.name}: {title}", self.unit.capitalize(), drawn, caption, floor=0, **options)
-
-        metric, regions = self.effects.metric, [part for part in self.parts if part in REGIONS]
-        scale = {
-            "y_label": "Gap recovered" if self.effects.has_gap else "Shift of the margin",
-            "shares": self.effects.has_gap,
-        }
-        caption = "The effect of patching one region, or one MLP. Bands are 95% intervals."
-        for direction, words in DIRECTIONS.items():
-            yield chart(words, [(PARTS[part], part, f"{metric}_{direction}") for part in regions], caption, **scale)
-        if "mlp" in self.parts:
-            yield chart(
-                "MLPs",
-                [(words.capitalize(), "mlp", f"{metric}_{key}") for key, words in DIRECTIONS.items()],
-                caption,
-                **scale,
-            )
-            curves = [
-                (f"“{words.capitalize()}” images", "readout", f"margin_{words}") for words in scoring.LABELS.values()
-            ]
-            yield chart(
-                "readout",
-                curves,
-                "The margin that the head reads from each block’s output.",
-                y_label="Margin",
-                shares=False,
-            )
-        if self.heads:
-            yield from self.heads.charts()
+    different = first.where(first.trials.index.isin(same.trials.index))
+    each_label = min(trials, second.trials["label"].value_counts().min())  # so that one answer to all scores 50%
+    return Layout(different, same, selection.some(second, 2 * each_label, seed))
 
 
-def _first_above(by_layer: list[Estimate], level: float, among: int) -> int | None:
-    return next((layer for layer, estimate in enumerate(by_layer) if reliably_above(estimate, level, among)), None)
+class Measured(NamedTuple):
+    pairs: Pairs
+    unit: str  # "layer" or "stage"
+    margins: dict[str, Float32]  # by each of the PARTS that the model has: [pairs, direction, layer]
+    shifts: dict[str, Float64]  # likewise, but for the readout, which patches nothing
+    heads: important_heads.Measured | None
+
+    @property
+    def name(self) -> str:
+        return self.pairs.different.name
+
+    @property
+    def sets_used(self) -> list[StimulusSet]:
+        return [self.pairs.different, self.heads.others] if self.heads else [self.pairs.different]
+
+    def conditions(self, part: str) -> list[str]:
+        """By layer."""
+        return [f"{layer_name(layer, self.unit)}_{part}" for layer in range(self.margins[part].shape[-1])]
+
+
+def measure(model: "Model", layout: Layout, seed: int) -> Measured:
+    from probe.interpret import patching as patch
+
+    different, same, others = layout
+    by_region = patch.by_region(model, different, same)
+    pairs = Pairs(different, same, by_region["margins"])
+    # Not strict: a model without prefix tokens lacks the last region.
+    margins = dict(zip(REGIONS, np.moveaxis(by_region["patched"], -1, 0), strict=False))
+    shifts = dict(zip(REGIONS, np.moveaxis(patch.shifts(by_region), -1, 0), strict=False))
+    if patch.has_mlps(model):
+        by_mlp = patch.by_mlp(model, different, same)
+        margins |= {"mlp": by_mlp["patched"], "readout": by_mlp["readout"]}
+        shifts["mlp"] = patch.shifts(by_mlp)
+    heads = important_heads.measure(model, pairs, others, seed) if patch.has_heads(model) else None
+    unit = "layer" if "resid" in patch.streams(model)[0] else "stage"
+    return Measured(pairs, unit, margins, shifts, heads)
+
+
+def summarise(measured: Measured) -> Estimates:
+    pairs = measured.pairs
+    estimates = {"unpatched": separation(pairs, pairs.margins)}
+    leading = leading_metric(estimates["unpatched"])
+    for part, shifts in measured.shifts.items():
+        for layer, condition in enumerate(measured.conditions(part)):
+            estimates[condition] = effects(pairs, shifts[..., layer], leading)
+    if "readout" in measured.margins:
+        for layer, condition in enumerate(measured.conditions("readout")):
+            estimates[condition] = separation(pairs, measured.margins["readout"][..., layer])
+    if measured.heads:
+        estimates |= important_heads.summarise(measured.heads, pairs, leading)
+    return estimates
+
+
+def present(model: str, held_out: HeldOut, measured: list[Measured], estimates: list[Estimates]) -> Result:
+    sets = list(zip(measured, estimates, strict=True))
+    summary = stack(summary_rows(each.name, *item) for each, found in sets for item in found.items())
+    result = Result(
+        title="Patching",
+        finding=f"In {model}, {'. Next, '.join(_verdict(*each) for each in sets)}.",
+        details=[line for each in sets for line in _in_words(*each)],
+        summary=summary[~summary["metric"].isin(important_heads.ONLY_FOR_WORDS)].reset_index(drop=True),
+        trials=stack(table for each in measured for table in _tables(each)),
+        method=_method(measured[0]),
+        notes=[PASTED.format(each.name) for each in measured if isinstance(each.pairs.same, FinishedSet)],
+        skipped=held_out.skipped,
+        labels=_labels(measured[0]),
+        task=SAME_DIFFERENT,
+        metrics=scoring.METRICS | METRICS,
+        folded=PLACES,
+        charts=[chart for each in sets for chart in _charts(*each)],
+        tables={"stimuli": held_out.table()},
+    )
+    for number, each in enumerate(measured):
+        different, same = each.pairs.different, each.pairs.same
+        rows = range(min(PAIRS_SHOWN, len(same)))
+        pictures = np.concatenate([side.images([row]) for row in rows for side in (different, same)])
+        result.add_gallery(
+            f"{each.name}: matched pairs", f"pairs_{number}", pictures, ["Different", "Same"] * len(rows)
+        )
+    return result
+
+
+def _tables(measured: Measured) -> Iterator[pd.DataFrame]:
+    pairs = measured.pairs
+    yield pairs.table("unpatched", pairs.margins)
+    for part, margins in measured.margins.items():
+        for layer, condition in enumerate(measured.conditions(part)):
+            yield pairs.table(condition, margins[..., layer])
+    if measured.heads:
+        yield from important_heads.tables(measured.heads, pairs)
+
+
+def _method(measured: Measured) -> list[str]:
+    readout = [READOUT_METHOD] if "readout" in measured.margins else []
+    heads = important_heads.method(measured.heads) if measured.heads else []
+    return [*METHOD, *readout, *heads, scoring.INTERVAL_METHOD]
+
+
+def _labels(measured: Measured) -> dict[str, str]:
+    labels = {"unpatched": "Unpatched"} | (important_heads.LABELS if measured.heads else {})
+    for part in measured.margins:
+        for layer, condition in enumerate(measured.conditions(part)):
+            labels[condition] = f"{PARTS[part]}, {measured.unit} {layer}"
+    return labels
+
+
+def _verdict(measured: Measured, estimates: Estimates) -> str:
+    if not has_gap(estimates["unpatched"]):
+        return _without_a_gap(measured.name, estimates["unpatched"])
+    recovered = {
+        part: [estimates[condition]["recovered"] for condition in measured.conditions(part)]
+        for part in measured.shifts
+        if part in ELSEWHERE
+    }
+    spread = _spread(measured.name, measured.unit, recovered)
+    return f"{spread}. {important_heads.verdict(measured.heads, estimates)}" if measured.heads else spread
 
 
 def _without_a_gap(name: str, unpatched: dict[str, Estimate]) -> str:
@@ -226,3 +224,48 @@ def _spread(name: str, unit: str, recovered: dict[str, list[Estimate]]) -> str:
     arrivals = [f"{ELSEWHERE[part]} by {unit} {layer}" for layer, part in in_order]
     spread = f"reaches {listing(arrivals)}" if arrivals else "is not reliably carried by any other one region"
     return f"the swap of an object of {name} {spread}"
+
+
+def _first_above(by_layer: list[Estimate], level: float, among: int) -> int | None:
+    return next((layer for layer, estimate in enumerate(by_layer) if reliably_above(estimate, level, among)), None)
+
+
+def _in_words(measured: Measured, estimates: Estimates) -> Iterator[str]:
+    yield f"{measured.name}: the swap moves the margin by {wording.number(estimates['unpatched']['gap'])}."
+    if has_gap(estimates["unpatched"]):
+        where = " at a layer’s input" if measured.unit == "layer" else ""
+        yield f"The swap has reached a region once patching it{where} reliably recovers {MATTERS:.0%} of that."
+    if "readout" in measured.margins:
+        by_layer = [estimates[condition]["auc"] for condition in measured.conditions("readout")]
+        layer = _first_above(by_layer, READABLE, among=len(by_layer))
+        if layer is not None:
+            yield f"{measured.name}: the readout’s AUC is first reliably above {READABLE} after layer {layer}."
+    if measured.heads:
+        yield from important_heads.in_words(measured.heads, estimates)
+
+
+def _charts(measured: Measured, estimates: Estimates) -> Iterator[Chart]:
+    def curve(words: str, part: str, metric: str) -> Curve:
+        points = tuple((condition, layer) for layer, condition in enumerate(measured.conditions(part)))
+        return Curve(words, measured.name, points, metric)
+
+    def chart(title: str, curves: list[Curve], caption: str, y_label: str, shares: bool) -> Curves:
+        title, x_label = f"{measured.name}: {title}", measured.unit.capitalize()
+        return Curves(title, x_label, tuple(curves), caption, floor=0, y_label=y_label, shares=shares)
+
+    metric, in_shares = leading_metric(estimates["unpatched"]), has_gap(estimates["unpatched"])
+    y_label = "Gap recovered" if in_shares else "Shift of the margin"
+    caption = "The effect of patching one region, or one MLP. Bands are 95% intervals."
+    for direction, words in DIRECTIONS.items():
+        curves = [curve(PARTS[part], part, f"{metric}_{direction}") for part in REGIONS if part in measured.shifts]
+        yield chart(words, curves, caption, y_label=y_label, shares=in_shares)
+    if "mlp" in measured.shifts:
+        curves = [curve(words.capitalize(), "mlp", f"{metric}_{direction}") for direction, words in DIRECTIONS.items()]
+        yield chart("MLPs", curves, caption, y_label=y_label, shares=in_shares)
+        curves = [
+            curve(f"“{word.capitalize()}” images", "readout", f"margin_{word}") for word in scoring.LABELS.values()
+        ]
+        caption = "The margin that the head reads from each block’s output."
+        yield chart("readout", curves, caption, y_label="Margin", shares=False)
+    if measured.heads:
+        yield from important_heads.charts(measured.heads, estimates)
