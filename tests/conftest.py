@@ -19,6 +19,16 @@ hypothesis.settings.load_profile("quick")
 
 DATA = Path(os.environ.get("PROBE_DATA") or Path(__file__).parents[2] / "shared" / "data").absolute()
 
+_SUBSPACES = vars(importlib.import_module("probe.analyses.suites.subspaces"))
+# Where each of the slowest defaults is kept, its name, and what tests take instead.
+SHORT_DEFAULTS = [
+    (_SUBSPACES, "SEARCH_TRIALS", 32),
+    (_SUBSPACES, "SOURCE_TRIALS", 64),
+    (probe.analyses.subspaces.__wrapped__.__kwdefaults__, "steps", 4),
+    (probe.analyses.attribution.__wrapped__.__kwdefaults__, "steps", 4),
+]
+TRUE_DEFAULTS = [(place, name, place[name]) for place, name, _ in SHORT_DEFAULTS]
+
 
 def absent(reason):
     """CI provides all but a GPU, so there a missing resource is a failure and not a skip."""
@@ -45,11 +55,15 @@ def _isolated(tmp_path_factory):
         patch.setenv("PROBE_DATA", str(tmp_path_factory.mktemp("no-data")))
         patch.setenv("PROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
-        for name, few in {"SEARCH_TRIALS": 32, "SOURCE_TRIALS": 64}.items():
-            patch.setattr(importlib.import_module("probe.analyses.suites.subspaces"), name, few)
-        for slow in (probe.analyses.attribution, probe.analyses.subspaces):
-            patch.setitem(slow.__wrapped__.__kwdefaults__, "steps", 4)
+        for default in SHORT_DEFAULTS:
+            patch.setitem(*default)
         yield
+
+
+@pytest.fixture
+def true_defaults(monkeypatch):
+    for default in TRUE_DEFAULTS:
+        monkeypatch.setitem(*default)
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,7 @@ from probe import analyses
 from probe.errors import Unsuitable
 from probe.interpret.saliency_maps import Explainer, Subject
 from probe.models.running.resizing import fit
+from tests.analyses.circuits import PATCH, comparing_vit, squares
 from tests.support import observer, small_set, value
 
 RAW = probe.Preprocessing((0, 0, 0), (1, 1, 1), 56)
@@ -59,6 +60,31 @@ def test_the_maps_of_a_model_that_does_the_task_can_be_trusted():
     margins = model.margins(stimuli)
     by_redness = replace(stimuli, trials=stimuli.trials.assign(label=(margins > np.median(margins)).astype(int)))
     assert "trust integrated gradients" in analyses.attribution(model, by_redness, trials=24, steps=4).finding
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("true_defaults")
+def test_at_its_defaults_it_explains_the_planted_comparison(tmp_path):
+    """The planted margin is that of a plain picture, less 20 times the distance between the squares' colours."""
+    stimuli = squares(tmp_path / "squares")
+    result = analyses.attribution(comparing_vit(), stimuli)
+    assert "64 steps" in result.notes[0]
+    trials = result.trials.query("condition == 'integrated_gradients'")
+    assert len(trials) == 40
+    first, second = (
+        np.array([stimuli.objects[name].tile[0, 0] / 255 for name in trials[f"object_{slot}"]]) for slot in "ab"
+    )
+    distances = abs(first - second).sum(axis=1)
+    totals = result.arrays["integrated_gradients_0"].sum(axis=(1, 2))
+    np.testing.assert_allclose(totals, 20 * distances, rtol=0.05, atol=1e-3)
+    assert value(result, "integrated_gradients", "completeness_error") < 0.02
+
+    on_squares = np.zeros((len(trials), 4, 4), bool)
+    for slot in "ab":
+        on_squares[np.arange(len(trials)), trials[f"y_{slot}"] // PATCH, trials[f"x_{slot}"] // PATCH] = True
+    assert np.array_equal(abs(result.arrays["occlusion_0"]) > 1e-3, on_squares)
+    assert value(result, "random", "on_objects") == 2 / 16
+    assert value(result, "occlusion", "over_random", "low") > 0
 
 
 def test_maps_that_ignore_the_weights_are_not_trusted():

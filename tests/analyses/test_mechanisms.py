@@ -1,6 +1,7 @@
 """Attention, patching and subspaces, on models whose mechanism is known."""
 
 import importlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,12 +14,16 @@ from PIL import Image, ImageOps
 import probe
 from probe import analyses
 from probe.analyses import selection
+from probe.analyses.registry import HOOKED
 from probe.errors import Unsuitable
 from probe.interpret import attention, patching, regions
 from probe.stats.intervals import Units, ratio
 from probe.stimuli.feature_pairs import features_shown, on_grid, one_feature_apart
+from probe.tasks import Task
 from tests.analyses.circuits import comparing_vit, feature_vit, squares
 from tests.support import TINY_CNN, observer, small_set, value
+
+BRIGHTER = Task("brighter", "Which square is brighter?", ("left", "right"))
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +47,51 @@ def test_attention_finds_the_planted_head(colours):
     assert "in layer 1" in result.finding
 
 
+def test_attention_takes_pairs_of_another_task_and_does_not_read_its_labels_as_same_and_different(colours):
+    pairs = replace(colours.sample(32), task=BRIGHTER)
+    result = analyses.attention(comparing_vit(), pairs)
+    assert value(result, "head_1_2", "partner") == pytest.approx(1, abs=1e-3)
+    assert result.task == BRIGHTER
+    assert not result.summary["metric"].str.startswith("corresponding").any()
+    assert set(result.galleries[1].captions) == {"Left", "Right"}
+
+
+def test_attention_refuses_objects_that_have_no_partner():
+    four = small_set("RMTS").sample(4)
+    three = replace(four, trials=four.trials.drop(columns=four.trials.filter(regex="_d$").columns))
+    for stimuli in (three, replace(four, task=BRIGHTER)):
+        with pytest.raises(Unsuitable, match=f"has {len(stimuli.slots)}"):
+            analyses.attention(comparing_vit(), stimuli)
+
+
+@pytest.mark.parametrize("suite", [analyses.attribution, analyses.patching, analyses.subspaces])
+def test_the_other_suites_refuse_a_model_of_another_task(suite, colours):
+    with pytest.raises(Unsuitable, match=r"brighter.*same-different"):
+        suite(replace(comparing_vit(), task=BRIGHTER), replace(colours.sample(32), task=BRIGHTER))
+
+
+@pytest.mark.parametrize("suite", [analyses.attribution, analyses.patching])
+def test_a_set_of_another_task_is_refused(suite, colours):
+    with pytest.raises(Unsuitable, match=r"brighter.*same-different"):
+        suite(comparing_vit(), replace(colours.sample(32), task=BRIGHTER))
+
+
+def test_every_metric_is_described(colours, patched):
+    results = [
+        patched,
+        analyses.attention(comparing_vit(), colours, trials=16),
+        analyses.attribution(comparing_vit(), colours, trials=2),
+        analyses.subspaces(feature_vit()[0], trials=4),
+    ]
+    for result in results:
+        assert {name for name, metric in result.metrics.items() if metric.definition} == set(result.summary["metric"])
+    assert (patched.metrics["recovered"].unit, patched.metrics["minus_random"].unit) == ("%", "points")
+    assert not patched.metrics["estimated_recovered"].tabled
+
+
 def test_patching_finds_the_planted_heads_and_the_way_of_the_answer(patched):
-    assert value(patched, "head_1_2", "recovered") == pytest.approx(
-        0.5, abs=1e-3
-    )  # the swapped square keeps its colour
+    # Half, since the swapped square keeps its colour.
+    assert value(patched, "head_1_2", "recovered") == pytest.approx(0.5, abs=1e-3)
     assert value(patched, "head_2_1", "recovered") == pytest.approx(1, abs=1e-3)
     heads = patched.summary.query("metric in ('recovered', 'estimated_recovered') and condition.str.startswith('head')")
     assert set(heads.query("abs(value) > 1e-3")["condition"]) == {"head_1_2", "head_2_1"}
@@ -78,7 +124,8 @@ def test_the_sweep_equals_patching_with_plain_hooks(checkpoint, kind):
     options = {"reg_tokens": 4, "global_pool": "avg"} if "registers" in kind else {}
     network = timm.create_model("test_resnet" if kind == "cnn" else "test_vit", num_classes=2, **options)
     model = probe.load(checkpoint if kind == "vit" else network, precision="fp32")
-    different = (stimuli := small_set("SHA").sample(6)).where(stimuli.trials["label"] == 0)
+    stimuli = small_set("SHA").sample(6)
+    different = stimuli.where(stimuli.trials["label"] == 0)
     same = different.with_copy()
     found = patching.by_region(model, different, same)["patched"]
     covered = regions.at_input_size(model, different.masks() | same.masks())
@@ -120,7 +167,7 @@ def test_a_head_that_looks_at_the_corresponding_patch_scores_one(name):
         analyses.attention(model, stimuli, trials=8)
     with model.patching({"blocks.3.attn.hook_pattern": lambda *_: None}):
         result = analyses.attention(model, stimuli, trials=8)
-    assert "Hooks were attached" in result.details[-1]
+    assert HOOKED in result.details
     assert value(result, "head_3_0", "corresponding_same") < 0.3
     with model.patching({"blocks.3.attn.hook_pattern": look_across}):
         matched = attention.shares(model, stimuli)["matched"][:, 3, 1]
@@ -154,10 +201,7 @@ def test_shares_and_rollout_equal_their_definitions(options):
         )
 
 
-def test_the_search_finds_planted_subspaces_and_only_where_they_are(monkeypatch):
-    monkeypatch.setattr(importlib.import_module("probe.analyses.suites.subspaces"), "SEARCH_TRIALS", 256)
-    model, planted = feature_vit()
-    result = analyses.subspaces(model, trials=96, steps=40)
+def check_the_planted_subspaces(result, planted):
     assert value(result, "unpatched", "accuracy") == 1
     for feature, other in (("shape", "colour"), ("colour", "shape")):
         assert value(result, f"layer_0_{feature}", "turned") > 0.95
@@ -168,6 +212,22 @@ def test_the_search_finds_planted_subspaces_and_only_where_they_are(monkeypatch)
         assert np.square(planted[other].numpy().T @ axes).sum() < 2
     assert value(result, "layer_1_relation", "probe_accuracy") == 1
     assert value(result, "layer_0_relation", "probe_accuracy") < 0.75
+
+
+def test_the_search_finds_planted_subspaces_and_only_where_they_are(monkeypatch):
+    monkeypatch.setattr(importlib.import_module("probe.analyses.suites.subspaces"), "SEARCH_TRIALS", 256)
+    model, planted = feature_vit()
+    check_the_planted_subspaces(analyses.subspaces(model, trials=96, steps=40), planted)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("true_defaults")
+def test_the_search_finds_them_at_its_defaults():
+    model, planted = feature_vit()
+    result = analyses.subspaces(model)
+    assert "200 steps on 1,024 trials" in result.notes[0]
+    assert value(result, "unpatched", "accuracy", "n") == 192
+    check_the_planted_subspaces(result, planted)
 
 
 def test_a_push_along_the_pair_probe_turns_a_model_that_reads_the_pair():
@@ -197,8 +257,8 @@ def test_pairs_are_the_same_or_one_feature_apart_on_whole_patches(task, size, se
 
 
 def test_the_interval_of_a_ratio_covers_the_truth():
-    rng, trials = np.random.default_rng(0), (stimuli := small_set(objects=300).sample(64)).trials
-    units, every, covered = Units(trials), np.ones(len(stimuli), bool), 0
+    rng, trials = np.random.default_rng(0), small_set(objects=300).sample(64).trials
+    units, every, covered = Units(trials), np.ones(len(trials), bool), 0
     for _ in range(400):
         gaps = rng.gamma(4, 2, len(trials))
         found = ratio(units, gaps * rng.uniform(0, 0.6, len(trials)), gaps, every)
@@ -244,7 +304,8 @@ def test_a_hook_on_the_head_is_never_served_from_the_cache(checkpoint):
 def test_grids_that_do_not_divide_the_picture(name, size, options):
     network = timm.create_model(name, num_classes=2, **options)
     model = probe.load(network, preprocessing=probe.Preprocessing((0, 0, 0), (1, 1, 1), size), precision="fp32")
-    different = (stimuli := small_set("SHA").sample(2)).where(stimuli.trials["label"] == 0)
+    stimuli = small_set("SHA").sample(2)
+    different = stimuli.where(stimuli.trials["label"] == 0)
     found = patching.by_region(model, different, different.with_copy())
     moved = abs(found["patched"][0, 0, 0] - found["margins"][0, 0])
     assert moved[0] > moved[1]

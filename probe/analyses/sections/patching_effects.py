@@ -59,7 +59,7 @@ def separation(pairs: Pairs, margins: Float32) -> dict[str, Estimate]:
     images = Units(pd.concat([pairs.different.trials] * 2))  # a pair's two images are not independent
     found = {
         "gap": mean(pairs.units, margins[:, 1] - margins[:, 0], pairs.every),
-        "auc": auc(images, margins.T.ravel(), same, ~same),
+        "auc": auc(images, margins.T.ravel().astype(float), same, ~same),
     }
     for label, word in scoring.LABELS.items():
         found[f"margin_{word}"] = mean(pairs.units, margins[:, label], pairs.every)

@@ -13,7 +13,7 @@ from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.scoring import LABELS
 from probe.analyses.wording import listing, percent
-from probe.arrays import Arrays, Float32, Float64
+from probe.arrays import AnyFloat, Arrays, Float32, Float64
 from probe.errors import ProbeError
 from probe.metrics import Metric
 from probe.stats.evidence import ranks_pairs, reliably_above, reliably_below
@@ -104,7 +104,7 @@ class Measured(NamedTuple):
     maps: dict[str, Float32]  # by each method that suits the model: [trials, rows, columns]
     curves: dict[str, Float32]  # by order: [trials, CURVES, cell_shares]
     scores: dict[str, Arrays]  # by order, the columns that it adds to the trials
-    cell_shares: Float64  # what each step of a curve removes or keeps
+    cell_shares: AnyFloat  # what each step of a curve removes or keeps
     object_cells: Float64  # [trials]: the share of cells that show an object
 
 
@@ -158,7 +158,7 @@ def _checks(units: Units, method: str, scores: dict[str, Arrays]) -> dict[str, E
     return checks
 
 
-def _points(order: str, cell_shares: Float64) -> tuple[tuple[str, float], ...]:
+def _points(order: str, cell_shares: AnyFloat) -> tuple[tuple[str, float], ...]:
     """Each step of a curve, as its condition and its percentage of the cells."""
     return tuple((f"{order}_1_in_{1 / each:.0f}", 100 * each) for each in cell_shares.tolist())
 
