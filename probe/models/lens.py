@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
-from probe.models.model import Model
+from probe.models.running.network import Network
 from probe.models.running.resizing import Images, fitted_images
 from probe.models.running.runner import inputs_for
 from probe.models.running.runtime import evaluating
@@ -15,7 +15,7 @@ from probe.models.sites import hooked
 class HookedModel(HookedRootModule):  # type: ignore[misc]
     """Has a hook point for each of the model's sites, and shares its weights."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Network) -> None:
         super().__init__()
         self.source = model
         self.network = nn.Sequential(model.backbone, nn.Identity() if model.head is None else model.head)

@@ -1,7 +1,7 @@
-"""The model: a backbone, a head and their preprocessing. Every analysis runs images through here."""
+"""The model: a network that is also an observer. Every analysis runs images through here."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -10,18 +10,18 @@ from typing import Any, ClassVar, Self
 import msgspec
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from probe.arrays import Float32
+from probe.arrays import AnyFloat, Float32, Ints
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.models.hooks import Patch, as_hook
-from probe.models.metadata import Architecture, Origin, Preprocessing, Training
-from probe.models.running.fp32_recheck import CHECKED, settle
+from probe.models.metadata import Origin, Training
+from probe.models.running.fp32_recheck import settled_scores
+from probe.models.running.network import Network
 from probe.models.running.recorder import Recorder
 from probe.models.running.resizing import Images, Joined
 from probe.models.running.runner import Runner, fingerprint
-from probe.models.running.runtime import Runtime, evaluating
-from probe.models.sites import EMBEDDING, Site, find_sites, has_hooks, hooked
+from probe.models.sites import EMBEDDING, has_hooks, hooked
 from probe.observers import Answers, Observer
 from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.recognition import UNRECORDED
@@ -29,28 +29,16 @@ from probe.tasks import SAME_DIFFERENT, Task
 
 
 @dataclass(eq=False, repr=False)
-class Model(Observer):
+class Model(Network, Observer):
     has_insides: ClassVar[bool] = True
 
-    name: str
-    backbone: nn.Module
-    head: nn.Module | None  # from the backbone's output to a logit for each choice of the task
-    preprocessing: Preprocessing
-    runtime: Runtime
-    architecture: Architecture | None = None  # None for the user's own module
     training: Training | None = None
-    cache: bool = True
     origin: Origin | None = None  # for a checkpoint from elsewhere
     as_loaded: tuple[str, str] = ("", "")  # its name and fingerprint then, since a user can change both
-    task: Task = SAME_DIFFERENT
+    task: Task = SAME_DIFFERENT  # its head gives a logit for each choice
 
     def __repr__(self) -> str:
         return f"<Model {self.name} on {self.runtime.device} in {self.runtime.precision}>"
-
-    @property
-    def sites(self) -> dict[str, Site]:
-        has_projection = bool(self.architecture and self.architecture.outputs)
-        return find_sites(self.backbone, self.preprocessing.size, has_projection)
 
     @property
     def layers(self) -> list[str]:
@@ -86,7 +74,12 @@ class Model(Observer):
 
     @property
     def can_answer(self) -> bool:
-        return self.judges_pairs
+        """Whether it has a head for its task, and not none or another classifier's."""
+        if self.head is None:
+            return False
+        choices = len(self.task.choices)
+        logits = getattr(self.head, "out_features", choices)
+        return logits == choices or (logits == 1 and choices == 2)
 
     @property
     def is_hooked(self) -> bool:
@@ -94,8 +87,7 @@ class Model(Observer):
 
     @property
     def judges_pairs(self) -> bool:
-        """Whether it has a same-different head, and not none or a classifier's."""
-        return self.head is not None and getattr(self.head, "out_features", 2) <= 2
+        return self.task == SAME_DIFFERENT and self.can_answer
 
     def describe(self) -> dict[str, Any]:
         training = msgspec.to_builtins(self.training)
@@ -114,11 +106,11 @@ class Model(Observer):
         return record | {"origin": self.origin} if self.origin else record
 
     def answer(self, stimuli: Images) -> Answers:
-        return Answers.from_scores(self.margins(stimuli))
+        return Answers.from_scores(self.scores(stimuli))
 
     def answer_all(self, sets: Sequence[StimulusSet]) -> list[Answers]:
         joined = Joined(sets)
-        return [Answers.from_scores(part) for part in np.split(self.margins(joined), joined.starts[1:-1])]
+        return [Answers.from_scores(part) for part in np.split(self.scores(joined), joined.starts[1:-1])]
 
     def fingerprint(self) -> str:
         return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {})
@@ -128,22 +120,20 @@ class Model(Observer):
         self.as_loaded = self.name, self.fingerprint()
         return self
 
+    def scores(self, stimuli: Images) -> Float32:
+        """[rows, choices]: the logits, or for two choices 0 and the margin. Close calls are scored again in fp32."""
+        if not self.can_answer:
+            raise Unsuitable(f"{self.name} has no {self.task.name} head. Fine-tune it first: {self._how_to_tune()}")
+        scores = settled_scores(self, stimuli, self._scores_from)
+        self.check_finite(scores)
+        return scores
+
     def margins(self, stimuli: Images, patch: Mapping[str, Patch] | None = None) -> Float32:
-        """The "same" logit minus the "different" logit. Close calls are scored again in fp32."""
-        if not self.judges_pairs:
-            raise Unsuitable(
-                f"{self.name} has no same-different head. Fine-tune it first: "
-                f"probe train --model {self.origin.source if self.origin else self.name} --stimuli SQU --out ckpt.pt"
-            )
-        if patch:
-            with self.patching(patch):
-                return self.margins(stimuli)
-        runtime = self.runtime if len(stimuli) > CHECKED else self.runtime.exact  # so few would all be scored again
-        margins = self._margins(Runner(self, runtime).run(stimuli)[EMBEDDING])
-        if runtime.precision != "fp32":
-            exact = Runner(self, self.runtime.exact)
-            settle(margins, lambda rows: self._margins(exact.run(stimuli, rows)[EMBEDDING]))
-        return self._finite(margins)
+        """The logit of label 1 minus that of label 0: "same" minus "different"."""
+        if len(self.task.choices) != 2:
+            raise Unsuitable(f"A margin needs two choices, and {self.name} has {self.task.describe()}. Use `scores`.")
+        with self.patching(patch) if patch else nullcontext():
+            return self.scores(stimuli)[:, 1].copy()
 
     def features(self, stimuli: Images, layers: Sequence[str]) -> dict[str, Float32]:
         """One vector for each image at each of these `layers`, from a single pass.
@@ -154,7 +144,9 @@ class Model(Observer):
             if layer not in (*self.layers, EMBEDDING):
                 raise unknown("layer", layer, self.layers)
         found = Runner(self, self.runtime, layers).run(stimuli)
-        return {layer: self._finite(found[layer]) for layer in layers}
+        for layer in layers:
+            self.check_finite(found[layer])
+        return {layer: found[layer] for layer in layers}
 
     def embeddings(self, stimuli: Images, layer: str = EMBEDDING) -> Float32:
         """By default the backbone's output. For CLIP that follows the projection; `before_projection` does not."""
@@ -193,15 +185,6 @@ class Model(Observer):
 
         return HookedModel(self)
 
-    def margins_from(self, outputs: Tensor) -> Tensor:
-        """From the backbone's outputs, through the head."""
-        assert self.head is not None
-        with evaluating(self.head), self.runtime.exact.arithmetic():
-            logits: Tensor = self.head(outputs).reshape(len(outputs), -1)
-        if logits.shape[1] > 2:
-            raise Unsuitable(f"{self.name} gives {logits.shape[1]} outputs. A same-different model gives 1 or 2.")
-        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits[:, 0]
-
     def _hooks(self) -> list[str]:
         """Where each is, and the number that torch gave it. What a hook does cannot be known, but a new one can."""
         parts = {"backbone": self.backbone, "head": self.head}
@@ -221,11 +204,27 @@ class Model(Observer):
         finally:
             self.runtime = usual
 
-    def _margins(self, outputs: Float32) -> Float32:
-        with torch.no_grad():
-            return self.margins_from(torch.from_numpy(outputs).to(self.runtime.device)).cpu().numpy()
+    @torch.no_grad()
+    def _scores_from(self, outputs: Float32) -> Float32:
+        choices = len(self.task.choices)
+        if choices == 2:
+            margins = self.margins_from(outputs).cpu().numpy()
+            return np.column_stack([np.zeros_like(margins), margins])
+        logits = self.logits_from(outputs).cpu().numpy()
+        if logits.shape[1] != choices:
+            raise Unsuitable(
+                f"{self.name} gives {logits.shape[1]} outputs. It needs one for each choice of {self.task.describe()}."
+            )
+        return logits
 
-    def _finite(self, values: Float32) -> Float32:
-        if not np.isfinite(values).all():
-            raise ProbeError(f"{self.name} gives outputs that are not finite. Check its weights for NaN.")
-        return values
+    def _how_to_tune(self) -> str:
+        source = self.origin.source if self.origin else self.name
+        if self.task == SAME_DIFFERENT:
+            return f"probe train --model {source} --stimuli SQU --out ckpt.pt"
+        return f'probe.train("{source}", probe.stimuli.load(folder, task=...), out="ckpt.pt")'
+
+
+def surprise(scores: AnyFloat, labels: Ints | int) -> AnyFloat:
+    """For each row of [rows, choices], minus the log of the probability that its scores give to the label."""
+    of_label = scores[np.arange(len(scores)), labels]
+    return np.logaddexp.reduce(scores - of_label[:, None], axis=1)

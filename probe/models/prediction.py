@@ -10,24 +10,25 @@ import pandas as pd
 from probe.arrays import Indices
 from probe.errors import ProbeError
 from probe.files import StrPath
-from probe.models.model import Model
+from probe.models.model import Model, surprise
 from probe.stimuli.pictures.image_io import check_pictures, find_pictures, fit_square, read_picture
 from probe.stimuli.pictures.pixels import Pixels
+from probe.tasks import SAME_DIFFERENT
 
 
 def predict(model: Model, *pictures: StrPath) -> pd.DataFrame:
-    """One row for each picture, in files or folders: `file`, `margin`, `p_same` and `decision`."""
+    """One row for each picture, in files or folders: `file`, `margin`, `p_same` and `decision`.
+
+    For another task than same-different: `file`, `p_CHOICE` for each choice, and `decision`.
+    """
     files = list(_files(Path(picture).expanduser() for picture in pictures))
     check_pictures(files)
-    margins = model.margins(_Pictures(files, model.preprocessing.size)).astype(float)
-    return pd.DataFrame(
-        {
-            "file": map(str, files),
-            "margin": margins,
-            "p_same": np.exp(-np.logaddexp(0, -margins)),
-            "decision": np.where(margins > 0, "same", "different"),
-        }
-    )
+    answers, task = model.answer(_Pictures(files, model.preprocessing.size)), model.task
+    assert answers.scores is not None
+    columns = {f"p_{choice}": np.exp(-surprise(answers.scores, label)) for label, choice in task.words.items()}
+    if task == SAME_DIFFERENT:
+        columns = {"margin": answers.margins, "p_same": columns["p_same"]}
+    return pd.DataFrame({"file": map(str, files), **columns, "decision": np.take(task.choices, answers.labels)})
 
 
 @dataclass

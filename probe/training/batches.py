@@ -1,5 +1,6 @@
 """The batches of a run, made on the training device. A batch depends only on the seed, the earlier run and its step."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -31,9 +32,8 @@ Painter = Callable[[Tensor], Tensor]
 
 class Batch(NamedTuple):
     labels: Tensor
-    inputs: tuple[
-        Tensor, ...
-    ]  # whole pictures; or the fields of `token_dropping.Kept`, and perhaps those of `sketch.Targets`
+    # Whole pictures; or the fields of `token_dropping.Kept`, and perhaps those of `sketch.Targets`.
+    inputs: tuple[Tensor, ...]
 
 
 class Draw(NamedTuple):
@@ -54,7 +54,8 @@ class Feed:
 
     @cached_property
     def steps_per_epoch(self) -> int:
-        return -(-(TRIALS if self.recipe.fresh_trials else len(self.stimuli)) // self.recipe.batch_size)
+        trials = TRIALS if self.recipe.fresh_trials else len(self.stimuli)
+        return math.ceil(trials / self.recipe.batch_size)
 
     @property
     def steps(self) -> int:

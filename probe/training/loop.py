@@ -15,7 +15,7 @@ from torch import Tensor
 from probe.console import progress, say
 from probe.errors import ProbeError
 from probe.models.metadata import Validation
-from probe.models.model import Model
+from probe.models.model import Model, surprise
 from probe.stimuli import StimulusSet
 from probe.training import resume
 from probe.training.batches import Feed
@@ -105,11 +105,10 @@ class Loop:
         self.saved_step = len(self.losses)
 
     def _diverged(self, step: int) -> ProbeError:
-        kept = f" The state of step {self.saved_step} is kept in {resume.resume_path(self.out)}."
-        return ProbeError(
-            f"The loss or the weights are not finite at step {step}.{kept if self.saved_step else ''} "
-            "Lower --learning-rate, or try --precision fp32."
-        )
+        message = f"The loss or the weights are not finite at step {step}."
+        if self.saved_step:
+            message += f" The state of step {self.saved_step} is kept in {resume.resume_path(self.out)}."
+        return ProbeError(f"{message} Lower --learning-rate, or try --precision fp32.")
 
 
 def validate(model: Model, stimuli: StimulusSet, team: Team, step: int) -> Validation:
@@ -118,7 +117,8 @@ def validate(model: Model, stimuli: StimulusSet, team: Team, step: int) -> Valid
         for buffer in model.backbone.buffers():  # batch-norm statistics: the leader's are the ones saved
             dist.broadcast(buffer, src=0)
     mine = stimuli.where(np.arange(len(stimuli)) % team.size == team.rank)
-    shares = team.gather((model.margins(mine) if len(mine) else np.empty(0), mine.trials["label"].to_numpy()))
-    margins, labels = map(np.concatenate, zip(*shares, strict=True))
-    loss = np.logaddexp(0, np.where(labels == 1, -margins, margins)).mean()
-    return Validation(step, float(np.mean((margins > 0) == labels)), float(loss), len(labels))
+    my_scores = model.scores(mine) if len(mine) else np.empty((0, len(model.task.choices)), np.float32)
+    shares = team.gather((my_scores, mine.trials["label"].to_numpy(np.int64)))
+    scores, labels = map(np.concatenate, zip(*shares, strict=True))
+    accuracy = np.mean(scores.argmax(axis=1) == labels)
+    return Validation(step, float(accuracy), float(surprise(scores, labels).mean()), len(labels))

@@ -1,5 +1,6 @@
 """`probe.train`: one run, from a model and a stimulus set to a checkpoint."""
 
+import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -9,7 +10,6 @@ from typing import Any
 import msgspec
 import numpy as np
 import torch
-import xxhash
 from torch import nn
 
 from probe import provenance
@@ -19,7 +19,7 @@ from probe.errors import ProbeError
 from probe.files import StrPath
 from probe.models.loading import backbones, checkpoint
 from probe.models.loading.importers.settings import as_hints
-from probe.models.loading.opening import announce, identity, is_checkpoint, open_model
+from probe.models.loading.opening import announce, is_checkpoint, open_model
 from probe.models.metadata import Training
 from probe.models.model import Model
 from probe.models.running.runtime import Runtime, can_compile
@@ -31,6 +31,7 @@ from probe.training import resume, splits
 from probe.training.batches import Feed, trials_of
 from probe.training.distributed import Team, joined
 from probe.training.loop import Loop
+from probe.training.plan import Plan, make_plan
 from probe.training.recipe import Recipe, make_recipe, suited_learning_rate
 from probe.training.step import Learner, fitting_micro_batch, has_batch_norm
 
@@ -59,67 +60,49 @@ def train(
 
     `changes` are fields of the recipe, such as `steps` or `learning_rate`. `seed` draws the batches; the
     objects and their splits belong to the set. An interrupted call resumes, and a finished one is not repeated.
-    `hints` are those of `probe.load`, for a checkpoint from elsewhere.
+    `hints` are those of `probe.load`, for a checkpoint from elsewhere. The model learns the set's task.
     """
-    out, chosen = Path(out).expanduser(), make_recipe(recipe, **changes)
+    out, hints = Path(out).expanduser(), hints or {}
+    chosen = make_recipe(recipe, **changes)
+    _check_arguments(out, seed, micro_batch)
+    if not isinstance(stimuli, StimulusSet):
+        stimuli = stimulus_sets.load(stimuli, data=data)
+
+    # A checkpoint is known by its weights. A named model is loaded only if there is work to do.
+    open_start = partial(open_model, model, Runtime.choose("cpu"), as_hints(hints), headless=True, seed=seed)
+    start = open_start() if is_checkpoint(model) else None
+    named = [field for field, value in changes.items() if value is not None]
+    plan = make_plan(start or str(model), stimuli, chosen, named, seed)
+
+    with joined(device, precision) as team, resume.sole_writer(out) if team.leads else nullcontext():
+        if out.exists() and not overwrite:
+            return _finished(out, plan.run_key, team)
+        state = resume.load_progress(out, plan.settings, overwrite)
+        if state and micro_batch is None:
+            micro_batch = state["micro_batch"]
+        tuned = start or open_start()
+        announce([tuned], [hints])
+        for note in plan.training.notes[len(stimuli.notes) :]:
+            say(note)
+
+        with backbones.seeded(seed), torch.enable_grad():
+            feed = _make_ready(tuned, plan, team.runtime)
+            learner = _learner(feed, team, micro_batch, compile)
+            loop = Loop(learner, feed, _validation_trials(plan), out, plan.settings, save_every)
+            if state:
+                loop.restore(state)
+                state.clear()  # a gigabyte that has now been copied
+            loop.run()
+        _save(loop, plan)
+    return tuned.marked_as_loaded()
+
+
+def _check_arguments(out: Path, seed: int, micro_batch: int | None) -> None:
     Options(seed=seed)  # refuses a seed that is out of range
     if out.is_dir():
         raise ProbeError(f"{out} is a folder. Give --out a file name, such as {out / 'model.pt'}.")
     if micro_batch is not None and micro_batch < 1:
         raise ProbeError(f"--micro-batch must be at least 1, not {micro_batch}.")
-    if not isinstance(stimuli, StimulusSet):
-        stimuli = stimulus_sets.load(stimuli, data=data)
-    # A checkpoint is known by its weights. A named model is loaded only if there is work to do.
-    loaded = partial(open_model, model, Runtime.choose("cpu"), as_hints(hints or {}), headless=True, seed=seed)
-    start = loaded() if is_checkpoint(model) else None
-    training, validation = splits.training_and_validation(stimuli, start.training if start else None)
-    chosen, training = splits.fit_meaning(chosen, training, [name for name in changes if changes[name] is not None])
-    trained, validated = training.keys(), validation.keys()
-    settings: dict[str, Any] = chosen.identity() | {
-        "model": identity(start) if start else str(model),
-        "stimuli": splits.identity(training, validation, trained | validated),
-        "seed": seed,
-    }
-    run_key = xxhash.xxh3_64_hexdigest(msgspec.json.encode(settings, order="sorted"))
-
-    with joined(device, precision) as team, resume.sole_writer(out) if team.leads else nullcontext():
-        if out.exists() and not overwrite:
-            return _finished(out, run_key, team)
-        state = resume.load_progress(out, settings, overwrite)
-        tuned = start or loaded()
-        announce([tuned], [hints or {}])
-        for note in training.notes[len(stimuli.notes) :]:
-            say(note)
-        tuned.runtime, tuned.cache = team.runtime, False
-        tuned.backbone.to(team.runtime.device)
-        with backbones.seeded(seed), torch.enable_grad():
-            training = training.for_input(tuned.preprocessing.size)
-            chosen = _suit(chosen, tuned, training)
-            head = tuned.head if tuned.judges_pairs else None
-            tuned.head = (head or _new_head(tuned, training, chosen)).to(team.runtime.device)
-            feed = Feed(training, tuned, chosen, seed)
-            learner = _learner(feed, team, micro_batch or (state["micro_batch"] if state else None), compile)
-            if chosen.meaning:
-                count = chosen.validation_trials or len(validation)
-                validation = trials_of(validation, chosen, min(count, len(validation)), random_stream(0, "validation"))
-            elif chosen.validation_trials:
-                validation = validation.sample(min(chosen.validation_trials, len(validation)))
-            loop = Loop(learner, feed, validation, out, settings, save_every)
-            if state:
-                loop.restore(state)
-                state.clear()  # a gigabyte that has now been copied
-            loop.run()
-
-        if tuned.training:
-            trained |= splits.trained_keys(tuned.training, stimuli)
-        tuned.training = _record(loop, trained, validated, run_key, settings["model"])
-        tuned.name, tuned.cache, tuned.origin = out.stem, True, None
-        learner.classifier.eval().requires_grad_()
-        if team.leads:
-            checkpoint.save(tuned, out)
-            resume.resume_path(out).unlink(missing_ok=True)
-        team.gather(None)
-    return tuned.marked_as_loaded()
 
 
 def _finished(out: Path, run_key: str, team: Team) -> Model:
@@ -131,6 +114,20 @@ def _finished(out: Path, run_key: str, team: Team) -> Model:
         raise ProbeError(f"{out} exists, and is not this run's. Choose another --out, or pass --overwrite.")
     say(f"{out} is already trained with these settings. Pass --overwrite to train it again.")
     return model
+
+
+def _make_ready(model: Model, plan: Plan, runtime: Runtime) -> Feed:
+    """Puts the model on its device, with a head for the set's task, and gives its batches."""
+    model.runtime, model.cache = runtime, False
+    model.backbone.to(runtime.device)
+    training = plan.training.for_input(model.preprocessing.size)
+    recipe = _suit(plan.recipe, model, training)
+    if model.task != training.task or not model.can_answer:
+        model.head = _new_head(model, training, recipe)
+    assert model.head is not None
+    model.head.to(runtime.device)
+    model.task = training.task
+    return Feed(training, model, recipe, plan.seed)
 
 
 def _suit(recipe: Recipe, model: Model, training: StimulusSet) -> Recipe:
@@ -145,14 +142,14 @@ def _suit(recipe: Recipe, model: Model, training: StimulusSet) -> Recipe:
         recipe,
         learning_rate=recipe.learning_rate or suited_learning_rate(origin, has_batch_norm(model.backbone)),
         drop_blank_patches=on_ink,
-        sketch_weight=recipe.sketch_weight * sketches,
+        sketch_weight=recipe.sketch_weight if sketches else 0.0,
         fresh_trials=recipe.fresh_trials and training.is_design,
     )
 
 
 def _new_head(model: Model, training: StimulusSet, recipe: Recipe) -> nn.Linear:
     width = model.embeddings(training.where(np.arange(len(training)) == 0)).shape[1]
-    head = nn.Linear(width, 2)
+    head = nn.Linear(width, len(training.task.choices))
     if recipe.head_learning_rate:  # so that its first, random gradients do not disturb the backbone
         nn.init.zeros_(head.weight)
         nn.init.zeros_(head.bias)
@@ -172,29 +169,50 @@ def _learner(feed: Feed, team: Team, micro_batch: int | None, compiled: bool | N
     return Learner(model, recipe, team, micro_batch, compiled)
 
 
-def _record(loop: Loop, trained: frozenset[str], validated: frozenset[str], run_key: str, start: str) -> Training:
+def _validation_trials(plan: Plan) -> StimulusSet:
+    recipe, validation = plan.recipe, plan.validation
+    count = min(recipe.validation_trials or len(validation), len(validation))
+    if recipe.meaning:
+        return trials_of(validation, recipe, count, random_stream(0, "validation"))
+    return validation.sample(count) if recipe.validation_trials else validation
+
+
+def _save(loop: Loop, plan: Plan) -> None:
+    """The model becomes the checkpoint that it is saved as."""
+    model, team = loop.feed.model, loop.learner.team
+    model.training = _record(loop, plan)
+    model.name, model.cache, model.origin = loop.out.stem, True, None
+    loop.learner.classifier.eval().requires_grad_()
+    if team.leads:
+        checkpoint.save(model, loop.out)
+        resume.resume_path(loop.out).unlink(missing_ok=True)
+    team.gather(None)
+
+
+def _record(loop: Loop, plan: Plan) -> Training:
     model, learner, training, earlier = loop.feed.model, loop.learner, loop.feed.stimuli, loop.feed.model.training
     notes = list(training.notes)
     if earlier:
         notes.append(f"Training went on from {model.name}, which had been tuned on {earlier.stimuli}.")
     if model.origin:
         notes += [f"It started from {model.name}, whose own training is not recorded.", *model.origin.notes]
-    share = min(learner.micro_batch, -(-learner.recipe.batch_size // learner.team.size))
+    share = min(learner.micro_batch, math.ceil(learner.recipe.batch_size / learner.team.size))
     if has_batch_norm(model.backbone) and share < learner.recipe.batch_size and not learner.recipe.frozen:
         notes.append(f"Batch normalisation saw at most {share} images at a time.")
-    seen = trained | validated | model.seen
+    seen = plan.trained | plan.validated | model.seen
     is_the_papers_set = isinstance(training, Design) and training.is_design and training.at_published_size
     starts_like_the_papers = earlier.like_the_papers if earlier else not model.origin
     departs = learner.recipe.frozen or learner.recipe.meaning or learner.recipe.sketch_weight
+    origin_weights = plan.settings["model"] if model.origin else ""
     return Training(
         model=earlier.model if earlier else model.name,
         stimuli=f"{earlier.stimuli}+{training.name}" if earlier and earlier.stimuli != training.name else training.name,
         recipe=msgspec.to_builtins(learner.recipe),
         seed=loop.feed.seed,
-        run_key=run_key,
+        run_key=plan.run_key,
         objects=splits.ids_of(training),
         seen=sorted(seen),
-        only_validated=sorted(seen - trained),
+        only_validated=sorted(seen - plan.trained),
         notes=notes,
         losses=loop.losses,
         validations=loop.validations,
@@ -206,5 +224,5 @@ def _record(loop: Loop, trained: frozenset[str], validated: frozenset[str], run_
         like_the_papers=is_the_papers_set and training.comparable and not departs and starts_like_the_papers,
         weights_seed=earlier.weights_seed if earlier else loop.feed.seed,
         origin=earlier.origin if earlier else model.origin,
-        origin_weights=earlier.origin_weights if earlier else start if model.origin else "",
+        origin_weights=earlier.origin_weights if earlier else origin_weights,
     )

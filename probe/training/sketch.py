@@ -45,25 +45,47 @@ class Reader(nn.Linear):
 
 def targets(pictures: Tensor, boxes: Tensor, positions: Tensor, patch: int) -> Targets:
     """For the patches at `positions`, of uint8 pictures whose objects lie in [batch, slots, (x, y, width, height)]."""
+    ink = _ink_of_objects(pictures, boxes)
+    ink_in_patch, owner = F.avg_pool2d(ink, patch).flatten(2).max(1)  # a patch belongs to the object with the most
+    has_ink, owner = ink_in_patch.gather(1, positions) > 0, owner.gather(1, positions)
+    centre, spread, sketch = _describe_objects(ink, patch)
+
+    side = pictures.shape[1] // patch
+    image = torch.arange(len(pictures), device=pictures.device)[:, None]
+    patch_centres = torch.stack([positions % side, positions // side], dim=2) + 0.5
+    offset = (patch_centres - centre[image, owner]) / OFFSET_SPREAD
+    size = (spread.log() - LOG_SIZE_MEAN) / LOG_SIZE_SPREAD
+    values = torch.cat([offset, size[image, owner], sketch[image, owner]], dim=2)
+    return Targets(values, shares=has_ink / has_ink.sum(1, keepdim=True).clamp(min=1))
+
+
+def _ink_of_objects(pictures: Tensor, boxes: Tensor) -> Tensor:
+    """[batch, slots, y, x]: how dark each pixel is, inside each object's box."""
     red, green, blue = pictures.unbind(3)
     darkness = (255 - red.minimum(green).minimum(blue)).float()
     pixels = torch.arange(pictures.shape[1], device=pictures.device) + 0.5
-    inside = (pixels > boxes[..., :2, None]) & (pixels < (boxes[..., :2] + boxes[..., 2:])[..., None])
-    ink = (darkness[:, None] * inside[:, :, 0, None]).mul_(inside[:, :, 1, :, None])  # [batch, slots, y, x]
-    most, owner = (part.gather(1, positions) for part in F.avg_pool2d(ink, patch).flatten(2).max(1))
+    starts, sizes = boxes[..., :2, None], boxes[..., 2:, None]
+    in_columns, in_rows = ((pixels > starts) & (pixels < starts + sizes)).unbind(2)
+    return (darkness[:, None] * in_columns[:, :, None, :]).mul_(in_rows[:, :, :, None])
+
+
+def _describe_objects(ink: Tensor, patch: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The centre and the spread of each object's ink, [batch, slots, (x, y)], and its sketch, [batch, slots, cells].
+
+    It scales `ink` in place, to a sum of 1 for each object.
+    """
     ink /= ink.sum((2, 3), keepdim=True).clamp(min=1)
-
+    places = (torch.arange(ink.shape[2], device=ink.device) + 0.5) / patch
     profiles = torch.stack([ink.sum(2), ink.sum(3)], dim=2)  # [batch, slots, (x, y), pixels]
-    centre = profiles @ (pixels / patch)
-    distance = pixels / patch - centre[..., None]
-    spread = ((profiles * distance.square()).sum(3) + LEAST_VARIANCE).sqrt()
-    cells = torch.linspace(-REACH, REACH, CELLS, device=pictures.device)[:, None]
-    across, down = (((distance / spread[..., None])[..., None, :] - cells) / BLUR).square().div(-2).exp().unbind(2)
-    sketch = (down @ ink @ across.mT).flatten(2)
-    sketch = (sketch - sketch.mean((0, 1))) / sketch.std((0, 1)).mean().clamp(min=1e-3)
+    centre = profiles @ places
+    distances = places - centre[..., None]
+    spread = ((profiles * distances.square()).sum(3) + LEAST_VARIANCE).sqrt()
 
-    side, image = pictures.shape[1] // patch, torch.arange(len(pictures), device=pictures.device)[:, None]
-    offset = (torch.stack([positions % side, positions // side], dim=2) + 0.5 - centre[image, owner]) / OFFSET_SPREAD
-    whole = torch.cat([(spread.log() - LOG_SIZE_MEAN) / LOG_SIZE_SPREAD, sketch], dim=2)
-    has_ink = most > 0
-    return Targets(torch.cat([offset, whole[image, owner]], dim=2), has_ink / has_ink.sum(1, keepdim=True).clamp(min=1))
+    # Each cell takes in the ink under a Gaussian window, on a grid that is scaled to the object.
+    cells = torch.linspace(-REACH, REACH, CELLS, device=ink.device)[:, None]
+    from_cells = (distances / spread[..., None])[..., None, :] - cells  # [batch, slots, (x, y), cells, pixels]
+    windows = torch.exp(-(from_cells / BLUR).square() / 2)
+    across, down = windows.unbind(2)
+    sketch = (down @ ink @ across.mT).flatten(2)
+    deviation = sketch.std((0, 1)).mean().clamp(min=1e-3)
+    return centre, spread, (sketch - sketch.mean((0, 1))) / deviation

@@ -1,5 +1,6 @@
 """What a run trains on, and what it validates on."""
 
+import math
 from collections.abc import Collection, Set
 from dataclasses import replace
 from itertools import chain
@@ -18,11 +19,12 @@ from probe.stimuli.objects import SPLIT_SHARES, SPLITS, with_their_copies
 from probe.stimuli.pictures.likeness import looks_among
 from probe.stimuli.pictures.recognition import UNRECORDED, first_of_its_kind
 from probe.stimuli.transforms.meaning import NEED_A_CONTOUR
+from probe.tasks import SAME_DIFFERENT
 from probe.training.recipe import Recipe
 
 Parts = tuple[StimulusSet, StimulusSet]  # training, validation
 
-LEAST_HELD_PAIRS = 3
+LEAST_HELD_OF_A_LABEL = 3
 OVERSTATES = "Validation shows objects that were trained on, so its accuracy overstates."
 
 
@@ -43,8 +45,8 @@ def training_and_validation(stimuli: StimulusSet, earlier: Training | None = Non
         raise ProbeError(f"{stimuli.name} has splits, but none for training. Add a train split.")
     parts = _parts_of_table(stimuli, trained_keys(earlier, stimuli) if earlier else frozenset())
     for part, purpose in zip(parts, ("training", "validation"), strict=True):
-        if not _has_both_labels(part):
-            raise ProbeError(f'{stimuli.name} needs both "same" and "different" images for {purpose}. Add some.')
+        if missing := _missing_choices(part):
+            raise ProbeError(f'{stimuli.name} has no "{missing[0]}" images for {purpose}. Add some.')
     return parts
 
 
@@ -66,7 +68,7 @@ def fit_meaning(recipe: Recipe, training: StimulusSet, named: Collection[str]) -
     """Pictures have no line to redraw. A recipe does without what needs one, unless the user `named` that field."""
     if not recipe.meaning:
         return recipe, training
-    if not (isinstance(training, ComposedSet) and training.paired_with_others):
+    if not (isinstance(training, ComposedSet) and training.paired_with_others and training.task == SAME_DIFFERENT):
         raise ProbeError(
             f'{training.name} has labels of its own, so it cannot be given another meaning of "same". '
             "Train on a plain set such as SQU, or on a folder of objects."
@@ -78,7 +80,8 @@ def fit_meaning(recipe: Recipe, training: StimulusSet, named: Collection[str]) -
     kept, lost = {}, list[str]()
     for field, choices in msgspec.structs.asdict(recipe.meaning).items():
         kept[field] = tuple(choice for choice in choices if choice not in NEED_A_CONTOUR)
-        lost += (unmet := [choice for choice in choices if choice in NEED_A_CONTOUR])
+        unmet = [choice for choice in choices if choice in NEED_A_CONTOUR]
+        lost += unmet
         if unmet and field in named:
             raise ProbeError(f"--{field} {unmet[0]} needs contours, and {training.name} has pictures. Leave it out.")
     if lost:
@@ -134,7 +137,7 @@ def _parts_of_table(stimuli: StimulusSet, trained: Set[str]) -> Parts:
         met = validation.trials_among((source.keys() | trained) - {UNRECORDED})
         if not met.any():
             return source, validation
-        if _has_both_labels(validation.where(~met)):
+        if not _missing_choices(validation.where(~met)):
             note = f"{met.sum():,} validation images show what was trained on, or seem to, and are not used."
             return source.noting(note), validation.where(~met)
         return _hold_out_objects(source, trained) or (source.noting(OVERSTATES), validation)
@@ -155,18 +158,23 @@ def _hold_out_objects(source: StimulusSet, trained: Set[str]) -> Parts | None:
     def showing_only(chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return kinds.isin(kinds[chosen[kinds.index]]).groupby(level=0).all().to_numpy() & is_new
 
-    # "Different" trials first, since their objects often bring "same" trials along.
-    pairs = min(quotas[0], max(LEAST_HELD_PAIRS, int(SPLIT_SHARES["val"] * kinds.nunique() / 2)))
-    within = showing_only(_some_of_each_label(source, is_new, {0: pairs}))
+    # One label first, since its objects often bring trials of the others along, as "different" does for "same".
+    first, *others = source.task.labels
     labels = source.trials["label"].to_numpy()
-    different = min(quotas[0], int((within & (labels == 0)).sum()))
-    same = int(np.ceil(different * quotas[1] / max(quotas[0], 1)))
-    held = _some_of_each_label(source, within, {0: different, 1: same})
-    held |= _some_of_each_label(source, is_new & ~within, {1: same - int((held & (labels == 1)).sum())})
+    fair_count = int(SPLIT_SHARES["val"] * kinds.nunique() / len(quotas))
+    starting_count = min(quotas[first], max(LEAST_HELD_OF_A_LABEL, fair_count))
+    within = showing_only(_some_of_each_label(source, is_new, {first: starting_count}))
+
+    # The other labels follow in proportion: from among those objects if they can, and otherwise from outside.
+    first_count = min(quotas[first], int((within & (labels == first)).sum()))
+    wanted = {label: math.ceil(first_count * quota / max(quotas[first], 1)) for label, quota in quotas.items()}
+    held = _some_of_each_label(source, within, wanted)
+    lacking = {label: wanted[label] - int((held & (labels == label)).sum()) for label in others}
+    held |= _some_of_each_label(source, is_new & ~within, lacking)
 
     touched = kinds.isin(kinds[held[kinds.index]]).groupby(level=0).any().to_numpy()
     training, validation = source.where(~touched), source.where(held)
-    if not (_has_both_labels(training) and _has_both_labels(validation)):
+    if _missing_choices(training) or _missing_choices(validation):
         return None
     note = f"Validation used {held.sum():,} held-out images."
     if shared := (touched & ~held).sum():
@@ -178,7 +186,8 @@ def _hold_out_objects(source: StimulusSet, trained: Set[str]) -> Parts | None:
 
 def _quotas(source: StimulusSet) -> dict[int, int]:
     """By label, the most trials that validation takes."""
-    return {label: int(np.ceil(SPLIT_SHARES["val"] * (source.trials["label"] == label).sum())) for label in (0, 1)}
+    labels = source.trials["label"]
+    return {label: math.ceil(SPLIT_SHARES["val"] * (labels == label).sum()) for label in source.task.labels}
 
 
 def _some_of_each_label(source: StimulusSet, among: NDArray[np.bool_], counts: dict[int, int]) -> NDArray[np.bool_]:
@@ -189,5 +198,6 @@ def _some_of_each_label(source: StimulusSet, among: NDArray[np.bool_], counts: d
     return chosen
 
 
-def _has_both_labels(stimuli: StimulusSet) -> bool:
-    return stimuli.trials["label"].nunique() == 2
+def _missing_choices(stimuli: StimulusSet) -> list[str]:
+    present = set(stimuli.trials["label"].unique())
+    return [choice for label, choice in stimuli.task.words.items() if label not in present]

@@ -1,5 +1,6 @@
 """One optimisation step: mixed precision, accumulation, DDP and CUDA graphs."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -154,7 +155,7 @@ class Learner:
         count, rank, size = len(batch.labels), self.team.rank, self.team.size
         # A process with no trial left for it must still join the exchange, so it repeats one at no weight.
         mine, weight = (slice(rank, None, size), 1 / count) if rank < count else (slice(1), 0.0)
-        passes = -(-len(batch.labels[mine]) // self.micro_batch)
+        passes = math.ceil(len(batch.labels[mine]) / self.micro_batch)
         parts = zip(*(tensor[mine].tensor_split(passes) for tensor in (batch.labels, *batch.inputs)), strict=True)
         losses, runtime = [], self.classifier.runtime
         for number, (labels, *inputs) in enumerate(parts, start=1):

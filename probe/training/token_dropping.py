@@ -5,6 +5,7 @@ the rest: each gets the attention of all that it stands for. The network therefo
 computes on the whole image, and its weights stay those of an ordinary ViT.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
@@ -42,7 +43,7 @@ def cut(pictures: Tensor, patch: int) -> tuple[Tensor, Tensor]:
 def kept_count(most_ink: int, total: int, prefix_tokens: int, device: torch.device) -> int:
     """Enough for the fullest picture of the batch, so ink is never cut."""
     multiple = GPU_TOKEN_MULTIPLE if device.type == "cuda" else 1
-    tokens = -(-(prefix_tokens + most_ink + LEAST_BLANKS) // multiple) * multiple
+    tokens = math.ceil((prefix_tokens + most_ink + LEAST_BLANKS) / multiple) * multiple
     return min(tokens - prefix_tokens, total)
 
 

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import torch
@@ -18,6 +18,7 @@ from probe.models.model import Model
 from probe.models.running.inputs import prepare
 from probe.models.running.runner import fingerprint
 from probe.models.running.runtime import Runtime
+from probe.tasks import SAME_DIFFERENT, Task
 from probe.version import __version__
 
 FORMAT = "probe-checkpoint"
@@ -32,9 +33,14 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     probe_version: str = __version__
     architecture: Architecture
     preprocessing: Preprocessing
-    labels: tuple[Literal["different"], Literal["same"]] = ("different", "same")
+    task: Task = SAME_DIFFERENT
+    labels: tuple[str, ...] = SAME_DIFFERENT.choices  # by these, a release that knows no tasks refuses another's file
     training: Training | None
     reference_output: list[float]
+
+    def __post_init__(self) -> None:
+        if self.labels != self.task.choices:
+            raise ValueError(f"its labels are not those of {self.task.describe()}")
 
 
 def save(model: Model, path: Path) -> None:
@@ -43,6 +49,8 @@ def save(model: Model, path: Path) -> None:
     description = Description(
         architecture=model.architecture,
         preprocessing=model.preprocessing,
+        task=model.task,
+        labels=model.task.choices,
         training=model.training,
         reference_output=_reference_output(model).tolist(),
     )
@@ -78,6 +86,7 @@ def restore(content: Any, path: Path, runtime: Runtime) -> Model:
         runtime,
         description.architecture,
         description.training,
+        task=description.task,
     )
     expected = torch.tensor(description.reference_output)
     if not (_reference_output(model) - expected).norm() <= REFERENCE_TOLERANCE * expected.norm():

@@ -22,6 +22,7 @@ from probe.models.loading.tensor_files import check_archive, read_tensor_file
 from probe.models.metadata import Architecture, Hints, Preprocessing
 from probe.models.model import Model
 from probe.models.running.runtime import Runtime
+from probe.tasks import Task, as_task
 
 
 def load(
@@ -32,6 +33,7 @@ def load(
     cache: bool = True,
     preprocessing: Preprocessing | None = None,
     head: nn.Module | None = None,
+    task: Task | str | None = None,
     name: str | None = None,
     seed: int = 0,
     headless: bool = False,
@@ -41,7 +43,8 @@ def load(
 
     A module maps normalised images to the logits (different, same), or to one logit for "same". With a
     `head`, it maps them to embeddings, and the head gives the logits. It needs its `preprocessing`, unless it is
-    from timm. `seed` draws the weights of a `random-` model.
+    from timm. For another `task`, it gives a logit for each choice, in their order. `seed` draws the weights of a
+    `random-` model.
 
     `hints` say what the tensors of a checkpoint from elsewhere cannot show: `model`, `activation`, `heads`,
     `pooling`, `epsilon`, `normalization`, `size`, `labels` and `part`. `headless` accepts such a file without a head.
@@ -56,6 +59,8 @@ def load(
     else:
         model = open_model(source, runtime, as_hints(hints), headless, seed)
     model.name, model.cache = name or model.name, cache
+    if task is not None:
+        _give_task(model, as_task(task))
     announce([model], [hints])
     return model
 
@@ -168,6 +173,17 @@ def _wrap(module: nn.Module, head: nn.Module | None, preprocessing: Preprocessin
     model = Model(type(module).__name__, *parts, preprocessing, runtime)
     trial_run.check_module(model)
     return model
+
+
+def _give_task(model: Model, task: Task) -> None:
+    """A head from a file has its meaning already. Only the user can say what a module's logits mean."""
+    if model.architecture and model.head is not None and task != model.task:
+        raise ProbeError(
+            f"The head of {model.name} is not for {task.describe()}. Train it on that task, or pass it as a module."
+        )
+    model.task = task
+    if model.architecture is None and not model.can_answer:
+        raise ProbeError(f"The head of {model.name} must give one logit for each choice of {task.describe()}.")
 
 
 def _placed(module: nn.Module, runtime: Runtime) -> nn.Module:

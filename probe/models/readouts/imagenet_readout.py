@@ -16,11 +16,8 @@ from probe.models.loading import backbones
 from probe.models.loading.opening import before_tuning
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
-from probe.models.running.fp32_recheck import settle
+from probe.models.running.fp32_recheck import settled_scores
 from probe.models.running.resizing import Images
-from probe.models.running.runner import Runner
-from probe.models.running.runtime import Runtime, evaluating
-from probe.models.sites import EMBEDDING
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources.cue_conflict import CATEGORIES
 
@@ -64,25 +61,9 @@ class Readout:
 
     def decide(self, model: Model, images: Images) -> Indices:
         """An index into CATEGORIES for each image. Close calls are scored again in fp32."""
-
-        def score(runtime: Runtime, rows: Indices | None = None) -> Float32:
-            return category_scores(self.logits(Runner(model, runtime).run(images, rows)[EMBEDDING]))
-
-        scores = score(model.runtime)
-        if model.runtime.precision != "fp32":
-            leaders = np.argsort(scores, axis=1)[:, -2:]
-
-            def lead(rows: Indices) -> Float32:
-                return np.diff(np.take_along_axis(scores[rows], leaders[rows], 1)).ravel()
-
-            def exact_lead(rows: Indices) -> Float32:
-                scores[rows] = score(model.runtime.exact, rows)
-                return lead(rows)
-
-            # Of 16 categories, many are close without being in doubt, so only the errors that are met set the band.
-            settle(lead(np.arange(len(scores))), exact_lead, band=0)
-        if not np.isfinite(scores.max(axis=1)).all():
-            raise ProbeError(f"{model.name} gives outputs that are not finite. Check its weights for NaN.")
+        # Of 16 categories, many are close without being in doubt, so only the errors that are met set the band.
+        scores = settled_scores(model, images, lambda outputs: category_scores(self.logits(outputs)), band=0)
+        model.check_finite(scores.max(axis=1))
         return scores.argmax(axis=1)
 
 
@@ -124,9 +105,8 @@ def _pretrained(model: Model) -> Model:
 
 
 def _own_logits(model: Model, outputs: Float32) -> Float32:
-    assert model.head is not None
-    with torch.no_grad(), evaluating(model.head), model.runtime.exact.arithmetic():
-        logits: Float32 = model.head(torch.from_numpy(outputs).to(model.runtime.device)).cpu().numpy()
+    with torch.no_grad():
+        logits = model.logits_from(outputs).cpu().numpy()
     if (count := logits[0].size) != IMAGENET:
         remedy = "If one is a background class, drop it in your module." if count == IMAGENET + 1 else REMEDY
         raise Unsuitable(f"{model.name} gives {count:,} outputs, not ImageNet-1k's 1,000. {remedy}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,13 +13,11 @@ from torch import Tensor
 
 from probe.arrays import Indices
 from probe.models.running import vit_shortcuts
+from probe.models.running.network import Network
 from probe.models.running.resizing import Images, fitted_images, scaled_batch
 from probe.models.running.runner import as_vectors, cpu_batch_size, inputs_for
 from probe.models.running.runtime import Runtime, evaluating, is_out_of_memory, smaller_batch
 from probe.models.sites import Hook, has_hooks, hooked
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
 
 GPU_BATCH_SIZE = 32  # small enough for gradients
 
@@ -45,7 +43,7 @@ def within_memory(work: Callable[[], T], model: str) -> T:
 class Passes:
     """Tensors in, margins out. A margin has a gradient if its input asks for one; the weights never get one."""
 
-    def __init__(self, model: "Model", runtime: Runtime | None = None) -> None:
+    def __init__(self, model: Network, runtime: Runtime | None = None) -> None:
         self.model, self.runtime, self.sites = model, runtime or model.runtime, model.sites
         suited = cpu_batch_size(model.backbone) if self.runtime.device.type == "cpu" else GPU_BATCH_SIZE
         self.batch_size = min(scaled_batch(suited, model.preprocessing.size), _largest_batch.get())

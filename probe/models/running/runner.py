@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -20,20 +19,18 @@ from probe.errors import ProbeError
 from probe.models.hooks import batch_of
 from probe.models.running import cache as disk
 from probe.models.running.inputs import prepare
+from probe.models.running.network import Network
 from probe.models.running.resizing import Images, adapted, few_at_a_time, fit, scaled_batch
 from probe.models.running.runtime import Runtime, is_out_of_memory, smaller_batch
 from probe.models.running.vit_shortcuts import lean_activations, skipping_unread_tokens
 from probe.models.sites import EMBEDDING, has_hooks, hooked, pooled
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
 
 
 @dataclass
 class Runner:
     """One pass, which gives a vector for each image at each of `layers`."""
 
-    model: "Model"
+    model: Network
     runtime: Runtime
     layers: Sequence[str] = (EMBEDDING,)
 
@@ -127,13 +124,13 @@ def one_ahead(draw: Callable[[Indices], NDArray[np.uint8]], parts: Sequence[Indi
         yield coming.result()
 
 
-def inputs_for(model: "Model", images: NDArray[np.uint8]) -> Tensor:
+def inputs_for(model: Network, images: NDArray[np.uint8]) -> Tensor:
     pictures = torch.from_numpy(fit(images, model.preprocessing.size))
     inputs = prepare(pictures.to(model.runtime.device), model.preprocessing)
     return inputs if model.architecture else inputs.contiguous()  # the user's own code may not expect channels last
 
 
-def is_known(model: "Model") -> bool:
+def is_known(model: Network) -> bool:
     """A hook may change the output or want the whole activation, and the user's code cannot be hashed."""
     if model.architecture is None or has_hooks(model.backbone):
         return False
@@ -154,7 +151,7 @@ def as_vectors(output: object, count: int, model: str) -> Tensor:
     return output.float().reshape(count, -1)
 
 
-def cache_context(model: "Model", runtime: Runtime) -> str:
+def cache_context(model: Network, runtime: Runtime) -> str:
     """All but the image that the backbone's output depends on."""
     parts = code_digest(Runner, type(model)), network_identity(model.backbone), repr(model.preprocessing)
     return disk.key(*parts, runtime.device.type, runtime.precision).hex()

@@ -30,22 +30,42 @@ class Top:
 
 
 def find_top(weights: Weights, backbone_keys: Collection[str], is_clip: bool) -> Top:
-    others, [own] = weights.others(backbone_keys), weights.keys(f"{weights.layout.top}.weight")
-    linear = [key for key in others if weights.tensors[key].dim() == 2 and f".{key}".endswith(".weight") and key != own]
-    rows = len(top_weight(weights)) if own in weights.tensors else 0
-    # Only timm keeps a projection and a classifier under one key.
-    projects = is_clip and rows > 2 and (bool(linear) or rows not in IMAGENET_CLASSES or bool(weights.layout.spellings))
-    reads = weights.tensors[linear[0]].shape[1] if linear else 0
-    if len(linear) > 1 or (linear and rows and not projects and (rows <= 2 or reads == rows)):
-        raise ProbeError(
-            f"{weights.name} has several layers beyond its backbone ({some([own] * bool(rows) + linear)}), and tensors "
-            "cannot show what joins them. Name its timm architecture with --model, or pass the module to probe.load."
-        )
-    if projects and (not linear or reads == rows):
-        return Top(rows, linear[0] if linear else None, reads)
-    if linear:
-        return Top(0, linear[0], reads, (own, _bias(own)) if rows else ())
-    return Top(0, own, top_weight(weights).shape[1]) if rows else Top()
+    """A file may have the library's own last layer, one layer that was added to it, both or neither."""
+    [own] = weights.keys(f"{weights.layout.top}.weight")
+    own_outputs = len(top_weight(weights)) if own in weights.tensors else 0
+    added = [key for key in weights.others(backbone_keys) if key != own and _is_linear(weights, key)]
+    if len(added) > 1:
+        raise _several_layers(weights, [own, *added] if own_outputs else added)
+    may_project = is_clip and own_outputs > 2
+
+    if not added:
+        # Only timm keeps a projection and a classifier under one key.
+        may_classify = own_outputs in IMAGENET_CLASSES and not weights.layout.spellings
+        if may_project and not may_classify:
+            return Top(projection=own_outputs)
+        return Top(head=own, reads=top_weight(weights).shape[1]) if own_outputs else Top()
+
+    [head] = added
+    reads = weights.tensors[head].shape[1]
+    if not own_outputs:
+        return Top(head=head, reads=reads)
+    follows_own = reads == own_outputs
+    if may_project and follows_own:
+        return Top(projection=own_outputs, head=head, reads=reads)
+    if follows_own or own_outputs <= 2:  # a head of two layers, or two heads
+        raise _several_layers(weights, [own, head])
+    return Top(head=head, reads=reads, unread=(own, _bias(own)))
+
+
+def _is_linear(weights: Weights, key: str) -> bool:
+    return weights.tensors[key].dim() == 2 and key.split(".")[-1] == "weight"
+
+
+def _several_layers(weights: Weights, keys: list[str]) -> ProbeError:
+    return ProbeError(
+        f"{weights.name} has several layers beyond its backbone ({some(keys)}), and tensors cannot show what joins "
+        "them. Name its timm architecture with --model, or pass the module to probe.load."
+    )
 
 
 def top_weight(weights: Weights) -> torch.Tensor:

@@ -57,7 +57,8 @@ def _summary(weights: Weights, architecture: Architecture, top: heads.Top) -> st
     head = "no head"
     if top.head:
         outputs = len(heads.head_weight(weights, top.head))
-        head = f"a head of {outputs:,} output{'s' * (outputs > 1)} ({top.head})"
+        noun = "outputs" if outputs > 1 else "output"
+        head = f"a head of {outputs:,} {noun} ({top.head})"
     return f"Read as {architecture.describe()}, in the layout of {weights.layout.library}, with {head}."
 
 
@@ -123,7 +124,7 @@ def _state(weights: Weights, network: Any, architecture: Architecture, top: head
 
 def _check_head_fits(weights: Weights, network: Any, architecture: Architecture, top: heads.Top) -> None:
     doubled = isinstance(architecture.shape, ViTShape) and architecture.shape.pooling == "token+mean"
-    width = getattr(network, "head_hidden_size", network.num_features) * (1 + doubled)
+    width = getattr(network, "head_hidden_size", network.num_features) * (2 if doubled else 1)
     if top.projection and doubled:
         raise ProbeError(f"The projection of {weights.name} cannot read token+mean. Correct --pooling.")
     if top.head and not top.projection and top.reads != width:

@@ -10,6 +10,7 @@ import msgspec
 
 from probe.errors import ProbeError
 from probe.models.metadata import Hints
+from probe.tasks import SAME_DIFFERENT
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]
 
@@ -19,7 +20,7 @@ NORMALIZATIONS: dict[str, Normalization] = {
     "half": ((0.5,) * 3, (0.5,) * 3),
     "none": ((0.0,) * 3, (1.0,) * 3),
 }
-LABELS = ("different", "same")
+LABELS = SAME_DIFFERENT.choices
 GIVEN, ASSUMED = "Given", "Assumed"
 # How the facts that have a flag are stated.
 _WORDS = {
