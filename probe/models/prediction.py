@@ -27,6 +27,7 @@ def predict(model: Model, *pictures: StrPath) -> pd.DataFrame:
     assert answers.scores is not None
     columns = {f"p_{choice}": np.exp(-surprise(answers.scores, label)) for label, choice in task.words.items()}
     if task == SAME_DIFFERENT:
+        assert answers.margins is not None
         columns = {"margin": answers.margins, "p_same": columns["p_same"]}
     return pd.DataFrame({"file": map(str, files), **columns, "decision": np.take(task.choices, answers.labels)})
 

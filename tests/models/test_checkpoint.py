@@ -99,6 +99,7 @@ def test_nothing_in_a_file_is_run():
         (lambda content: content["backbone"].pop("norm.bias"), "Missing key.*norm.bias"),
         (lambda content: content["backbone"]["norm.bias"].fill_(float("nan")), "not finite"),
         (lambda content: content["preprocessing"].update(mean=(0.4, 0.4, 0.4)), "does not give the output"),
+        (lambda content: content.update(labels=("same", "different")), "labels are not"),
         (lambda content: content.update(format_version=2), "Upgrade probe"),
         (lambda content: content["architecture"].update(name="hf-hub:some/where"), "no architecture"),
     ],

@@ -14,7 +14,6 @@ from PIL import Image
 from timm.layers.activations import QuickGELU
 
 import probe
-from probe.models.model import Model
 from probe.models.running import cache, recorder
 from probe.models.running.inputs import prepare
 from probe.models.running.interventions import Passes
@@ -64,7 +63,7 @@ def test_half_precision_never_changes_a_decision(name):
     exact.head = half.head = torch.nn.Linear(embeddings.shape[1], 1).to(exact.runtime.device)
     exact.head.bias.data -= float(np.median(exact.margins(stimuli)))
     truth = exact.margins(stimuli) > 0
-    assert ((Model._margins(half, half.embeddings(stimuli)) > 0) != truth).any()
+    assert ((half.margins_from(half.embeddings(stimuli)).numpy(force=True) > 0) != truth).any()
     assert np.array_equal(half.margins(stimuli) > 0, truth)
 
 
