@@ -37,6 +37,8 @@ def _differences(result: Result, reference: Result) -> list[tuple[object, ...]]:
     for (stimuli, condition), trials in shared.groupby(["stimuli", "condition"], sort=False):
         units = Units(trials.dropna(axis=1, how="all"))
         for metric, column in result.paired.items():
+            if reference.paired.get(metric) != column:  # one of them was saved by another release
+                continue
             ours, theirs = trials[column].astype(float), trials[f"{column}_reference"].astype(float)
             if (known := (ours.notna() & theirs.notna()).to_numpy()).any():
                 binary = np.isin([ours[known], theirs[known]], [0, 1]).all()

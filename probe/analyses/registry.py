@@ -119,6 +119,8 @@ def analysis(needs: Collection[str] = ()) -> Callable[[Suite[Observed, P]], Suit
             if not isinstance(result, Result):
                 raise ProbeError(f"{name} must return a probe.Result, not a {type(result).__name__}.")
             result.analysis, result.model = name, model.name
+            if model.task != SAME_DIFFERENT and result.task == SAME_DIFFERENT and "answers" in needs:
+                result.task = model.task  # a suite of one's own need not say
             result.gather_descriptions()
             observers = result.summary.get("model", model.name)  # a comparison with people has rows for them too
             result.summary = result.summary.assign(model=observers, analysis=name)[SUMMARY_COLUMNS]
@@ -166,9 +168,8 @@ def _provenance(name: str, observer: Observer, args: Sequence[Any], options: dic
         "date": datetime.now(UTC).date().isoformat(),
         "versions": provenance.versions(),
         "options": {key: str(value) for key, value in given.items() if isinstance(value, str | Real)},
-        **observer.describe(),
     }
-    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(record))
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(observer.describe() | record, enc_hook=repr))
     return plain
 
 

@@ -15,7 +15,7 @@ from probe.console import say
 from probe.metrics import Metric
 from probe.observers import Answers, Observer
 from probe.stats.decisions import choice_metrics, same_different_metrics
-from probe.stats.intervals import Estimate, Units, share
+from probe.stats.intervals import Estimate, Estimates, Units, share
 from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.pixels import Pixels
 from probe.tasks import NO_ANSWER, SAME_DIFFERENT, Task
@@ -23,7 +23,6 @@ from probe.tasks import NO_ANSWER, SAME_DIFFERENT, Task
 if TYPE_CHECKING:
     from probe.models.model import Model
 
-Estimates = dict[str, dict[str, Estimate]]  # of one set, by condition and metric
 
 MAIN_SETS = ("SQU", "ALPH", "SHA", "NAT")
 LABELS = dict(reversed(SAME_DIFFERENT.words.items()))  # in the order in which results show them

@@ -15,6 +15,7 @@ from probe.models.model import Model
 from probe.models.running import cache
 from probe.models.running.full_precision import unrounded_fp32
 from probe.models.running.interventions import within_memory
+from probe.models.running.network import Network
 from probe.models.running.resizing import few_at_a_time
 from probe.models.running.runner import cache_context, fingerprint, is_known, network_identity
 from probe.stimuli import StimulusSet
@@ -47,7 +48,7 @@ def measurement(measure: Measurement[P]) -> Measurement[P]:
     return run
 
 
-def finite(model: Model, values: torch.Tensor) -> Float32:
+def finite(model: Network, values: torch.Tensor) -> Float32:
     if not values.isfinite().all():
         raise ProbeError(f"{model.name} gives values that are not finite. Check its weights, or use --precision fp32.")
     return values.detach().float().cpu().numpy()

@@ -103,6 +103,9 @@ class Estimate:
         return Estimate(value, low, high, self.units, rows, influence)
 
 
+Estimates = dict[str, dict[str, Estimate]]  # of one set, by condition and metric
+
+
 def share(units: Units, outcomes: ArrayLike, rows: Mask) -> Estimate:
     """The mean, over `rows`, of per-trial outcomes in 0..1."""
     values = np.asarray(outcomes, float)

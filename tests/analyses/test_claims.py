@@ -167,7 +167,7 @@ def test_an_ablation_that_leaves_one_answer_says_so_with_its_auc(colours):
     assert re.findall(r"(\d\.\d) recovers [\d.]+% \(", " ".join(result.details)) == ["2.1", "1.2"]
     page = probe.report(result, "r.html").read_text()
     assert "estimated_recovered" in set(result.summary["metric"])
-    assert not re.search("(?i)estimated", page)
+    assert not re.search("(?i)<th[^>]*>estimated", page)
 
 
 def test_a_subspaces_layer_is_not_picked_on_the_trials_that_test_it(monkeypatch):

@@ -9,12 +9,12 @@ import pandas as pd
 from probe.analyses import scoring
 from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, HeadGrid
 from probe.analyses.result import head_name
-from probe.analyses.sections.patching_effects import Estimates, Pairs, effect, effects, has_gap, leading_metric
+from probe.analyses.sections.patching_effects import Pairs, effect, effects, has_gap, leading_metric
 from probe.analyses.wording import listing, number, percent, points
 from probe.metrics import Metric
 from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above, reliably_below
-from probe.stats.intervals import Estimate, Units, difference, share
+from probe.stats.intervals import Estimate, Estimates, Units, difference, share
 from probe.stimuli import StimulusSet
 
 if TYPE_CHECKING:

@@ -15,7 +15,6 @@ from probe.stimuli import StimulusSet
 
 DIRECTIONS = {"to_same": "towards “same”", "to_different": "towards “different”"}
 
-Estimates = dict[str, dict[str, Estimate]]  # by condition
 
 METRICS = {
     "gap": Metric("Gap", "The margin of a “same” image, minus that of its “different” match.", decimals=2),

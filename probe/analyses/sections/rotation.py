@@ -8,9 +8,8 @@ import pandas as pd
 from probe.analyses import scoring
 from probe.analyses.charts import Curve, Curves, Dots
 from probe.analyses.result import Result, stack
-from probe.analyses.scoring import Estimates
 from probe.analyses.wording import percent
-from probe.stats.intervals import Units
+from probe.stats.intervals import Estimates, Units
 from probe.stimuli.scenes.layout import ROTATION_BINS
 
 BINS = {f"rotation_{low}_{high}": (low, high) for low, high in pairwise(range(0, 181, 180 // ROTATION_BINS))}

@@ -11,7 +11,6 @@ from probe.analyses.charts import Chart, Curve, Curves, Dots
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack
-from probe.analyses.scoring import Estimates
 from probe.analyses.wording import listing, points
 from probe.arrays import Mask
 from probe.errors import Unsuitable
@@ -19,7 +18,7 @@ from probe.metrics import Metric
 from probe.observers import Observer
 from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance, reliably_above, reliably_below
-from probe.stats.intervals import Estimate, Units, difference
+from probe.stats.intervals import Estimate, Estimates, Units, difference
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.layouts import placement
 

@@ -17,7 +17,7 @@ from probe.arrays import AnyFloat, Float32
 from probe.errors import Unsuitable
 from probe.metrics import Metric
 from probe.stats.evidence import reliably_above
-from probe.stats.intervals import Estimate, Units, difference, ratio, share
+from probe.stats.intervals import Estimate, Estimates, Units, difference, ratio, share
 from probe.stimuli import StimulusSet
 from probe.tasks import SAME_DIFFERENT, Task
 
@@ -46,7 +46,6 @@ CAVEAT = "Attention alone does not show that the objects are compared."
 
 Head = tuple[int, int]  # layer, head
 ByHead = dict[Head, dict[str, Estimate]]
-Estimates = dict[str, dict[str, Estimate]]  # by condition
 
 METRICS = {
     "within": Metric("Own object", "The share of an object’s attention that stays on its own patches.", "%"),

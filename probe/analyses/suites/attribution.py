@@ -17,7 +17,7 @@ from probe.arrays import AnyFloat, Arrays, Float32, Float64
 from probe.errors import ProbeError
 from probe.metrics import Metric
 from probe.stats.evidence import ranks_pairs, reliably_above, reliably_below
-from probe.stats.intervals import Estimate, Units, difference, mean, ratio, share
+from probe.stats.intervals import Estimate, Estimates, Units, difference, mean, ratio, share
 from probe.stimuli import StimulusSet
 from probe.tasks import SAME_DIFFERENT
 
@@ -37,7 +37,6 @@ MOST_INCOMPLETE, MOST_ALIKE = 0.1, 0.5
 SHUFFLED_TRIALS, EXAMPLES = 12, 4
 ANSWERS = "answers"  # the estimates of the model's own answers, which only the finding uses
 
-Estimates = dict[str, dict[str, Estimate]]  # by condition
 
 METRICS = {
     "faithfulness": Metric("Faithfulness", "Insertion minus deletion.", "points"),

@@ -12,13 +12,12 @@ from probe.analyses import paper, scoring
 from probe.analyses.charts import Dots, Heatmap
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, TableStyle, stack
-from probe.analyses.scoring import Estimates
+from probe.analyses.result import PAPER_STYLE, Result, stack
 from probe.analyses.wording import listing, percent, points
 from probe.metrics import Metric
 from probe.observers import Observer
 from probe.stats.evidence import reliably_above
-from probe.stats.intervals import Estimate, Units, share, weighted_sum
+from probe.stats.intervals import Estimate, Estimates, Units, share, weighted_sum
 from probe.stimuli import StimulusSet
 from probe.stimuli.sources.shapes import DISSOCIATIONS
 from probe.tasks import DIFFERENT, NO_ANSWER, SAME
@@ -159,7 +158,7 @@ def present(observer: Observer, held_out: HeldOut, measured: Measured, summary: 
             _observers_chart(estimates, published),
         ],
         tables={"stimuli": held_out.table(), "paper": published},
-        table_styles={"paper": TableStyle(role="published")},
+        table_styles={"paper": PAPER_STYLE},
     )
     pictures = np.concatenate([held_out.by_name()[name].images([0]) for name in SETS.values()])
     captions = [words.capitalize() for words in DISSOCIATIONS.values()]

@@ -9,8 +9,8 @@ from probe.analyses import paper, scoring
 from probe.analyses.charts import Chart, Dots, Heatmap, Margins
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, TableStyle, stack
-from probe.analyses.scoring import MAIN_SETS, Estimates
+from probe.analyses.result import PAPER_STYLE, Result, TableStyle, stack
+from probe.analyses.scoring import MAIN_SETS
 from probe.analyses.sections import rotation, trained_invariances
 from probe.analyses.wording import extremes, listing, points
 from probe.errors import Unsuitable
@@ -18,7 +18,7 @@ from probe.metrics import Metric
 from probe.observers import Observer
 from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above
 from probe.stats.folds import thresholds_from_other_objects
-from probe.stats.intervals import Estimate, Units, difference, mean, share
+from probe.stats.intervals import Estimate, Estimates, Units, difference, mean, share
 from probe.stimuli import SceneSet, StimulusSet
 from probe.tasks import NO_ANSWER, SAME_DIFFERENT, Task
 
@@ -132,7 +132,7 @@ def present(
             "confusion": confusion,
             "paper": paper.beside(observer, held_out.sets, "all"),
         },
-        table_styles={"confusion": TableStyle(role="saved"), "paper": TableStyle(role="published")},
+        table_styles={"confusion": TableStyle(role="saved"), "paper": PAPER_STYLE},
     )
     rendered = {name: each.by_rotation for name, each in summaries.items() if each.by_rotation is not None}
     rotation.present(result, rendered)

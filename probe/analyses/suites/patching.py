@@ -12,20 +12,12 @@ from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import PLACES, Result, layer_name, stack, summary_rows
 from probe.analyses.sections import important_heads, patching_effects
-from probe.analyses.sections.patching_effects import (
-    DIRECTIONS,
-    Estimates,
-    Pairs,
-    effects,
-    has_gap,
-    leading_metric,
-    separation,
-)
+from probe.analyses.sections.patching_effects import DIRECTIONS, Pairs, effects, has_gap, leading_metric, separation
 from probe.analyses.wording import listing
 from probe.arrays import Float32, Float64
 from probe.errors import Unsuitable
 from probe.stats.evidence import CHANCE, ranks_pairs, reliably_above, reliably_below
-from probe.stats.intervals import Estimate
+from probe.stats.intervals import Estimate, Estimates
 from probe.stimuli import FinishedSet, StimulusSet
 from probe.tasks import DIFFERENT, SAME_DIFFERENT
 

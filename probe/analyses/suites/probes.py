@@ -12,7 +12,7 @@ from probe.analyses import paper, scoring
 from probe.analyses.charts import Chart, Curve, Curves, Heatmap
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, TableStyle, stack, summary_rows
+from probe.analyses.result import PAPER_STYLE, Result, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS
 from probe.analyses.selection import some
 from probe.analyses.wording import extremes, listing, percent
@@ -38,7 +38,7 @@ PIXEL_SIDE, MOST_PIXEL_TRIALS = 28, 6400
 BASELINES = {"permuted_labels": "Permuted labels", "raw_pixels": "Raw pixels", "random_backbone": "Random backbone"}
 
 Key = tuple[str, str]  # a test set and a condition
-Estimates = Mapping[Key, dict[str, Estimate]]
+ByProbe = Mapping[Key, dict[str, Estimate]]
 
 METHOD = [
     "Each probe is a logistic regression that tells “same” pairs from “different” ones by a picture’s frozen features. "
@@ -177,11 +177,11 @@ def _from_random_backbone(
     return margins
 
 
-def summarise(measured: Measurement) -> Estimates:
+def summarise(measured: Measurement) -> ByProbe:
     return {key: scoring.measure(table) for key, table in measured.scored.items()}
 
 
-def present(model: "Model", held_out: HeldOut, measured: Measurement, estimates: Estimates) -> Result:
+def present(model: "Model", held_out: HeldOut, measured: Measurement, estimates: ByProbe) -> Result:
     layer, names, tests = measured.layer, list(measured.fitted_on), held_out.by_name()
     accuracy = {key: metrics["accuracy"] for key, metrics in estimates.items()}
     is_like_the_paper = model.training is None and layer == "embedding"
@@ -207,7 +207,7 @@ def present(model: "Model", held_out: HeldOut, measured: Measurement, estimates:
             *(_by_layer(name, model.layers, accuracy) for name in names),
         ],
         tables={"stimuli": held_out.table(), "paper": published},
-        table_styles={"stimuli": TableStyle("Stimuli"), "paper": TableStyle(role="published")},
+        table_styles={"paper": PAPER_STYLE},
     )
 
 
@@ -248,7 +248,7 @@ def _by_layer(name: str, layers: list[str], accuracy: Mapping[Key, Estimate]) ->
     return Curves(name, "Layer", tuple(curves), caption)
 
 
-def _by_layer_in_words(name: str, layers: list[str], estimates: Estimates) -> str:
+def _by_layer_in_words(name: str, layers: list[str], estimates: ByProbe) -> str:
     """No layer is called the best: the highest of many is flattered by the trials that it was picked on."""
     if readable := [layer for layer in layers if beats_chance(estimates[name, layer], among=len(layers))]:
         words = (
@@ -277,7 +277,7 @@ def _is_from_a_folder(stimuli: StimulusSet) -> bool:
     return not stimuli.credit and any(PurePosixPath(name).suffix for name in stimuli.object_ids)
 
 
-def _finding(model: str, layer: str, names: list[str], estimates: Estimates) -> str:
+def _finding(model: str, layer: str, names: list[str], estimates: ByProbe) -> str:
     own = listing([f"{percent(estimates[name, layer]['accuracy'])} on {name}" for name in names])
     words = f"At telling “same” pairs from “different” ones, a linear probe on {layer} of {model} scores {own}."
     if unproven := [name for name in names if not beats_chance(estimates[name, layer], among=len(names))]:

@@ -10,8 +10,7 @@ from probe.analyses import paper, scoring, wording
 from probe.analyses.charts import Chart, Dots, Margins
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, TableStyle, stack
-from probe.analyses.scoring import Estimates
+from probe.analyses.result import PAPER_STYLE, Result, TableStyle, stack
 from probe.analyses.sections import trained_invariances
 from probe.analyses.wording import listing, percent
 from probe.errors import Unsuitable
@@ -19,7 +18,7 @@ from probe.metrics import Metric
 from probe.observers import Observer
 from probe.stats.decisions import rejection_rate
 from probe.stats.evidence import CHANCE, beats_chance, reliably_above
-from probe.stats.intervals import Units, difference, share
+from probe.stats.intervals import Estimates, Units, difference, share
 from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.pixels import is_symmetric
 from probe.stimuli.transforms.meaning import Meaning
@@ -160,7 +159,7 @@ def present(
             "left_out": _left_out(stack(each.conditions.counts for each in measured.values())),
             "paper": stack(published),
         },
-        table_styles={"left_out": TableStyle("Objects left out"), "paper": TableStyle(role="published")},
+        table_styles={"left_out": TableStyle("Objects left out"), "paper": PAPER_STYLE},
     )
     for number, stimuli in enumerate(held_out.sets):
         _illustrate(result, number, stimuli, measured[stimuli.name], meaning)

@@ -11,7 +11,7 @@ from probe.analyses import paper, scoring, wording
 from probe.analyses.charts import Chart, Histograms, Map
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, TableStyle, stack, summary_rows
+from probe.analyses.result import PAPER_STYLE, Result, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS
 from probe.analyses.sections import threshold_account
 from probe.analyses.wording import listing
@@ -209,7 +209,7 @@ def present(model: "Model", held_out: HeldOut, measured: Measurement, summary: S
         paired={"mean_cosine": "cosine_term"},
         charts=charts,
         tables={"paper": _published(model, like_the_papers, measured.stages), "stimuli": held_out.table()},
-        table_styles={"stimuli": TableStyle("Stimuli"), "paper": TableStyle(role="published")},
+        table_styles={"paper": PAPER_STYLE},
         arrays=histograms | measured.maps,
     )
 

@@ -17,7 +17,7 @@ from probe.arrays import Arrays, Float32, Mask
 from probe.errors import ProbeError
 from probe.metrics import Metric
 from probe.stats.evidence import CHANCE, reliably_above
-from probe.stats.intervals import Estimate, Units, difference, share
+from probe.stats.intervals import Estimate, Estimates, Units, difference, share
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.feature_pairs import FEATURES, TASKS, on_grid, one_feature_apart
 from probe.stimuli.options import CANVAS, Options
@@ -33,7 +33,6 @@ PARTS = {"shape": "Shape", "colour": "Colour", "relation": "Pair probe"}
 COMPETENT = 0.75  # the accuracy below which an answer that turns says little
 EXAMPLES = 4
 
-Estimates = dict[str, dict[str, Estimate]]  # by condition
 
 METRICS = {
     "turned": Metric("Counterfactual", "The share of trials that get the counterfactual answer.", "%"),
