@@ -1,5 +1,6 @@
 """Named places inside a backbone, where activations can be read or replaced. The names are TransformerLens's."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -58,7 +59,7 @@ def _stage_sites(backbone: nn.Module, input_size: int) -> dict[str, Site]:
         f"stages.{number}.hook_out": Site(
             stage["module"],
             ("channel", "row", "column"),
-            grid=(-(-input_size // stage["reduction"]),) * 2,
+            grid=(math.ceil(input_size / stage["reduction"]),) * 2,
             stride=stage["reduction"],
             pooling="mean",
         )

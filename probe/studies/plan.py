@@ -60,7 +60,7 @@ class Plan:
         for search in self.searches:
             first, *others = search.candidates
             known = search.candidates if others else search.with_every_seed(first)
-            yield from (run.full_name + "  (finished)" * run.is_trained for run in known)
+            yield from (f"{run.full_name}  (finished)" if run.is_trained else run.full_name for run in known)
             if others:
                 yield from (f"{run.name}  (with the best of those)" for run in search.with_every_seed(first)[1:])
 

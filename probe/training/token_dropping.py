@@ -94,7 +94,7 @@ def _without_padding(blocks: Sequence[Any], used: Tensor) -> Iterator[tuple[Resh
     if used.all():
         yield nn.Identity(), nn.Identity()
         return
-    count = -(-int(used.sum()) // CPU_TOKEN_MULTIPLE) * CPU_TOKEN_MULTIPLE
+    count = math.ceil(int(used.sum()) / CPU_TOKEN_MULTIPLE) * CPU_TOKEN_MULTIPLE
     rows = used.flatten().argsort(descending=True, stable=True)[:count]
     slots = used.flatten().cumsum(0) - 1  # padding repeats a token, which the mask hides
 

@@ -51,7 +51,8 @@ def read(paths: Sequence[Path]) -> pd.DataFrame:
 def refuse(rows: pd.DataFrame, complaint: str) -> None:
     """If there are any rows. The complaint may name their columns, as {response}."""
     if len(rows):
-        row, more = rows.iloc[0].to_dict(), f" {len(rows) - 1:,} more rows are like it." * (len(rows) > 1)
+        row = rows.iloc[0].to_dict()
+        more = f" {len(rows) - 1:,} more rows are like it." if len(rows) > 1 else ""
         raise ProbeError(f"{row['path']}, line {row['line']}: {complaint.format_map(row)}.{more}")
 
 

@@ -1,5 +1,7 @@
 """The architecture of a ResNet, from its tensors."""
 
+import math
+
 from probe.errors import ProbeError
 from probe.models.loading.importers.settings import Facts
 from probe.models.loading.importers.weights import Weights
@@ -21,7 +23,7 @@ def resnet(weights: Weights, facts: Facts) -> Architecture:
         widths=widths,
         bottleneck=bottleneck,
         groups=inner // group if bottleneck else 1,
-        group_width=-(-256 * group // widths[0]) if bottleneck else 64,
+        group_width=math.ceil(256 * group / widths[0]) if bottleneck else 64,
         strides_first=facts.get("strides_first", False),
         first_stage_strides=facts.get("first_stage_strides", False),
     )

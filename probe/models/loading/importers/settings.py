@@ -89,7 +89,8 @@ class Facts:
             self.questions.append(question)
             return None
         parts = map(_numbers, value) if topic == "normalization" else [value]
-        self.state(_WORDS[topic].format(*parts) + f" (--{topic})" * (source == ASSUMED), source)
+        option = f" (--{topic})" if source == ASSUMED else ""
+        self.state(_WORDS[topic].format(*parts) + option, source)
         return value
 
     def state(self, words: str, source: str = ASSUMED) -> None:
