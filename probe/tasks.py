@@ -1,12 +1,17 @@
 """The task: what is asked of each image, and the answers to choose from."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from probe.errors import ProbeError, Unsuitable, unknown
 
 NO_ANSWER = -1  # in place of a label
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # 1,000 is one or a thousand, depending on the country
 
 
 @dataclass(frozen=True)
@@ -39,27 +44,46 @@ class Task:
         """By label."""
         return dict(enumerate(self.choices))
 
+    @property
+    def reads_places(self) -> bool:
+        """Whether a number in a table or an answer is a label. It is not where it could be taken for a choice."""
+        has_numbers = any(_number(choice) is not None for choice in self.choices)
+        true_comes_first = _spelling(self.choices[0]) == "true"  # so 1 would stand for False
+        return not (has_numbers or true_comes_first)
+
     def label_named(self, word: str) -> int | None:
-        """For a choice or a synonym, in any letter case."""
+        """For a choice or a synonym, in any letter case. A choice that is a number goes by its value too."""
         labels = {_spelling(choice): label for label, choice in enumerate(self.choices)}
-        return labels.get(_spelling(self.synonyms.get(_spelling(word), word)))
+        spelling = _spelling(self.synonyms.get(_spelling(word), word))
+        if spelling in labels:
+            return labels[spelling]
+        if (number := _number(spelling)) is None:
+            return None
+        equal = [label for label, choice in self.words.items() if _number(choice) == number]
+        return equal[0] if len(equal) == 1 else None
 
     def label_of(self, cell: object) -> int | None:
-        """For a choice, or a label as a spreadsheet may spell it. If the choices are numbers, a number is a choice."""
-        text = str(cell).strip().removesuffix(".0").removesuffix(",0")
-        for spelling in (str(cell), text):
-            if (label := self.label_named(spelling)) is not None:
-                return label
-        has_numbers = any(choice.isdecimal() for choice in self.choices)
-        return int(text) if text.isdecimal() and int(text) in self.labels and not has_numbers else None
+        """For a choice, or, if the task `reads_places`, a label as a spreadsheet may spell it."""
+        if (label := self.label_named(str(cell))) is not None:
+            return label
+        number = _number(str(cell))
+        return int(number) if number is not None and number in self.labels and self.reads_places else None
 
-    def check(self, labels: Iterable[Any], where: str) -> None:
+    def label_of_bool(self, value: bool) -> int | None:
+        """For the choice that it names: true or false, yes or no, or, of only these two, 1 or 0."""
+        names = ["true", "yes"] if value else ["false", "no"]
+        if {_number(choice) for choice in self.choices} == {0, 1}:
+            names.append(str(int(value)))
+        return next((label for name in names if (label := self.label_named(name)) is not None), None)
+
+    def check(
+        self, labels: Iterable[Any], where: str, remedy: str = "Correct it, or give the set a task of its own."
+    ) -> None:
         for label in labels:
             if label not in self.labels:
                 allowed = ", ".join(f"{label} ({choice})" for label, choice in self.words.items())
                 raise ProbeError(
-                    f"{where} has the label {str(label)!r}, and the labels of {self.name} are {allowed}. "
-                    "Correct it, or give the set a task of its own."
+                    f"{where} has the label {str(label)!r}, and the labels of {self.name} are {allowed}. {remedy}"
                 )
 
     def require(self, other: "Task", what: str) -> None:
@@ -73,6 +97,13 @@ class Task:
 
 def _spelling(word: str) -> str:
     return word.strip().casefold()
+
+
+@lru_cache(maxsize=4096)  # every answer is compared with every choice
+def _number(word: str) -> float | None:
+    """With a decimal point or a decimal comma."""
+    text = _spelling(word)
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) and not _THOUSANDS.fullmatch(text) else None
 
 
 SAME_DIFFERENT = Task(

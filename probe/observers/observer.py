@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from probe.tasks import NO_ANSWER, SAME_DIFFERENT, Task
 
 @dataclass(frozen=True)
 class Answers:
-    labels: Ints  # the choice made on each trial, or NO_ANSWER
+    labels: Ints  # the place of each trial's choice, or NO_ANSWER; an observer may put the words here instead
     scores: AnyFloat | None = None  # [trials, choices], such as logits: the higher, the more a choice is favoured
     texts: Sequence[str] | None = None  # what was said, if the answers were given in words
 
@@ -31,18 +32,21 @@ class Answers:
         return cls(values.argmax(axis=1), values)
 
     @classmethod
-    def from_choices(cls, choices: Iterable[object], task: Task, observer: str) -> "Answers":
-        """Each is a choice in words, a label, or None for no answer. If the choices are numbers, so is a number."""
+    def from_choices(
+        cls, choices: Iterable[object], task: Task, *, texts: Sequence[str] | None = None, observer: str = "An observer"
+    ) -> "Answers":
+        """Each is a choice, a label, or None for no answer. If the choices are numbers, a number is a choice."""
         labels = []
         for choice in choices:
             label = _label_of(choice, task)
             if label is None:
+                allowed = "a choice, its label" if task.reads_places else "a choice"
                 raise ProbeError(
-                    f"{observer} answered {choice!r}, which is no choice of {task.describe()}. Give a choice, its "
-                    "label or None; for scores, give Answers.from_scores(...)."
+                    f"{observer} answered {choice!r}, which is no choice of {task.describe()}. Give {allowed} or "
+                    "None; for scores, give Answers.from_scores(...)."
                 )
             labels.append(label)
-        return cls(np.array(labels, np.int64))
+        return cls(np.array(labels, np.int64), texts=texts)
 
     @property
     def margins(self) -> AnyFloat | None:
@@ -55,9 +59,14 @@ class Answers:
 def _label_of(choice: object, task: Task) -> int | None:
     if choice is None:
         return NO_ANSWER
-    if isinstance(choice, int | np.integer | np.bool_):
-        return task.label_of(int(choice))
-    return task.label_named(choice) if isinstance(choice, str) else None
+    if isinstance(choice, bool | np.bool_):
+        return task.label_of_bool(bool(choice))
+    if isinstance(choice, str):
+        return task.label_named(choice)
+    if isinstance(choice, int | np.integer):
+        return task.label_of(choice)
+    # A float is never a label, since it is more likely a score that happens to be whole.
+    return task.label_named(str(choice)) if isinstance(choice, Real) else None
 
 
 class Observer(ABC):
@@ -111,18 +120,29 @@ class Observer(ABC):
     def _checked(self, given: Answers | Iterable[object], stimuli: StimulusSet) -> Answers:
         if not isinstance(given, Answers | Iterable):
             raise ProbeError(f"{self.name}.answer gave {type(given).__name__}. It must give an answer for each trial.")
-        answers = given if isinstance(given, Answers) else Answers.from_choices(given, self.task, self.name)
-        labels = np.asarray(answers.labels)
+        answers = given if isinstance(given, Answers) else Answers.from_choices(given, self.task, observer=self.name)
+        labels = np.asarray(answers.labels, object)
         scores = None if answers.scores is None else np.asarray(answers.scores, float)
         if labels.shape != (len(stimuli),) or (answers.texts is not None and len(answers.texts) != len(stimuli)):
             raise ProbeError(
                 f"{self.name} must give one answer to each of the {len(stimuli):,} trials of {stimuli.name}."
             )
-        self.task.check(set(labels.tolist()) - {NO_ANSWER}, f"An answer of {self.name}")
         if scores is not None and (
             scores.shape != (len(stimuli), len(self.task.choices)) or not np.isfinite(scores).all()
         ):
             raise ProbeError(
                 f"{self.name} must give a finite score for each trial and each choice of {self.task.name}."
             )
-        return Answers(labels.astype(np.int64), scores, answers.texts)
+        return Answers(self._checked_labels(labels.tolist()), scores, answers.texts)
+
+    def _checked_labels(self, given: list[object]) -> Ints:
+        """What `Answers.labels` held: labels, or choices where the two cannot be confused."""
+        remedy = "For choices, give Answers.from_choices(choices, task)."
+        numbers = [each for each in given if isinstance(each, Real) and not isinstance(each, bool)]
+        are_integers = all(isinstance(each, int | np.integer) for each in given)
+        if numbers and not are_integers and not self.task.reads_places:
+            raise ProbeError(f"The Answers of {self.name} hold numbers that could be labels or choices. {remedy}")
+        if len(numbers) < len(given):
+            return Answers.from_choices(given, self.task, observer=self.name).labels
+        self.task.check(set(given) - {NO_ANSWER}, f"An answer of {self.name}", remedy)
+        return np.array(given, np.int64)

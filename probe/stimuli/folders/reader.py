@@ -222,16 +222,14 @@ def _from_table(folder: Path, present: list[str], task: Task, path: Path, table:
     check(files.duplicated(), "file", "is listed twice")
 
     labels = table["label"].map({cell: task.label_of(cell) for cell in table["label"].unique()})
-    check(labels.isna(), "label", f"should be a choice of {task.describe()}, or its place among them, counted from 0")
+    or_place = ", or its place among them, counted from 0" if task.reads_places else ""
+    check(labels.isna(), "label", f"should be a choice of {task.describe()}{or_place}")
     trials = pd.DataFrame({"trial": table.get("trial", files), "label": labels.astype(np.int64)})
     if "trial" in table:
         check(table["trial"].duplicated(), "trial", "is listed twice")
     by_label_folder = files.map(lambda file: _named_by_folder(file, lambda name: _label_of_folder(name, task)))
-    check(
-        by_label_folder.notna() & (by_label_folder != trials["label"]),
-        "label",
-        f"contradicts its folder (1 is {task.choices[1]})",
-    )
+    hint = f" (1 is {task.choices[1]})" if task.reads_places else ""
+    check(by_label_folder.notna() & (by_label_folder != trials["label"]), "label", f"contradicts its folder{hint}")
     # A column of split names is the split, whatever it is called.
     named = (
         ["split"] if "split" in table else [c for c in table.columns if table[c].str.lower().isin(SPLIT_NAMES).all()]

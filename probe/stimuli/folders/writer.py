@@ -99,6 +99,8 @@ def _write(stimuli: StimulusSet, folder: Path, workers: int | None) -> None:
         pool.shutdown(cancel_futures=True)
 
     trials.insert(0, "file", files)
+    if not stimuli.task.reads_places:
+        trials["label"] = trials["label"].map(stimuli.task.words)
     blank_ids = {column: "" for column in ("object_a", "object_b") if column not in trials}
     (folder / "trials.csv").write_text(tables.to_csv(trials.assign(**blank_ids)), encoding="utf-8")
     (folder / DESCRIPTION_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(_describe(stimuli))))
