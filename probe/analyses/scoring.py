@@ -40,6 +40,10 @@ UNANSWERED_METHOD = (
     "A trial without an answer is neither “same” nor “different”. It counts as wrong, in d′ too, and the criterion "
     "leaves it out."
 )
+INFINITE_METHOD = (
+    "Some margins are infinite, since a choice had the score −∞. They rank beyond all others, and no mean or chart is "
+    "made of margins that include them."
+)
 
 METRICS = {
     "accuracy": Metric("Accuracy", "The share of trials that were answered rightly.", "%"),
@@ -132,6 +136,11 @@ def charted(scored: pd.DataFrame) -> Labels:
     return ACCURACY_AND_AUC if "margin" in scored else ACCURACY_AND_AUC[:1]
 
 
+def has_finite_margins(scored: pd.DataFrame) -> bool:
+    """Only these can be averaged or drawn. A choice that is ruled out gives an infinite one."""
+    return "margin" in scored and not np.isinf(scored["margin"]).any()
+
+
 def metric_method(scored: pd.DataFrame, task: Task = SAME_DIFFERENT) -> list[str]:
     """Explains the metrics that these trials give, and no others."""
     sentences = []
@@ -140,6 +149,8 @@ def metric_method(scored: pd.DataFrame, task: Task = SAME_DIFFERENT) -> list[str
             f"The margin is the score for “{task.choices[1]}” minus that for “{task.choices[0]}”; a model’s scores are "
             "its logits. AUC ranks the margins, so it stays high when only the threshold is misplaced."
         )
+        if not has_finite_margins(scored):
+            sentences.append(INFINITE_METHOD)
     if task == SAME_DIFFERENT:
         sentences.append(SIGNAL_METHOD)
         if (scored["decision"] == NO_ANSWER).any():
@@ -179,6 +190,7 @@ def _scores(scored: pd.DataFrame, task: Task) -> Float64 | None:
 def _lead_over_truth(scored: pd.DataFrame, scores: Float64) -> Float64:
     """How far the answer outscored the right one. To give no answer shows no confidence."""
     rows, decisions = np.arange(len(scored)), scored["decision"].to_numpy()
+    scores = np.nan_to_num(scores)  # one infinite score minus another has no value
     lead = scores[rows, decisions] - scores[rows, scored["label"].to_numpy(int)]
     return np.where(decisions == NO_ANSWER, -np.inf, lead)
 

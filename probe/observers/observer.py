@@ -29,6 +29,7 @@ class Answers:
         values = np.asarray(scores, float)
         if values.ndim == 1:
             values = np.column_stack([np.zeros_like(values), values])
+            values[values[:, 1] == np.inf] = -np.inf, 0  # the same margin, from scores that are allowed
         return cls(values.argmax(axis=1), values)
 
     @classmethod
@@ -50,7 +51,7 @@ class Answers:
 
     @property
     def margins(self) -> AnyFloat | None:
-        """The score of label 1 minus that of label 0. It takes two choices, and scores."""
+        """The score of label 1 minus that of label 0. It takes two choices and scores, and may be infinite."""
         if self.scores is None or self.scores.shape[1] != 2:
             return None
         return self.scores[:, 1] - self.scores[:, 0]
@@ -127,13 +128,18 @@ class Observer(ABC):
             raise ProbeError(
                 f"{self.name} must give one answer to each of the {len(stimuli):,} trials of {stimuli.name}."
             )
-        if scores is not None and (
-            scores.shape != (len(stimuli), len(self.task.choices)) or not np.isfinite(scores).all()
-        ):
-            raise ProbeError(
-                f"{self.name} must give a finite score for each trial and each choice of {self.task.name}."
-            )
+        if scores is not None:
+            self._check_scores(scores, len(stimuli))
         return Answers(self._checked_labels(labels.tolist()), scores, answers.texts)
+
+    def _check_scores(self, scores: AnyFloat, trials: int) -> None:
+        if scores.shape != (trials, len(self.task.choices)):
+            raise ProbeError(f"{self.name} must give a score for each trial and each choice of {self.task.name}.")
+        if not np.isfinite(scores.max(axis=1)).all():  # a NaN anywhere in a row is its maximum
+            raise ProbeError(
+                f"{self.name} gave a score of NaN or inf, or -inf for every choice of a trial. "
+                "Give finite scores, with -inf only for a choice that is ruled out."
+            )
 
     def _checked_labels(self, given: list[object]) -> Ints:
         """What `Answers.labels` held: labels, or choices where the two cannot be confused."""

@@ -22,6 +22,8 @@ def best_threshold(scores: ArrayLike, targets: ArrayLike) -> float:
     """The cut with the most targets above it and non-targets below: the middle one, if several are as good."""
     values, position = np.unique(scores, return_inverse=True)
     wrong_below = np.cumsum([0, *np.bincount(position, np.where(targets, 1, -1))])
+    beyond_finite = 2 * np.abs(values[np.isfinite(values)]).max(initial=0) + 1
+    values = values.clip(-beyond_finite, beyond_finite)  # so that a cut can lie between an infinite score and the next
     cuts = np.array([-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])
     best = np.flatnonzero(wrong_below == wrong_below.min())
     return float(cuts[best[len(best) // 2]])

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 import probe
 from probe import analyses
-from tests.support import value
+from tests.support import matches, value
 
 
 def task_of(*choices, **fields):
@@ -123,3 +124,54 @@ def test_numbers_in_answers_are_labels_or_refused(items):
     assert accuracy(Giving(task, [0, 2]), stimuli) == 1
     with pytest.raises(probe.ProbeError, match="from_choices"):
         accuracy(Giving(task, items), stimuli)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("scores", "means"),
+    [
+        ([[0, -np.inf], [-np.inf, 0]], set()),
+        ([-np.inf, np.inf], set()),
+        ([[-2, -1], [-np.inf, 0]], {"margin_different"}),
+        ([[0, -np.inf], [-1, -2]], {"margin_same"}),
+    ],
+)
+def test_a_choice_may_be_ruled_out(scores, means):
+    task = probe.Rule.task
+    result = analyses.generalization(Giving(task, scores, probe.Answers.from_scores), listed(task, [0, 1], each=12))
+    assert value(result, "all", "auc") == value(result, "all", "refit_accuracy") == 1
+    assert {metric for metric in result.summary["metric"] if metric.startswith("margin")} == means
+    assert np.isfinite(result.summary[["value", "low", "high"]]).all(axis=None)
+    assert "margins are infinite" in probe.report(result, "r.html").read_text()
+    result.save("saved")
+    assert probe.Result.load("saved").trials["margin"].tolist() == result.trials["margin"].tolist()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_infinite_margins_rank_beyond_the_others(objects_folder):
+    class Certain(probe.Observer):
+        def answer(self, stimuli):
+            right = np.array([1 if matches(image / 255) else -1 for image in stimuli.images()])
+            return probe.Answers.from_scores(right * np.resize([np.inf, 2, -1, -np.inf, 3], len(right)))
+
+    for suite, condition in (("generalization", "all"), ("reflection", "original")):
+        result = getattr(analyses, suite)(Certain(), objects_folder, trials=24)
+        trials = result.trials.query("condition == @condition")
+        expected = roc_auc_score(trials["label"], trials["margin"].rank())
+        assert value(result, condition, "auc") == pytest.approx(expected)
+        probe.report(result, f"{suite}.html")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_of_three_choices_some_may_be_ruled_out():
+    task, scores = task_of("a", "b", "c"), [[0, -np.inf, -np.inf], [-1, -2, -np.inf], [0, -np.inf, -np.inf]]
+    result = analyses.generalization(Giving(task, scores, probe.Answers.from_scores), listed(task, "abc"))
+    assert value(result, "all", "accuracy") == pytest.approx(1 / 3)
+    assert result.arrays["errors_0"][:, 0, 0, 0].tolist() == [2, 2, 2, 2, 1, 1]
+
+
+@pytest.mark.parametrize("row", [[0, np.nan], [-np.inf, -np.inf], [0, np.inf], [np.nan, -np.inf]])
+def test_scores_that_favour_nothing_are_refused(row):
+    task = task_of("left", "right")
+    with pytest.raises(probe.ProbeError, match="finite scores"):
+        accuracy(Giving(task, [[0, 1], row], probe.Answers.from_scores), listed(task, task.choices))

@@ -97,7 +97,7 @@ def _of_margins(scored: pd.DataFrame, task: Task, units: Units) -> dict[str, Est
         metrics["refit_gain"] = difference(units, refit, scored["correct"], fitted)
     for label, choice in _in_order_shown(task).items():
         rows = (scored["label"] == label).to_numpy()
-        if rows.any():
+        if rows.any() and scoring.has_finite_margins(scored[rows]):
             metrics[f"margin_{choice}"] = mean(units, scored["margin"], rows)
     return metrics
 
@@ -162,7 +162,7 @@ def _charts(trials: pd.DataFrame, summaries: dict[str, Summary], confusion: pd.D
     if "margin" in trials:
         refitted = (("accuracy", "Accuracy"), ("refit_accuracy", "Refitted"))
         charts.append(Dots("With a refitted threshold", refitted, rows, task.chance))
-    if "margin" in trials and task == SAME_DIFFERENT:  # the chart's axis names those two choices
+    if scoring.has_finite_margins(trials) and task == SAME_DIFFERENT:  # the chart's axis names those two choices
         classes = [(name, int(label)) for name, each in summaries.items() for label in each.confusion.index]
         by_class = tuple((name, "all", label, f"{name}, {task.choices[label]}") for name, label in classes)
         charts.append(Margins("Margins by class", by_class))

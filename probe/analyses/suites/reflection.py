@@ -169,7 +169,7 @@ def present(
 def _charts(trials: pd.DataFrame, estimates: dict[str, Estimates]) -> Iterator[Chart]:
     for name in estimates:
         yield Dots(name, scoring.charted(trials), tuple((name, key, words) for key, words in CONDITIONS.items()))
-    if "margin" in trials:
+    if scoring.has_finite_margins(trials):
         for name, conditions in estimates.items():
             copies = [(name, key, DIFFERENT, CONDITIONS[key]) for key in conditions]
             yield Margins(name, ((name, "original", SAME, WORDS[IDENTICAL]), *copies))
