@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MAIN_SETS = ("SQU", "ALPH", "SHA", "NAT")
 LABELS = dict(reversed(SAME_DIFFERENT.words.items()))  # in the order in which results show them
+TASK_COLUMN = "scored_task"  # names the task of a scored table, unless that is same-different
 ERRORS_SHOWN = 6
 LONGEST_QUOTE = 80  # characters of what an observer said, under a picture
 
@@ -83,8 +84,10 @@ def with_answers(stimuli: StimulusSet, answers: Answers | AnyFloat) -> pd.DataFr
     """
     answers = answers if isinstance(answers, Answers) else Answers.from_scores(answers)
     scores = _score_columns(stimuli.task)
-    trials = stimuli.trials.drop(columns=["stimuli", "margin", "said", *scores], errors="ignore")
+    trials = stimuli.trials.drop(columns=["stimuli", "margin", "said", TASK_COLUMN, *scores], errors="ignore")
     trials.insert(0, "stimuli", stimuli.name)
+    if stimuli.task != SAME_DIFFERENT:
+        trials[TASK_COLUMN] = stimuli.task.name
     if answers.margins is not None:
         trials["margin"] = answers.margins
     elif answers.scores is not None:
@@ -105,10 +108,18 @@ def under_conditions(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def measure(
-    scored: pd.DataFrame, task: Task = SAME_DIFFERENT, units: Units | None = None, rows: Mask | None = None
+    scored: pd.DataFrame, task: Task | None = None, units: Units | None = None, rows: Mask | None = None
 ) -> dict[str, Estimate]:
-    """The metrics of a scored table's decisions, or of those in `rows`. Estimates with one `units` can be combined."""
-    task.check(scored["label"].unique(), "The table")
+    """The metrics of a scored table's decisions, or of those in `rows`. Estimates with one `units` can be combined.
+
+    A table from `score` needs no `task`. Any other is taken to be same-different without one.
+    """
+    if task is None and TASK_COLUMN not in scored:
+        task = SAME_DIFFERENT
+    if task is not None:
+        task.check(scored["label"].unique(), "The table", "Pass its task: scoring.measure(table, task).")
+        if len(task.choices) > 2:
+            scored = scored.drop(columns="margin", errors="ignore")
     units = units or Units(scored)
     rows = np.ones(len(scored), bool) if rows is None else rows
     decisions = scored["decision"] if "decision" in scored else (scored["margin"] > 0).astype(int)
@@ -116,7 +127,7 @@ def measure(
     if task == SAME_DIFFERENT:
         estimates = same_different_metrics(units, decisions, scored["label"], rows, margins)
     else:
-        estimates = choice_metrics(units, decisions, scored["label"], rows, margins if len(task.choices) == 2 else None)
+        estimates = choice_metrics(units, decisions, scored["label"], rows, margins)
     if (decisions[rows] == NO_ANSWER).any():
         estimates["unanswered"] = share(units, decisions == NO_ANSWER, rows)
     return {name: replace(estimate, metric=METRICS[name]) for name, estimate in estimates.items()}
@@ -141,7 +152,7 @@ def has_finite_margins(scored: pd.DataFrame) -> bool:
     return "margin" in scored and not np.isinf(scored["margin"]).any()
 
 
-def metric_method(scored: pd.DataFrame, task: Task = SAME_DIFFERENT) -> list[str]:
+def metric_method(scored: pd.DataFrame, task: Task) -> list[str]:
     """Explains the metrics that these trials give, and no others."""
     sentences = []
     if "margin" in scored:

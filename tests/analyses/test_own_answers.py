@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import probe
 from probe import analyses
+from probe.analyses import scoring
 from tests.support import matches, value
 
 
@@ -175,3 +176,16 @@ def test_scores_that_favour_nothing_are_refused(row):
     task = task_of("left", "right")
     with pytest.raises(probe.ProbeError, match="finite scores"):
         accuracy(Giving(task, [[0, 1], row], probe.Answers.from_scores), listed(task, task.choices))
+
+
+@pytest.mark.parametrize("choices", [("left", "right"), ("a", "b", "c")])
+def test_a_scored_table_is_measured_under_its_own_task(choices):
+    task = task_of(*choices)
+    observer = Giving(task, np.eye(len(choices)), probe.Answers.from_scores)
+    [table] = scoring.score(observer, listed(task, choices))
+    expected = {"accuracy", "adjusted_accuracy", *(["auc"] if len(choices) == 2 else [])}
+    reshaped = pd.concat([table[::2], table[1::2]]).merge(table[["trial"]].assign(mine=1))
+    assert set(scoring.measure(table)) == set(scoring.measure(reshaped)) == expected
+    if len(choices) == 3:
+        with pytest.raises(probe.ProbeError, match="Pass its task"):
+            scoring.measure(table[["trial", "label", "decision"]])

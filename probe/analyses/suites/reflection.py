@@ -148,7 +148,7 @@ def present(
         ],
         summary=scoring.summary_of(estimates),
         trials=trials,
-        method=[*METHOD, *scoring.metric_method(trials), scoring.INTERVAL_METHOD],
+        method=[*METHOD, *scoring.metric_method(trials, observer.task), scoring.INTERVAL_METHOD],
         skipped=held_out.skipped,
         labels=CONDITIONS,
         metrics=METRICS,
