@@ -1,6 +1,8 @@
 """`probe demo`, `probe train` and `probe study`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -97,7 +99,11 @@ def train(
 ) -> None:
     """Fine-tune a model on a stimulus set. Run it again to resume."""
     from probe.files import default_path, distinct_names, slug
+    from probe.training.run import starting_task
 
+    hints = hints_for(model, [model], context.params)
+    with _naming_the_architecture_flag():
+        task = starting_task(model, hints)
     made = probe.stimuli.load(
         stimuli,
         objects=objects,
@@ -106,23 +112,29 @@ def train(
         canvas=canvas,
         stroke=stroke,
         data=data,
+        default_task=task,
     )
     usual = Path("checkpoints", slug(f"{distinct_names([model])[0]}-{made.name}-seed{seed}") + ".pt")
     out = out or default_path(usual, [model, stimuli, f"seed{seed}", *(part or ())])
-    hints = hints_for(model, [model], context.params)
-    try:
+    with _naming_the_architecture_flag():
         tuned = probe.train(
             model, made, out=out, recipe=recipe, seed=seed, device=device, precision=precision, overwrite=overwrite,
             micro_batch=micro_batch, compile=compile, steps=steps, epochs=epochs, batch_size=batch_size,
             learning_rate=learning_rate, optimizer=optimizer, scheduler=scheduler, frozen=frozen, hints=hints,
             different=different, same=same, vary=vary,
         )  # fmt: skip
-    except probe.ProbeError as error:
-        error.args = (str(error).replace("--model", "--architecture"),)  # here --model is the checkpoint itself
-        raise
     if tuned.training and os.environ.get("RANK", "0") == "0":
         last = tuned.training.validations[-1]
         print(f"{out}: {last.accuracy:.1%} of {last.trials:,} validation images right after {last.step:,} steps")
+
+
+@contextmanager
+def _naming_the_architecture_flag() -> Iterator[None]:
+    try:
+        yield
+    except probe.ProbeError as error:
+        error.args = (str(error).replace("--model", "--architecture"),)  # here --model is the checkpoint itself
+        raise
 
 
 def study(

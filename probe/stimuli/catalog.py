@@ -58,11 +58,13 @@ def load(
     seed: int = 0,
     data: StrPath | None = None,
     task: Task | str | None = None,
+    default_task: Task = SAME_DIFFERENT,
 ) -> StimulusSet:
     """A built-in set, or a folder of object pictures, of meshes, or of finished stimuli.
 
     `trials` counts the images of each split. `data` is a folder to read instead of downloading. With a `task` other
-    than same-different, a folder holds finished stimuli whose labels are that task's choices.
+    than same-different, a folder holds finished stimuli whose labels are that task's choices. `default_task` does
+    the same, but gives way to a set that has a task of its own, as a built-in one or an export does.
     """
     options = Options(objects, trials, object_size, canvas, stroke, seed, Path(data) if data else None)
     base, modifiers = _parse(name)
@@ -72,7 +74,7 @@ def load(
             asked.require(SAME_DIFFERENT, base)
         return _make("-".join([base, *modifiers]), SOURCES[base], modifiers, options)
     title = "-".join([Path(os.path.abspath(base)).name, *modifiers])  # noqa: PTH100 (a link keeps its own name)
-    asked = task_of(base, asked)
+    asked = task_of(base, asked, default_task)
     if asked == SAME_DIFFERENT and find_meshes(base):
         note = "A reconstruction of the paper's photorealistic design, with the meshes of this folder."
         source = Source(description="", solids=partial(read_meshes, base), published=False, note=note)

@@ -1,7 +1,7 @@
 """Checks one grid of a study, and lays out its runs."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from probe.stimuli.catalog import locate
 from probe.stimuli.options import Options
 from probe.studies.run_spec import Run, Start, TrainingSet
 from probe.studies.schema import Appearance, Grid, Raw, StudyFile, Suite, at_key, once_each
-from probe.tasks import SAME_DIFFERENT, Task
+from probe.tasks import Task
 from probe.training import splits
 from probe.training.recipe import CHOICES, make_recipe
 
@@ -37,6 +37,7 @@ class GridLayout:
     file: StudyFile
     keys_start: str
     grid: Grid
+    starts: dict[str, Start]  # by their spelling in the file
     data: Path | None
     seen: set[str]  # this and `skipped` are shared by all the grids, and each adds to them
     skipped: list[str]
@@ -53,15 +54,19 @@ class GridLayout:
             self.recipes = [make_recipe(**self.grid.recipe | each) for each in self.searched]
             if len({recipe.meaning for recipe in self.recipes}) > 1:
                 raise ProbeError('A search would favour the easiest meaning of "same". Give each an [[also]] table.')
+        self.starting_task = self.starts[self.grid.models[0]].task
+        if self.grid.training_sets:
+            with self._key("models"):
+                _check_one_task(self.starts[model].task for model in self.grid.models)
         self.missing = set(self.grid.training_sets)
         self.tested: dict[str, list[str]] = {}  # by their spelling in the file, the names of the test sets
         self.training_sets = self._training_sets()
 
-    def searches(self, starts: dict[str, Start], folder: Path) -> list[Search]:
+    def searches(self, folder: Path) -> list[Search]:
         grid = self.grid
         if grid.training_sets and not self.training_sets:  # all of them are missing
             return []
-        task = SAME_DIFFERENT if grid.training_sets else starts[grid.models[0]].task
+        task = self.training_sets[0].task if self.training_sets else self.starting_task
         shared: Raw = {"variant": grid.name, "seed": grid.seeds[0], "analyses": self._analyses(task), "folder": folder}
 
         def search(start: Start, chosen: TrainingSet | None) -> Search:
@@ -70,7 +75,7 @@ class GridLayout:
             return Search(runs, seeds)
 
         sets: list[TrainingSet | None] = [*self.training_sets]
-        return [search(starts[model], chosen) for model in grid.models for chosen in sets or [None]]
+        return [search(self.starts[model], chosen) for model in grid.models for chosen in sets or [None]]
 
     def _key(self, key: str) -> AbstractContextManager[None]:
         return at_key(self.path, self.keys_start + key)
@@ -92,7 +97,7 @@ class GridLayout:
         forms, notices = self._combinations("stimuli", table, Options), HeldOut(set(), {}, skipped=self.skipped)
         with self._key("training_sets"):
             for name, varied in itertools.product(self.grid.training_sets, forms):
-                options: Raw = table | varied | {"data": self.data}
+                options: Raw = table | varied | {"data": self.data, "default_task": self.starting_task}
                 with notices.skipping(name, self.file.skip_missing):
                     whole = stimulus_sets.load(source := locate(name, self.path.parent), **options)
                     once_each([*(other.name for other in found if other.varied == varied), whole.name])
@@ -101,8 +106,9 @@ class GridLayout:
                         splits.fit_meaning(recipe, training, named=self.grid.recipe)
                     self.seen |= (keys := training.keys() | validation.keys())
                     shown = splits.identity(training, validation, keys)
-                    found.append(TrainingSet(whole.name, source, options, varied, shown))
+                    found.append(TrainingSet(whole.name, source, options, varied, shown, whole.task))
                     self.missing.discard(name)
+            _check_one_task(each.task for each in found)
         return found
 
     def _analyses(self, task: Task) -> list[Raw]:
@@ -167,3 +173,12 @@ class GridLayout:
                     raise unknown("set", given, names, f"Spell it as in {where}.stimuli.")
             counts |= {name: count for spelling in meant for name in names[spelling]}
         return counts
+
+
+def _check_one_task(tasks: Iterable[Task]) -> None:
+    """The runs of a grid share their folders, whose labels can have only one meaning."""
+    distinct = list(dict.fromkeys(tasks))
+    if len(distinct) > 1:
+        raise ProbeError(
+            f"These mix {distinct[0].describe()} with {distinct[1].describe()}. Give each task an [[also]] table."
+        )

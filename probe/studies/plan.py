@@ -33,9 +33,9 @@ class Plan:
         folder = Path(checkpoints or Path("checkpoints", file.checkpoint_folder or path.stem)).absolute()
         seen, skipped = set[str](), list[str]()
         starts, data = _starts(path, file, grids, seen), Path(data).absolute() if data else None
-        layouts = [GridLayout(path, file, key, grid, data, seen, skipped) for key, grid in grids.items()]
+        layouts = [GridLayout(path, file, key, grid, starts, data, seen, skipped) for key, grid in grids.items()]
         # Analyses are laid out only now, when it is known what all the runs will have seen.
-        searches = [search for layout in layouts for search in layout.searches(starts, folder)]
+        searches = [search for layout in layouts for search in layout.searches(folder)]
         if not searches:
             raise ProbeError(f"{path} has no training set that can be had. {' '.join(skipped)}")
         groups: dict[str, list[Search]] = {}

@@ -33,6 +33,7 @@ class TrainingSet:
     options: dict[str, Any]
     varied: dict[str, Any]  # the options that tell it from the grid's other forms of this set
     identity: str
+    task: Task
 
     @property
     def is_resized(self) -> bool:

@@ -27,6 +27,7 @@ from probe.models.running.vit_shortcuts import reads_class_token
 from probe.randomness import random_stream
 from probe.stimuli import ComposedSet, Design, StimulusSet
 from probe.stimuli.options import Options
+from probe.tasks import SAME_DIFFERENT, Task
 from probe.training import resume, splits
 from probe.training.batches import Feed, trials_of
 from probe.training.distributed import Team, joined
@@ -60,17 +61,18 @@ def train(
 
     `changes` are fields of the recipe, such as `steps` or `learning_rate`. `seed` draws the batches; the
     objects and their splits belong to the set. An interrupted call resumes, and a finished one is not repeated.
-    `hints` are those of `probe.load`, for a checkpoint from elsewhere. The model learns the set's task.
+    `hints` are those of `probe.load`, for a checkpoint from elsewhere. The model learns the set's task, and a
+    folder that records none is read under the checkpoint's.
     """
     out, hints = Path(out).expanduser(), hints or {}
     chosen = make_recipe(recipe, **changes)
     _check_arguments(out, seed, micro_batch)
-    if not isinstance(stimuli, StimulusSet):
-        stimuli = stimulus_sets.load(stimuli, data=data)
 
     # A checkpoint is known by its weights. A named model is loaded only if there is work to do.
     open_start = partial(open_model, model, Runtime.choose("cpu"), as_hints(hints), headless=True, seed=seed)
     start = open_start() if is_checkpoint(model) else None
+    if not isinstance(stimuli, StimulusSet):
+        stimuli = stimulus_sets.load(stimuli, data=data, default_task=start.task if start else SAME_DIFFERENT)
     named = [field for field, value in changes.items() if value is not None]
     plan = make_plan(start or str(model), stimuli, chosen, named, seed)
 
@@ -95,6 +97,13 @@ def train(
             loop.run()
         _save(loop, plan)
     return tuned.marked_as_loaded()
+
+
+def starting_task(model: StrPath, hints: Mapping[str, Any]) -> Task:
+    """The task under which `train` reads a folder, for a caller that loads the set itself."""
+    if not is_checkpoint(model):
+        return SAME_DIFFERENT
+    return open_model(model, Runtime.choose("cpu"), as_hints(hints), headless=True).task
 
 
 def _check_arguments(out: Path, seed: int, micro_batch: int | None) -> None:
@@ -122,6 +131,8 @@ def _make_ready(model: Model, plan: Plan, runtime: Runtime) -> Feed:
     model.backbone.to(runtime.device)
     training = plan.training.for_input(model.preprocessing.size)
     recipe = _suit(plan.recipe, model, training)
+    if model.task != training.task and model.can_answer:
+        say(f"{model.name} has {model.task.describe()}. It gets a new head for {training.task.describe()}.")
     if model.task != training.task or not model.can_answer:
         model.head = _new_head(model, training, recipe)
     assert model.head is not None

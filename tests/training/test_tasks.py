@@ -13,6 +13,7 @@ import probe
 from probe.errors import Unsuitable
 from probe.training import splits
 from tests.formats import OLD_CHECKPOINT, OLD_EXPORT
+from tests.support import TINY_VIT
 
 COLOUR = probe.Task("colour", "Which colour is it?", ("red", "green", "blue"))
 QUICK = {"batch_size": 16, "learning_rate": 1e-2, "warmup_steps": 0, "precision": "fp32"}
@@ -80,3 +81,44 @@ def test_a_missing_choice_or_an_edited_label_is_refused():
     stimuli.trials.loc[0, "label"] = 3
     with pytest.raises(probe.ProbeError, match="label '3'"):
         probe.train(OLD_CHECKPOINT, stimuli, out="out.pt", steps=1)
+
+
+STUDY = 'recipe = { steps = 1, batch_size = 4 }\nanalysis = { stimuli = ["unseen"] }\nseeds = [0]\n'
+
+
+@pytest.fixture
+def colour_checkpoint():
+    probe.train(OLD_CHECKPOINT, coloured(count=6), out="colour.pt", steps=1, **QUICK)
+    for choice in COLOUR.choices:
+        Path("unseen", choice).mkdir(parents=True)
+        Image.new("RGB", (32, 32), choice).save(Path("unseen", choice, "0.png"))
+    coloured(replace(COLOUR, name="more"), count=12)
+    return "colour.pt"
+
+
+def test_further_training_reads_a_folder_under_the_checkpoints_task(colour_checkpoint, run):
+    assert probe.train(colour_checkpoint, "more", out="python.pt", steps=1, **QUICK).task == COLOUR
+    status, _, messages = run("train", "--model", colour_checkpoint, "--stimuli", "more", "--steps", 1, "--out", "c.pt")
+    assert status == 0, messages
+    assert probe.load("c.pt").task == COLOUR
+
+    Path("s.toml").write_text(STUDY + 'models = ["colour.pt"]\ntraining_sets = ["more"]')
+    study = probe.study("s.toml")
+    assert not study.failures
+    assert study.results[-1].task == COLOUR
+
+
+def test_the_task_changes_only_for_a_set_that_states_its_own(colour_checkpoint, objects_folder, run):
+    with pytest.raises(Unsuitable, match="no stimuli for the task colour"):
+        probe.train(colour_checkpoint, objects_folder, out="out.pt", steps=1, **QUICK)
+    status, _, messages = run("train", "--model", "colour.pt", "--stimuli", OLD_EXPORT, "--steps", 1, "--out", "out.pt")
+    assert status == 0, messages
+    assert "new head for the task same-different" in messages
+    assert probe.load("out.pt").judges_pairs
+
+
+@pytest.mark.parametrize(("models", "sets"), [([TINY_VIT, "colour.pt"], ["more"]), (["colour.pt"], ["more", "SHA"])])
+def test_a_grid_trains_on_one_task(colour_checkpoint, models, sets):
+    Path("s.toml").write_text(STUDY + f"models = {models}\ntraining_sets = {sets}")
+    with pytest.raises(probe.ProbeError, match="Give each task"):
+        probe.study("s.toml")

@@ -43,10 +43,12 @@ class Description(msgspec.Struct, frozen=True):
     task: Task = SAME_DIFFERENT
 
 
-def task_of(folder: Path, given: Task | None) -> Task:
-    """An export records its own. Any other folder is taken to be same-different, unless a task is given."""
+def task_of(folder: Path, given: Task | None, default: Task) -> Task:
+    """An export records its own. Any other folder has the task that is given, or else the default."""
     description = _description(folder)
-    if description.name and given:
+    if not description.name:
+        return given or default
+    if given:
         given.require(description.task, str(folder))
     return given or description.task
 
