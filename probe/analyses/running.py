@@ -29,8 +29,7 @@ def run(
     models = list(models) if isinstance(models, Sequence) else [models]
     suites = suites.split(",") if isinstance(suites, str) else suites
     chosen, lenient = in_suites(suites), names_all(suites)
-    if len({model.name for model in models}) < len(models):
-        raise ProbeError("Two of the models have the same name. Give each its own with probe.load(..., name=...).")
+    _check_names(models)
     keywords: dict[str, Any] = {**options, **({} if trials is None else {"trials": trials})}
     keywords["exclude"] = frozenset(options.get("exclude", ())).union(*(model.seen for model in models))
 
@@ -62,6 +61,15 @@ def run(
     if not any(len(result.summary) for result in results):
         raise Unsuitable(results[0].skipped[0] if results else "There is nothing to run. Name a model and a suite.")
     return results
+
+
+def _check_names(observers: Sequence[Observer]) -> None:
+    names = set()
+    for observer in observers:
+        if observer.name in names:
+            how = "probe.load(..., name=...)" if observer.has_insides else "probe.Rule(..., name=...), or set its .name"
+            raise ProbeError(f"Two observers have the same name, {observer.name}. Give each its own with {how}.")
+        names.add(observer.name)
 
 
 def _layer_option(each: Analysis, layer: str | None) -> dict[str, str]:

@@ -21,6 +21,11 @@ def predict(model: Model, *pictures: StrPath) -> pd.DataFrame:
 
     For another task than same-different: `file`, `p_CHOICE` for each choice, and `decision`.
     """
+    if not isinstance(model, Model):
+        raise ProbeError(
+            f"predict takes a model from probe.load, not a {type(model).__name__}. For another observer's answers, "
+            "run the suite generalization on labelled stimuli, and read its trials."
+        )
     files = list(_files(Path(picture).expanduser() for picture in pictures))
     check_pictures(files)
     answers, task = model.answer(_Pictures(files, model.preprocessing.size)), model.task

@@ -1,6 +1,7 @@
 """`probe.train`: one run, from a model and a stimulus set to a checkpoint."""
 
 import math
+import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -66,7 +67,7 @@ def train(
     """
     out, hints = Path(out).expanduser(), hints or {}
     chosen = make_recipe(recipe, **changes)
-    _check_arguments(out, seed, micro_batch)
+    _check_arguments(model, out, seed, micro_batch)
 
     # A checkpoint is known by its weights. A named model is loaded only if there is work to do.
     open_start = partial(open_model, model, Runtime.choose("cpu"), as_hints(hints), headless=True, seed=seed)
@@ -106,7 +107,12 @@ def starting_task(model: StrPath, hints: Mapping[str, Any]) -> Task:
     return open_model(model, Runtime.choose("cpu"), as_hints(hints), headless=True).task
 
 
-def _check_arguments(out: Path, seed: int, micro_batch: int | None) -> None:
+def _check_arguments(model: object, out: Path, seed: int, micro_batch: int | None) -> None:
+    if not isinstance(model, str | os.PathLike):  # a checkpoint records its start, and a loaded model may be edited
+        raise ProbeError(
+            f"train loads its own model, and cannot take a {type(model).__name__}. "
+            "Pass a model's name or a checkpoint's path."
+        )
     Options(seed=seed)  # refuses a seed that is out of range
     if out.is_dir():
         raise ProbeError(f"{out} is a folder. Give --out a file name, such as {out / 'model.pt'}.")

@@ -206,3 +206,14 @@ def test_silence_is_wrong_beside_people_too(answered):
     result = analyses.human(probe.Rule(same_or_silent), answered)
     assert result.summary.query("metric == 'accuracy'")["value"].tolist() == [0.5, 1]
     assert "6 of 12" in result.finding
+
+
+def test_predict_refuses_an_observer_that_is_no_model():
+    with pytest.raises(probe.ProbeError, match=r"not a Rule\. .* generalization"):
+        probe.predict(probe.Rule(lambda image: "red", COLOURS), paint())
+
+
+def test_rules_of_one_name_are_told_how_to_name_a_rule():
+    rules = [probe.Rule(lambda image: "red", COLOURS), probe.Rule(lambda image: "blue", COLOURS)]
+    with pytest.raises(probe.ProbeError, match=r"same name, rule\. .* probe\.Rule\(\.\.\., name="):
+        analyses.run(rules, "generalization", paint())

@@ -122,3 +122,8 @@ def test_a_grid_trains_on_one_task(colour_checkpoint, models, sets):
     Path("s.toml").write_text(STUDY + f"models = {models}\ntraining_sets = {sets}")
     with pytest.raises(probe.ProbeError, match="Give each task"):
         probe.study("s.toml")
+
+
+def test_a_loaded_model_is_refused_with_what_to_pass():
+    with pytest.raises(probe.ProbeError, match="name or a checkpoint's path"):
+        probe.train(probe.load(OLD_CHECKPOINT), OLD_EXPORT, out="out.pt", steps=1)
