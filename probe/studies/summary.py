@@ -24,6 +24,7 @@ TRIALS = {
     True: "Every run was tested on the same trials, with no object that any run had trained or validated on.",
     False: "Each run was tested on all the objects that it had not itself trained or validated on.",
 }
+NOT_TRAINED = "as it is"  # in place of a training set
 CELL = ["model", "trained_on", "tested_on"]
 MOST_COLUMNS = 6  # that a heatmap can show its small print in
 METRICS = {"accuracy": "Accuracy", "auc": "AUC"}
@@ -113,7 +114,7 @@ def _matrix(chosen: Outcomes) -> pd.DataFrame:
             theirs = result.published.set_index(["stimuli", "metric"])["value"]
             for name in result.summary["stimuli"].unique():
                 values = [table.get((name, metric), float("nan")) for metric in METRICS for table in (ours, theirs)]
-                rows.append((run.start.name, run.trained_on or "as it is", name, run.seed, *values))
+                rows.append((run.start.name, run.trained_on or NOT_TRAINED, name, run.seed, *values))
     matrix = pd.DataFrame(rows, columns=[*CELL, "seed", "accuracy", "paper", "auc", "paper_auc"])
     matrix.insert(5, "median", matrix.groupby(CELL)["accuracy"].transform("median"))
     return matrix.iloc[matrix.groupby(CELL, sort=False).ngroup().argsort(kind="stable")].reset_index(drop=True)
@@ -174,4 +175,7 @@ def _finding(matrix: pd.DataFrame, chosen: Outcomes) -> str:
     where = "the sets it was not trained on" if len(elsewhere) else "unseen objects of that set"
     best = scores.reset_index().sort_values("median", kind="stable").iloc[-1]
     rank = f", the best of {len(scores)} combinations" if len(scores) > 1 else ""
+    if best["trained_on"] == NOT_TRAINED:
+        own = cells[(cells["model"] == best["model"]) & (cells["trained_on"] == NOT_TRAINED)]
+        return f"{best['model']} averages {best['median']:.1%} on {listing(list(own['tested_on']))}{rank}."
     return f"Trained on {best['trained_on']}, {best['model']} averages {best['median']:.1%} on {where}{rank}."

@@ -37,7 +37,9 @@ def test_analyze_takes_an_observer_and_its_task(run):
 def test_a_study_takes_one_but_cannot_train_it():
     study = 'models = ["no_blue.py"]\nanalysis = { suites = ["generalization"], stimuli = ["colours"] }\n'
     Path("s.toml").write_text(study + "training_sets = []")
-    assert not probe.study("s.toml").failures
+    outcome = probe.study("s.toml")
+    assert not outcome.failures
+    assert outcome.results[0].finding == "no_blue averages 66.7% on colours."
     assert accuracy("reports/s") == [["no_blue", pytest.approx(2 / 3)]]
     Path("s.toml").write_text(study + 'training_sets = ["SQU"]')
     with pytest.raises(probe.ProbeError, match="cannot be trained"):
