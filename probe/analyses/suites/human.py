@@ -59,7 +59,7 @@ def human(
             raise (Unsuitable if held_out.lenient else Unavailable)(str(error)) from error
         if any(str(folder).lower() != cue_conflict.NAME for folder in folders):
             measured.notes.append(NO_PEOPLE_NOTE)
-    return present(assemble(measured.answers, "human", measured.notices), measured)
+    return present(measured, summarise(measured))
 
 
 class Measured(NamedTuple):
@@ -140,14 +140,25 @@ def _check_class_order(answers: pd.DataFrame) -> None:
         )
 
 
-def present(comparison: Result, measured: Measured) -> Result:
+class Summary(NamedTuple):
+    comparison: Result  # of all the answers, as `consistency` would give it
+    unanswered: dict[str, tuple[int, int]]  # by set, the observer's trials without an answer, and all its trials
+
+
+def summarise(measured: Measured) -> Summary:
+    own = measured.answers[measured.answers["tested"]]
+    missed = (own["response"] == NO_ANSWER).groupby(own["stimuli"], sort=False)
+    unanswered = {str(name): (int(each.sum()), len(each)) for name, each in missed}
+    return Summary(assemble(measured.answers, "human", measured.notices), unanswered)
+
+
+def present(measured: Measured, summary: Summary) -> Result:
     """Adds what only this suite knows to the comparison of the answers."""
+    comparison = summary.comparison
     comparison.notes += measured.notes
     comparison.tables["stimuli"] = stack(map(describe, measured.sets)) if measured.sets else describe(None)
 
-    own = measured.answers[measured.answers["tested"]]
-    missed = (own["response"] == NO_ANSWER).groupby(own["stimuli"], sort=False)
-    counts = [f"{each.sum():,} of {len(each):,} on {name}" for name, each in missed if each.any()]
+    counts = [f"{missed:,} of {total:,} on {name}" for name, (missed, total) in summary.unanswered.items() if missed]
     if counts:
         comparison.finding += f" {wording.unanswered(counts)}"
 
