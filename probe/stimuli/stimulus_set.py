@@ -47,6 +47,13 @@ class StimulusSet(ABC):
         if "label" in self.trials:
             self.task.check(self.trials["label"].unique(), self.name)
 
+    def require_plain_pairs(self) -> None:
+        """Refuses a set in which "different" is anything but two different objects."""
+        SAME_DIFFERENT.require(self.task, self.name)
+        trials = self.trials
+        if not self.paired_with_others or ("transform_a" in trials and (trials["transform_a"] != "identity").any()):
+            raise Unsuitable(f'{self.name} gives "different" a meaning of its own. Use a plain set of pairs.')
+
     def __len__(self) -> int:
         return len(self.trials)
 
@@ -196,10 +203,8 @@ class StimulusSet(ABC):
         """The table of `with_copy`."""
         if transform not in pixels.TRANSFORMS:
             raise ProbeError(f"Unknown transform '{transform}'. Choose from: {', '.join(pixels.TRANSFORMS)}.")
-        SAME_DIFFERENT.require(self.task, self.name)
+        self.require_plain_pairs()
         trials = self.trials
-        if not self.paired_with_others or ("transform_a" in trials and (trials["transform_a"] != "identity").any()):
-            raise Unsuitable(f'{self.name} gives "different" a meaning of its own. Use a plain set of pairs.')
         copied = trials.assign(
             trial=trials["trial"] + f"-{transform}", label=int(transform == "identity"), transform_b=transform
         )

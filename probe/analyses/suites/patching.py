@@ -69,7 +69,7 @@ class Layout(NamedTuple):
 
 
 def _lay_out(stimuli: StimulusSet, trials: int, seed: int) -> Layout:
-    stimuli.where(np.zeros(len(stimuli), bool)).with_copy()  # refuses another task, or a set that is not of plain pairs
+    stimuli.require_plain_pairs()
     first, second = selection.halves(stimuli)
     same = selection.some(first.where(first.trials["label"] == DIFFERENT).with_copy(), trials // 2, seed)
     if len(same) < 2:
