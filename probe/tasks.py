@@ -48,7 +48,7 @@ class Task:
     def reads_places(self) -> bool:
         """Whether a number in a table or an answer is a label. It is not where it could be taken for a choice."""
         has_numbers = any(_number(choice) is not None for choice in self.choices)
-        true_comes_first = _spelling(self.choices[0]) == "true"  # so 1 would stand for False
+        true_comes_first = _spelling(self.choices[0]) in ("true", "yes")  # so 1 would stand for no
         return not (has_numbers or true_comes_first)
 
     def label_named(self, word: str) -> int | None:
