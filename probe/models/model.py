@@ -24,6 +24,7 @@ from probe.models.running.runner import Runner, fingerprint
 from probe.models.sites import EMBEDDING, has_hooks, hooked
 from probe.observers import Answers, Observer
 from probe.stimuli import StimulusSet
+from probe.stimuli.pictures.loose import Given, LoosePictures
 from probe.stimuli.pictures.recognition import UNRECORDED
 from probe.tasks import SAME_DIFFERENT, Task
 
@@ -105,7 +106,7 @@ class Model(Network, Observer):
         }
         return record | {"origin": self.origin} if self.origin else record
 
-    def answer(self, stimuli: Images) -> Answers:
+    def answer(self, stimuli: Images | Given) -> Answers:
         return Answers.from_scores(self.scores(stimuli))
 
     def answer_all(self, sets: Sequence[StimulusSet]) -> list[Answers]:
@@ -120,22 +121,22 @@ class Model(Network, Observer):
         self.as_loaded = self.name, self.fingerprint()
         return self
 
-    def scores(self, stimuli: Images) -> Float32:
+    def scores(self, stimuli: Images | Given) -> Float32:
         """[rows, choices]: the logits, or for two choices 0 and the margin. Close calls are scored again in fp32."""
         if not self.can_answer:
             raise Unsuitable(f"{self.name} has no {self.task.name} head. Fine-tune it first: {self._how_to_tune()}")
-        scores = settled_scores(self, stimuli, self._scores_from)
+        scores = settled_scores(self, self._images(stimuli), self._scores_from)
         self.check_finite(scores)
         return scores
 
-    def margins(self, stimuli: Images, patch: Mapping[str, Patch] | None = None) -> Float32:
+    def margins(self, stimuli: Images | Given, patch: Mapping[str, Patch] | None = None) -> Float32:
         """The logit of label 1 minus that of label 0: "same" minus "different"."""
         if len(self.task.choices) != 2:
             raise Unsuitable(f"A margin needs two choices, and {self.name} has {self.task.describe()}. Use `scores`.")
         with self.patching(patch) if patch else nullcontext():
             return self.scores(stimuli)[:, 1].copy()
 
-    def features(self, stimuli: Images, layers: Sequence[str]) -> dict[str, Float32]:
+    def features(self, stimuli: Images | Given, layers: Sequence[str]) -> dict[str, Float32]:
         """One vector for each image at each of these `layers`, from a single pass.
 
         A ViT block gives its class token, and a CNN stage its mean over positions.
@@ -143,19 +144,19 @@ class Model(Network, Observer):
         for layer in layers:
             if layer not in (*self.layers, EMBEDDING):
                 raise unknown("layer", layer, self.layers)
-        found = Runner(self, self.runtime, layers).run(stimuli)
+        found = Runner(self, self.runtime, layers).run(self._images(stimuli))
         for layer in layers:
             self.check_finite(found[layer])
         return {layer: found[layer] for layer in layers}
 
-    def embeddings(self, stimuli: Images, layer: str = EMBEDDING) -> Float32:
+    def embeddings(self, stimuli: Images | Given, layer: str = EMBEDDING) -> Float32:
         """By default the backbone's output. For CLIP that follows the projection; `before_projection` does not."""
         return self.features(stimuli, [layer])[layer]
 
-    def record(self, stimuli: Images, sites: Sequence[str]) -> dict[str, Float32]:
+    def record(self, stimuli: Images | Given, sites: Sequence[str]) -> dict[str, Float32]:
         """The whole activations at the named sites, [rows, *site.axes]."""
         with self.recording(sites) as recorded:
-            Runner(self, self.runtime).run(stimuli)
+            Runner(self, self.runtime).run(self._images(stimuli))
         return recorded
 
     def patching(self, patch: Mapping[str, Patch]) -> AbstractContextManager[None]:
@@ -184,6 +185,9 @@ class Model(Network, Observer):
         from probe.models.lens import HookedModel
 
         return HookedModel(self)
+
+    def _images(self, given: Images | Given) -> Images:
+        return given if isinstance(given, Images) else LoosePictures.of(given, self.input_size)
 
     def _hooks(self) -> list[str]:
         """Where each is, and the number that torch gave it. What a hook does cannot be known, but a new one can."""

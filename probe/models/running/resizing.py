@@ -1,7 +1,7 @@
 """Pictures at a model's input size. Every analysis resizes here, once, and holds few large pictures at a time."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from PIL import Image
@@ -15,6 +15,7 @@ from probe.stimuli.pictures.pixels import Pixels
 PIXELS_AT_ONCE = 512 * CANVAS**2
 
 
+@runtime_checkable
 class Images(Protocol):
     """Anything that gives pictures by row, as a stimulus set does. It may have a set's `for_input` and `canvas`."""
 

@@ -94,7 +94,13 @@ def find_pictures(folder: Path) -> list[Path]:
 def read_picture(source: Path | bytes, name: str = "") -> Image.Image:
     """What a viewer shows on white: upright, sRGB, 8 bits a channel."""
     with _opened(source, name) as image:
-        return _on_white(ImageOps.exif_transpose(image))
+        return _upright_on_white(image)
+
+
+def as_shown(image: Image.Image, name: str) -> Image.Image:
+    """As `read_picture`, for one that is open already."""
+    with _naming_faults(name):
+        return _upright_on_white(image)
 
 
 def check_pictures(paths: Iterable[Path]) -> None:
@@ -106,16 +112,22 @@ def check_pictures(paths: Iterable[Path]) -> None:
 
 @contextmanager
 def _opened(source: Path | bytes, name: str = "") -> Iterator[Image.Image]:
+    with (
+        _naming_faults(name or str(source)),
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is tagged as turned.
+        io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
+        Image.open(file) as image,
+    ):
+        if image.width * image.height > MAX_MEGAPIXELS * 1e6:
+            raise Image.DecompressionBombError
+        yield image
+
+
+@contextmanager
+def _naming_faults(name: str) -> Iterator[None]:
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),  # of a size that we check ourselves, or of odd metadata
-            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is tagged as turned.
-            io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
-            Image.open(file) as image,
-        ):
-            if image.width * image.height > MAX_MEGAPIXELS * 1e6:
-                raise Image.DecompressionBombError
-            yield image
+        with warnings.catch_warnings(action="ignore"):  # of a size that we check ourselves, or of odd metadata
+            yield
     except Exception as error:  # each format's decoder has errors of its own
         problem = f"{brief(error)}. Repair or remove it"
         if isinstance(error, Image.DecompressionBombError):
@@ -124,7 +136,7 @@ def _opened(source: Path | bytes, name: str = "") -> Iterator[Image.Image]:
             problem = f"{error}. Save it with 8 bits a channel"
         elif isinstance(error, UnidentifiedImageError):
             problem = "its format is not recognised. Save it as PNG or JPEG, or remove it"
-        raise ProbeError(f"Cannot read the picture {name or source!s}: {problem}.") from error
+        raise ProbeError(f"Cannot read the picture {name}: {problem}.") from error
 
 
 def fit_square(image: Image.Image, side: int) -> Pixels:
@@ -147,7 +159,8 @@ def _unlistable(error: OSError) -> None:
     raise ProbeError(f"Cannot list the folder {error.filename}: {error.strerror}. Move it, or allow access.") from error
 
 
-def _on_white(image: Image.Image) -> Image.Image:
+def _upright_on_white(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
     profile = image.info.get("icc_profile")
     if image.mode.startswith("I") or image.mode == "F":
         image = _eight_bit(image)
