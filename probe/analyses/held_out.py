@@ -153,6 +153,10 @@ class HeldOut:
         self.checked()
         return results
 
+    def change(self, function: Callable[[StimulusSet], StimulusSet]) -> None:
+        """Each set gives way to what the function makes of it, or is skipped as in `map`."""
+        self.sets = list(self.map(function).values())
+
     def table(self) -> pd.DataFrame:
         """What a report says of each set."""
         return pd.DataFrame(

@@ -20,9 +20,9 @@ DEFAULT_SETS = ("SQU",)
 
 
 def with_boxes(model: "Model", stimuli: Stimuli, trials: int, options: SetOptions) -> HeldOut:
-    """Unseen sets that say where their objects are."""
+    """Unseen sets, with the boxes of their objects."""
     held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
-    held_out.map(lambda each: each.boxes)
+    held_out.change(lambda each: each.with_boxes())
     return held_out
 
 

@@ -21,6 +21,10 @@ from probe.trial_table import box_columns, labels_in_turn, objects_shown, slots_
 
 Rows = slice | Sequence[int] | NDArray[np.integer]
 ALL = slice(None)
+HOW_TO_GIVE_BOXES = (
+    "Add a CSV with the columns file, label, x_a, y_a, width_a, height_a, x_b, y_b, width_b and height_b, "
+    "or pass the folder of objects."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -125,11 +129,13 @@ class StimulusSet(ABC):
     def boxes(self) -> NDArray[np.int64]:
         """[trials, slots, (x, y, width, height)]"""
         if "x_a" not in self.trials:
-            raise Unsuitable(
-                f"{self.name} does not say where its objects are. Add a CSV with the columns file, label, "
-                "x_a, y_a, width_a, height_a, x_b, y_b, width_b and height_b, or pass the folder of objects."
-            )
+            raise Unsuitable(f"{self.name} does not say where its objects are. {HOW_TO_GIVE_BOXES}")
         return np.stack([self.trials[box_columns(slot)].to_numpy(np.int64) for slot in self.slots], axis=1)
+
+    def with_boxes(self) -> Self:
+        """The trials whose objects can be located. A set that lacks boxes finds them if it can, or refuses."""
+        _ = self.boxes
+        return self
 
     def masks(self, rows: Rows = ALL) -> NDArray[np.bool_]:
         """[rows, slots, canvas, canvas]: True on each object's ink."""

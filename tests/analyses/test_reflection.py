@@ -111,13 +111,13 @@ def test_a_missing_default_set_is_skipped_and_a_missing_chosen_one_is_an_error(c
         analyses.reflection(model, "SQU,ALPH", objects=48)
 
 
-def test_finished_stimuli_need_boxes(objects_folder):
+def test_finished_stimuli_with_boxes_or_without(objects_folder):
     probe.stimuli.export(probe.stimuli.load(objects_folder, trials=12), "out")
     assert value(analyses.reflection(observer(np.fliplr), "out"), "mirrored", "accuracy") == 0.5
     pd.read_csv("out/trials.csv").filter(regex="^(file|label|x|y|width|height)").to_csv("out/trials.csv", index=False)
     assert value(analyses.reflection(observer(np.fliplr), "out"), "mirrored", "accuracy") == 0.5
-    with pytest.raises(Unsuitable, match="does not say where its objects are"):
-        analyses.reflection(observer(), "out/test")
+    assert value(analyses.reflection(observer(np.fliplr), "out/test"), "mirrored", "accuracy") == 0.5
+    assert value(analyses.reflection(observer(), "out/test"), "mirrored", "accuracy") == 1
 
 
 @pytest.mark.parametrize("name", ["RMTS", "SQU-flipped", "dissociation-S"])

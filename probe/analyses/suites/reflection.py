@@ -58,6 +58,8 @@ def reflection(model: Observer, stimuli: Stimuli = None, *, trials: int = 256, *
     `trials` is the size of each condition, half of them identical pairs.
     """
     held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
+    # A box that is found does not say which of a table's two ids it holds, and a copy's interval needs to know.
+    held_out.change(lambda each: each if each.object_ids else each.with_boxes())
     conditions = held_out.map(lay_out)  # all of them first, so that an unsuitable set is refused at once
     measured = {name: measure(model, each) for name, each in conditions.items()}
     meaning = trained_invariances.meaning_of(model)

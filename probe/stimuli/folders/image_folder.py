@@ -11,19 +11,24 @@ import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
+from probe.console import progress, say
 from probe.errors import Unsuitable
+from probe.randomness import random_stream
 from probe.stimuli.folders.image_keys import ImageKeys, digest_of, keys_of_objects
 from probe.stimuli.objects import SPLITS
 from probe.stimuli.options import CANVAS
 from probe.stimuli.pictures.ground import ink_on, silhouette_of
 from probe.stimuli.pictures.image_io import fit_square, is_lossy, place_in_square, read_picture
 from probe.stimuli.pictures.likeness import look_of
+from probe.stimuli.pictures.pair_boxes import find_boxes
 from probe.stimuli.pictures.pixels import TRANSFORMS, Pixels, filled, greyscale, ink, masked
 from probe.stimuli.pictures.recognition import UNRECORDED, are_seen
-from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet
+from probe.stimuli.stimulus_set import ALL, HOW_TO_GIVE_BOXES, Rows, StimulusSet
+from probe.tasks import SAME_DIFFERENT
 from probe.trial_table import box_columns, objects_shown
 
 FILE_SIZE = ["file_width", "file_height"]
+LEAST_CLEAR_SHARE = 0.5  # with fewer, the set is not one of plain pairs, and the clear images may only seem so
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -60,6 +65,35 @@ class FinishedSet(StimulusSet):
                 boxes[:, :2] += frames[:, :2]
                 trials[box_columns(slot)] = boxes
         return replace(self, trials=trials, canvas=canvas)
+
+    def with_boxes(self) -> Self:
+        # Only this task says that a picture holds two objects, and those of a scene may hide each other.
+        if "x_a" in self.trials or self.task != SAME_DIFFERENT or len(self.slots) > 2 or "extent_x_a" in self.trials:
+            return super().with_boxes()
+        found = {}
+        with progress(f"Finding the objects of {self.name}", len(self)) as advance:
+            for file in self.trials["file"]:
+                found[file] = self._found_boxes(file)
+                advance(1)
+        is_clear = self.trials["file"].map(lambda file: found[file] is not None)
+        if not len(self) or is_clear.mean() < LEAST_CLEAR_SHARE:
+            raise Unsuitable(
+                f"{self.name} does not say where its objects are, and only {is_clear.sum():,} of its {len(self):,} "
+                f"images show two objects well apart on a plain ground. {HOW_TO_GIVE_BOXES}"
+            )
+        note = "Its objects were found on the plain ground, on either side of the widest blank band."
+        if not is_clear.all():
+            unclear = self.trials["trial"][~is_clear]
+            note += (
+                f" In {len(unclear):,} of {len(self):,} images, such as {unclear.iloc[0]}, that was ambiguous, and they"
+                " are left out. Objects that lie close together are therefore rarer here than in the whole set."
+            )
+        say(f"{self.name}: {note}")
+        clear = self.where(is_clear).noting(note)
+        files = clear.trials["file"].drop_duplicates()
+        boxes = pd.DataFrame([found[file] for file in files], files, [*box_columns("a"), *box_columns("b"), *FILE_SIZE])
+        trials = clear.trials.join(boxes.drop(columns=FILE_SIZE), on="file")
+        return replace(clear, trials=trials, listed=boxes.join(self.listed), _keys_by_file={}).on_canvas(self.canvas)
 
     def tile(self, row: int, slot: str) -> Pixels:
         x, y, width, height = self.boxes[row, self.slots.index(slot)]
@@ -118,6 +152,16 @@ class FinishedSet(StimulusSet):
             first, second = self._cut_out(picture, file)
             second[:] = TRANSFORMS[self.trials["transform_b"].iloc[row]](first)
         return Image.fromarray(picture)
+
+    def _found_boxes(self, file: str) -> list[int] | None:
+        """Box a, box b and the picture's size."""
+        image = read_picture(self.folder / file)
+        picture = np.asarray(image)
+        if (boxes := find_boxes(picture, is_lossy(file))) is None:
+            return None
+        # Suites swap object b, which must not always be the lower or the right-hand one.
+        order = random_stream(0, "slots", digest_of(picture)).permutation(2)
+        return [*boxes[order].ravel().tolist(), *image.size]
 
     def _cut_out(self, picture: Pixels, file: str) -> list[Pixels]:
         """Views of the picture's boxes; none if they are unknown."""

@@ -49,14 +49,18 @@ def silhouette_of(picture: Pixels, lossy: bool) -> NDArray[np.bool_] | None:
 
 
 def find_pair(picture: Pixels, ground: Pixels, lossy: bool) -> list[Pixels]:
-    """The ink on either side of the widest blank band. None are found unless that leaves two of like size."""
+    """The likeliest two objects of the picture, cut out."""
     if lossy:
         contrast = _contrast(picture, ground)
         marked = contrast > RINGING * contrast.max()
     else:
         marked = ink_on(picture, ground)
-    rows, columns = np.flatnonzero(marked.any(axis=1)), np.flatnonzero(marked.any(axis=0))
-    (row_gap, row), (column_gap, column) = _widest_gap(rows), _widest_gap(columns)
+    return [picture[box] for box in split_in_two(marked)]
+
+
+def split_in_two(marked: NDArray[np.bool_]) -> list[Box]:
+    """The ink on either side of the widest blank band. None are found unless that leaves two of like size."""
+    (row_gap, row), (column_gap, column) = _widest_gap(marked.any(axis=1)), _widest_gap(marked.any(axis=0))
     if not (row_gap or column_gap):
         return []
     whole = slice(0, None)
@@ -65,7 +69,12 @@ def find_pair(picture: Pixels, ground: Pixels, lossy: bool) -> list[Pixels]:
     else:
         boxes = [_around_ink(marked, (whole, part)) for part in (slice(0, column), slice(column, None))]
     smaller, larger = sorted(max(marked[box].shape) for box in boxes)
-    return [picture[box] for box in boxes] if larger <= MOST_SIZE_RATIO * smaller else []
+    return boxes if larger <= MOST_SIZE_RATIO * smaller else []
+
+
+def widest_band(marked: NDArray[np.bool_]) -> int:
+    """Of blank rows or columns that have ink on both sides."""
+    return max(_widest_gap(marked.any(axis=axis))[0] for axis in (0, 1))
 
 
 def _ink_on_card(part: Pixels, marked: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
@@ -92,8 +101,9 @@ def _contrast(pixels: Pixels, colour: Pixels) -> Pixels:
     return np.maximum(np.maximum(red, green), blue)
 
 
-def _widest_gap(inked: NDArray[np.intp]) -> tuple[int, int]:
+def _widest_gap(has_ink: NDArray[np.bool_]) -> tuple[int, int]:
     """Its width, and where the ink resumes."""
+    inked = np.flatnonzero(has_ink)
     if len(inked) < 2:
         return 0, 0
     before = np.diff(inked).argmax()
