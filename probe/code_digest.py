@@ -37,7 +37,7 @@ def code_digest(*computers: Callable[..., Any]) -> str:
     try:
         starts = [start for computer in computers for start in _definition_of(computer)]
         texts = [computer.__qualname__ for computer in computers] + list(_reached_from(starts))
-    except (OSError, SyntaxError, TypeError, _Unidentified):
+    except OSError, SyntaxError, TypeError, _Unidentified:
         return uuid.uuid4().hex
     return xxhash.xxh3_128_hexdigest(repr(sorted(texts)).encode())
 
@@ -46,7 +46,7 @@ def is_users_own(computer: Callable[..., Any]) -> bool:
     """Whether it was written outside probe and the installed libraries."""
     try:
         path = Path(inspect.getfile(inspect.unwrap(computer)))
-    except (OSError, TypeError):
+    except OSError, TypeError:
         return True
     return not (_is_library(path) or path.is_relative_to(PACKAGE))
 
@@ -172,6 +172,8 @@ def _speaks(node: ast.expr) -> bool:
 def _defined_by(node: ast.stmt) -> str | None:
     match node:
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+            return name
+        case ast.TypeAlias(name=ast.Name(id=name)):
             return name
         case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
             return name

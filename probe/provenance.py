@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+lazy from importlib.metadata import version
 
 from probe.version import __version__
 
@@ -34,7 +35,5 @@ def command() -> str:
 
 
 def versions() -> dict[str, str]:
-    from importlib.metadata import version
-
     libraries = {name: version(name) for name in LIBRARIES}
     return {"probe": __version__, "python": platform.python_version(), **libraries, "system": sys.platform}

@@ -86,7 +86,7 @@ class Task:
                     f"{where} has the label {str(label)!r}, and the labels of {self.name} are {allowed}. {remedy}"
                 )
 
-    def require(self, other: "Task", what: str) -> None:
+    def require(self, other: Task, what: str) -> None:
         """Refuses anything that belongs to another task, whose labels would mean something else."""
         if other != self:
             raise Unsuitable(f"{what} is for {other.describe()}, and this needs {self.describe()}.")

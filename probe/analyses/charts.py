@@ -87,7 +87,7 @@ class HeadGrid(Panel, frozen=True):
     shares: bool = True
 
     @classmethod
-    def of(cls, title: str, values: Iterable[Iterable[float]], caption: str, shares: bool = True) -> "HeadGrid":
+    def of(cls, title: str, values: Iterable[Iterable[float]], caption: str, shares: bool = True) -> HeadGrid:
         rows = tuple(tuple(None if math.isnan(value) else float(value) for value in row) for row in values)
         return cls(title, rows, caption, shares)
 

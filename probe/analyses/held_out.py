@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import pandas as pd
 
@@ -21,7 +21,6 @@ from probe.tasks import Task
 
 UNKNOWN_TRAINING = "What the model was trained on is unknown, and could be among these."
 
-T = TypeVar("T")
 Stimuli = StrPath | StimulusSet | Sequence[StrPath | StimulusSet] | None
 
 _count_is_default = ContextVar("count is default", default=False)
@@ -71,7 +70,7 @@ class HeldOut:
     drawn: set[str] = field(default_factory=set)  # the names of the sets whose trials a design gave
 
     @classmethod
-    def of(cls, observer: Observer, options: SetOptions) -> "HeldOut":
+    def of(cls, observer: Observer, options: SetOptions) -> HeldOut:
         loading: dict[str, Any] = dict(options)
         seen, lenient = observer.seen | loading.pop("exclude", frozenset()), loading.pop("lenient", False)
         unknown = () if observer.training_is_known else (UNKNOWN_TRAINING,)
@@ -82,7 +81,7 @@ class HeldOut:
     @classmethod
     def gather(
         cls, observer: Observer, stimuli: Stimuli, defaults: Sequence[str], trials: int, options: SetOptions
-    ) -> "HeldOut":
+    ) -> HeldOut:
         gathered = cls.of(observer, options)
         gathered.add(defaults if stimuli is None else stimuli, trials, optional=stimuli is None)
         return gathered.checked()
@@ -127,7 +126,7 @@ class HeldOut:
         is_fixed = not (stimuli.is_design or stimuli.name in self.drawn)
         return len(stimuli) if is_fixed and _count_is_default.get() else trials
 
-    def checked(self) -> "HeldOut":
+    def checked(self) -> HeldOut:
         if not self.sets:
             raise Unsuitable(" ".join(self.skipped) or "No stimulus set was named. Name at least one.")
         return self
@@ -143,7 +142,7 @@ class HeldOut:
                 self.skipped.append(line)
                 say(line)
 
-    def map(self, function: Callable[[StimulusSet], T]) -> dict[str, T]:
+    def map[T](self, function: Callable[[StimulusSet], T]) -> dict[str, T]:
         """By the name of each set. A set that the function finds unsuitable is skipped, if that is allowed."""
         results = {}
         for stimuli in self.sets:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import resources
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -13,9 +13,8 @@ from probe.analyses.scoring import is_model
 from probe.models.loading.names import MODELS
 from probe.observers import Observer
 from probe.stimuli import StimulusSet
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.models.loading.backbones import resolve
+lazy from probe.models.model import Model
 
 DECISIONS = {"accuracy": "accuracy", "auc": "auc", "p_same": "p_same"}
 TABLE_17_EPOCHS = 30
@@ -67,7 +66,7 @@ def beside(
     return pd.DataFrame(rows, columns=["stimuli", "condition", "metric", "value", "source"])
 
 
-def _training_in_paper(model: "Model") -> str:
+def _training_in_paper(model: Model) -> str:
     if not model.training:
         return "none"
     if model.training.stimuli == "NAT" and model.training.recipe["epochs"] == TABLE_17_EPOCHS:
@@ -75,10 +74,8 @@ def _training_in_paper(model: "Model") -> str:
     return model.training.stimuli
 
 
-def _name_in_paper(model: "Model") -> str:
+def _name_in_paper(model: Model) -> str:
     """Empty for a model that the paper's values say nothing of, whatever it is called."""
-    from probe.models.loading.backbones import resolve
-
     name, weights = model.as_loaded
     if model.is_hooked or model.origin or weights != model.fingerprint():
         return ""

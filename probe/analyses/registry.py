@@ -4,12 +4,13 @@ import functools
 import inspect
 import os
 import runpy
+from annotationlib import Format
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple
 
 import msgspec
 
@@ -24,13 +25,7 @@ from probe.models.hooks import analysing
 from probe.observers import Observer
 from probe.stimuli import StimulusSet
 from probe.tasks import SAME_DIFFERENT
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
-
-P = ParamSpec("P")
-
-Observed = TypeVar("Observed", bound=Observer)
+lazy from probe.models.model import Model
 
 
 class Need(NamedTuple):
@@ -64,7 +59,7 @@ NEEDS = {
 }
 
 
-def _has_axis(model: "Model", axis: str) -> bool:
+def _has_axis(model: Model, axis: str) -> bool:
     return any(axis in site.axes for site in model.sites.values())
 
 
@@ -74,6 +69,11 @@ class Analysis:
     description: str
     needs: Collection[str]
     run: Callable[..., Result]
+
+    @property
+    def signature(self) -> inspect.Signature:
+        """Its annotations are not evaluated, since they may name what only a type checker imports."""
+        return inspect.signature(self.run, annotation_format=Format.STRING)
 
     @property
     def needs_answers(self) -> bool:
@@ -92,10 +92,12 @@ class Analysis:
 ANALYSES: dict[str, Analysis] = {}
 
 
-Suite = Callable[Concatenate[Observed, P], Result]
+type Suite[Observed, **P] = Callable[Concatenate[Observed, P], Result]
 
 
-def analysis(needs: Collection[str] = ()) -> Callable[[Suite[Observed, P]], Suite[Observed, P]]:
+def analysis[Observed: Observer, **P](
+    needs: Collection[str] = (),
+) -> Callable[[Suite[Observed, P]], Suite[Observed, P]]:
     """Register a function as an analysis, and as the suite of the same name.
 
     The function takes the observer, `stimuli`, and keyword options. Its result gets its provenance here.
@@ -112,8 +114,8 @@ def analysis(needs: Collection[str] = ()) -> Callable[[Suite[Observed, P]], Suit
         def run(model: Observed, *args: P.args, **options: P.kwargs) -> Result:
             if not isinstance(model, Observer):
                 raise ProbeError(f"{name} takes a model from probe.load or an Observer, not a {type(model).__name__}.")
-            ANALYSES[name].check(model)
-            given = inspect.signature(function).bind_partial(model, *args, **options).arguments
+            described.check(model)
+            given = described.signature.bind_partial(model, *args, **options).arguments
             with analysing(), count_left_to_the_suite("trials" not in given | options):
                 result = function(model, *args, **options)
             if not isinstance(result, Result):
@@ -131,7 +133,7 @@ def analysis(needs: Collection[str] = ()) -> Callable[[Suite[Observed, P]], Suit
             keep_what_was_overwritten(result)
             return result
 
-        ANALYSES[name] = Analysis(name, (function.__doc__ or "").partition("\n")[0], needs, run)
+        ANALYSES[name] = described = Analysis(name, (function.__doc__ or "").partition("\n")[0], needs, run)
         return run  # type: ignore[return-value]
 
     return register

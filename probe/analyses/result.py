@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from matplotlib.figure import Figure
 
 from probe.analyses import result_files
 from probe.analyses.charts import Chart
@@ -17,9 +18,6 @@ from probe.files import StrPath
 from probe.metrics import Metric
 from probe.stats.intervals import Estimate
 from probe.tasks import SAME_DIFFERENT, Task
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # Found by name when they are needed, as pandas finds its plotting backend, so that results do not depend on reports.
 PLOTTER, NOTEBOOK_VIEW = "probe.reporting.figures:overview", "probe.publishing:notebook_view"
@@ -166,7 +164,7 @@ class Result:
         self.arrays |= {f"{key}_pictures": pictures, f"{key}_levels": levels, f"{key}_peaks": peaks}
         self.viewers.append(Viewer(key, captions, start))
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         return resolve_name(PLOTTER)(self)
 
     def _repr_html_(self) -> str:
@@ -184,7 +182,7 @@ class Result:
         result_files.write(Path(folder).expanduser(), self._contents())
 
     @classmethod
-    def load(cls, folder: StrPath) -> "Result":
+    def load(cls, folder: StrPath) -> Result:
         with result_files.opened(Path(folder).expanduser()) as (description, frames, arrays):
             plain = {
                 name: msgspec.convert(value, _PLAIN_FIELDS[name])

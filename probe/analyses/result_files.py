@@ -101,7 +101,7 @@ def _is_file_name(name: object) -> bool:
     return PureWindowsPath(name).name == name  # which has both kinds of slash
 
 
-def _kind(column: "pd.Series[Any]") -> str:
+def _kind(column: pd.Series[Any]) -> str:
     return str(column.dtype) if column.dtype.kind in "biuf" else "text"
 
 

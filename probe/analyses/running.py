@@ -1,6 +1,5 @@
 """Runs suites of analyses on one model or several."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -40,7 +39,7 @@ def run(
         raise ProbeError("None of these suites reads a layer. Leave --layer out.")
     for each in chosen:
         try:
-            inspect.signature(each.run).bind(None, stimuli, **keywords)
+            each.signature.bind(None, stimuli, **keywords)
         except TypeError as error:
             raise ProbeError(
                 f"The analysis {each.name} must take (model, stimuli=None, **options): {error}."
@@ -73,7 +72,7 @@ def _check_names(observers: Sequence[Observer]) -> None:
 
 
 def _layer_option(each: Analysis, layer: str | None) -> dict[str, str]:
-    return {"layer": layer} if layer and "layer" in inspect.signature(each.run).parameters else {}
+    return {"layer": layer} if layer and "layer" in each.signature.parameters else {}
 
 
 def _not_run(each: Analysis, model: Observer, reason: Unsuitable) -> Result:

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,7 @@ from probe.stats.intervals import Estimate, Estimates, Units, share
 from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.pixels import Pixels
 from probe.tasks import NO_ANSWER, SAME_DIFFERENT, Task
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
-
+lazy from probe.models.model import Model
 
 MAIN_SETS = ("SQU", "ALPH", "SHA", "NAT")
 LABELS = dict(reversed(SAME_DIFFERENT.words.items()))  # in the order in which results show them
@@ -64,7 +61,7 @@ METRICS = {
 }
 
 
-def is_model(observer: Observer) -> TypeGuard["Model"]:
+def is_model(observer: Observer) -> TypeGuard[Model]:
     """Without importing `Model`, which takes torch."""
     return observer.has_insides
 
@@ -206,7 +203,7 @@ def _lead_over_truth(scored: pd.DataFrame, scores: Float64) -> Float64:
     return np.where(decisions == NO_ANSWER, -np.inf, lead)
 
 
-def _caption(words: str, trial: "pd.Series[Any]", task: Task) -> str:
+def _caption(words: str, trial: pd.Series[Any], task: Task) -> str:
     text = "given no answer" if trial["decision"] == NO_ANSWER else f"called “{task.words[trial['decision']]}”"
     if task != SAME_DIFFERENT:
         words = f"{words} “{task.words[trial['label']]}”".lstrip()

@@ -1,7 +1,5 @@
 """Choosing the few trials that a slow analysis can afford."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -12,21 +10,19 @@ from probe.stimuli import StimulusSet
 from probe.stimuli.options import TRIALS, Options
 from probe.tasks import DIFFERENT
 from probe.trial_table import labels_in_turn, unit_ids
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.models.model import Model
 
 DEFAULT_SETS = ("SQU",)
 
 
-def with_boxes(model: "Model", stimuli: Stimuli, trials: int, options: SetOptions) -> HeldOut:
+def with_boxes(model: Model, stimuli: Stimuli, trials: int, options: SetOptions) -> HeldOut:
     """Unseen sets, with the boxes of their objects."""
     held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
     held_out.change(lambda each: each.with_boxes())
     return held_out
 
 
-def to_choose_from(model: "Model", stimuli: Stimuli, trials: int, options: SetOptions) -> HeldOut:
+def to_choose_from(model: Model, stimuli: Stimuli, trials: int, options: SetOptions) -> HeldOut:
     """Enough of each set for `halves` to fill both its parts."""
     Options(trials=trials)  # refuses what is out of range
     return with_boxes(model, stimuli, min(max(TRIALS, 16 * trials), 1_000_000), options)

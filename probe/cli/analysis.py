@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -31,10 +31,16 @@ from probe.cli.options import (
     Stroke,
     hints_for,
 )
-
-if TYPE_CHECKING:
-    from probe.analyses import Result
-    from probe.observers import Observer
+lazy from probe.analyses import Result
+lazy from probe.analyses.registry import in_suites, names_all
+lazy from probe.files import distinct_names, is_script, slug
+lazy from probe.models.loading.importers.settings import as_hints
+lazy from probe.models.loading.opening import announce, open_model
+lazy from probe.models.running.runtime import Runtime
+lazy from probe.observers import Observer
+lazy from probe.observers.script import observer_in
+lazy from probe.reporting.destination import check_destination, default_report
+lazy from probe.tables import to_csv
 
 
 def analyze(
@@ -70,10 +76,6 @@ def analyze(
     part: Part = None,
 ) -> None:
     """Run suites of analyses on one model or several, and write a report."""
-    from probe.analyses.registry import in_suites, names_all
-    from probe.files import distinct_names, slug
-    from probe.reporting.destination import check_destination, default_report
-
     chosen = in_suites(suite.split(","))  # mistakes first, before the seconds that loading takes
     names = distinct_names(models)
     out = out or default_report(slug("-".join([*names, suite])), [*models, *suite.split(","), *(part or ())])
@@ -107,8 +109,6 @@ def predict(
     part: Part = None,
 ) -> None:
     """Print the model's answer to each picture, as CSV."""
-    from probe.tables import to_csv
-
     [loaded] = _load({model: model}, device, precision, not no_cache, headless=False, flags=context.params)
     if not isinstance(loaded, probe.Model):
         raise probe.ProbeError(f"predict takes a model, and {model} defines another observer. Use `probe analyze`.")
@@ -117,14 +117,8 @@ def predict(
 
 def _load(
     names: Mapping[str, str], device: str, precision: str, cache: bool, headless: bool, flags: Mapping[str, Any]
-) -> list["Observer"]:
+) -> list[Observer]:
     """By source, the name of each."""
-    from probe.files import is_script
-    from probe.models.loading.importers.settings import as_hints
-    from probe.models.loading.opening import announce, open_model
-    from probe.models.running.runtime import Runtime
-    from probe.observers.script import observer_in
-
     runtime = Runtime.choose(device, precision)
     hints = {source: hints_for(source, list(names), flags) for source in names if not is_script(source)}
     if not hints and any(hints_for(source, list(names), flags) for source in names):
@@ -137,7 +131,7 @@ def _load(
     return [models[source] if source in models else observer_in(source, name) for source, name in names.items()]
 
 
-def show(results: Sequence["Result"], report: Path) -> None:
+def show(results: Sequence[Result], report: Path) -> None:
     for result in results:
         print(result.finding, *(f"  {line}" for line in result.details), sep="\n")
     print(f"Report: {report}")

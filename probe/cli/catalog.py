@@ -7,15 +7,14 @@ from typer import Argument, Option
 
 import probe
 from probe.cli.options import SET_HELP, Canvas, Data, Objects, ObjectSize, StimulusSeed, Stroke, TrialsPerSplit
+lazy from probe.analyses.registry import ANALYSES
+lazy from probe.models.loading.names import MODELS, RANDOM
+lazy from probe.stimuli.catalog import MODIFIERS
+lazy from probe.stimuli.sources.built_in import SOURCES
 
 
 def list_all(data: Data = None) -> None:
     """Show the stimulus sets, models and suites, and what needs a download."""
-    from probe.analyses.registry import ANALYSES
-    from probe.models.loading.names import MODELS, RANDOM
-    from probe.stimuli.catalog import MODIFIERS
-    from probe.stimuli.sources.built_in import SOURCES
-
     sets = {}
     for name, source in SOURCES.items():
         download = source.download and ("downloaded" if source.download(data) else "needs a download")

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import probe
 from probe.cli.analysis import show
+lazy from probe.reporting.destination import check_destination, default_report
 
 
 def consistency(
@@ -24,8 +25,6 @@ def consistency(
     out: Annotated[Path | None, Option(metavar="FILE.html", help="The report (reports/consistency.html).")] = None,
 ) -> None:
     """Compare files of trials with people's: error consistency, confusion and shape bias."""
-    from probe.reporting.destination import check_destination, default_report
-
     if out:
         check_destination(out)
     result = probe.analyses.consistency(*trials, humans=humans, stimuli=stimuli)

@@ -35,12 +35,14 @@ from probe.cli.options import (
     Values,
     hints_for,
 )
+lazy from probe.demo import REPORT, run_demo
+lazy from probe.files import default_path, distinct_names, slug
+lazy from probe.studies.plan import Plan
+lazy from probe.training.run import starting_task
 
 
 def demo(data: Data = None, device: Device = "auto", precision: Precision = "auto", no_cache: NoCache = False) -> None:
     """Fine-tune CLIP on squiggles and test it with mirror images."""
-    from probe.demo import REPORT, run_demo
-
     show([run_demo(data=data, device=device, precision=precision, cache=not no_cache)], REPORT)
 
 
@@ -98,9 +100,6 @@ def train(
     part: Part = None,
 ) -> None:
     """Fine-tune a model on a stimulus set. Run it again to resume."""
-    from probe.files import default_path, distinct_names, slug
-    from probe.training.run import starting_task
-
     hints = hints_for(model, [model], context.params)
     with _naming_the_architecture_flag():
         task = starting_task(model, hints)
@@ -152,8 +151,6 @@ def study(
     no_cache: NoCache = False,
 ) -> None:
     """Train a grid of runs, select on validation data, analyse, and write one report."""
-    from probe.studies.plan import Plan
-
     if dry_run:
         print(*Plan.read(file, checkpoints, data, scale).describe(), sep="\n")
         return

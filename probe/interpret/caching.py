@@ -3,7 +3,7 @@
 import functools
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import numpy as np
 import torch
@@ -20,11 +20,10 @@ from probe.models.running.resizing import few_at_a_time
 from probe.models.running.runner import cache_context, fingerprint, is_known, network_identity
 from probe.stimuli import StimulusSet
 
-P = ParamSpec("P")
-Measurement = Callable[Concatenate[Model, P], Arrays]
+type Measurement[**P] = Callable[Concatenate[Model, P], Arrays]
 
 
-def measurement(measure: Measurement[P]) -> Measurement[P]:
+def measurement[**P](measure: Measurement[P]) -> Measurement[P]:
     """For a function of a model, stimulus sets and plain values. It works under `no_grad` and `inference_mode` too."""
 
     @functools.wraps(measure)

@@ -23,7 +23,7 @@ class PairProbe:
     push: Tensor  # towards "same"
 
     @classmethod
-    def fit(cls, passes: Passes, bank: TokenBank, stimuli: ComposedSet, layer: int, site: str) -> "PairProbe":
+    def fit(cls, passes: Passes, bank: TokenBank, stimuli: ComposedSet, layer: int, site: str) -> PairProbe:
         pairs, related = bank.pairs(layer), stimuli.trials["related"].to_numpy()
         features = pairs.flatten(1).cpu().numpy()
         fitted = fit_probe(features, related, object_folds(stimuli.trials, FOLDS))

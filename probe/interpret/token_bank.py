@@ -33,7 +33,7 @@ class TokenBank:
     features: np.ndarray  # [trials, slots, feature]
 
     @classmethod
-    def record(cls, passes: Passes, stimuli: ComposedSet, sites: list[str]) -> "TokenBank":
+    def record(cls, passes: Passes, stimuli: ComposedSet, sites: list[str]) -> TokenBank:
         site, device = passes.sites[sites[0]], passes.runtime.device
         objects = object_tokens(stimuli, site).to(device)
         fixed = torch.cat(

@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+lazy from torch import Tensor
 
 from probe.arrays import Indices
 from probe.errors import ProbeError
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Patch = Callable[["Tensor", Indices], "Tensor | None"]
+type Patch = Callable[[Tensor, Indices], Tensor | None]
 """Gets an activation and the rows that its batch holds, and returns the replacement."""
 
 _batch: ContextVar[tuple[Sized, Indices]] = ContextVar("batch")
@@ -45,10 +43,10 @@ def analysing() -> Iterator[None]:
         _analysis.reset(token)
 
 
-def as_hook(patch: Patch) -> Callable[["Tensor"], "Tensor | None"]:
+def as_hook(patch: Patch) -> Callable[[Tensor], Tensor | None]:
     attached_in = _analysis.get()
 
-    def hook(activation: "Tensor") -> "Tensor | None":
+    def hook(activation: Tensor) -> Tensor | None:
         if _analysis.get() is attached_in:
             return patch(activation, running(activation)[1])
         rows = _UnknownRows(len(activation))
@@ -62,7 +60,7 @@ def as_hook(patch: Patch) -> Callable[["Tensor"], "Tensor | None"]:
     return hook
 
 
-def running(activation: "Tensor") -> tuple[Sized, Indices]:
+def running(activation: Tensor) -> tuple[Sized, Indices]:
     """A tensor that is given straight to the backbone is a set of its own."""
     rows = np.arange(len(activation))
     return _batch.get((rows, rows))

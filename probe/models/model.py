@@ -27,6 +27,7 @@ from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.loose import Given, LoosePictures
 from probe.stimuli.pictures.recognition import UNRECORDED
 from probe.tasks import SAME_DIFFERENT, Task
+lazy from probe.models.lens import HookedModel
 
 
 @dataclass(eq=False, repr=False)
@@ -182,8 +183,6 @@ class Model(Network, Observer):
         """This model as a TransformerLens `HookedRootModule`, in fp32, with a hook point for each site."""
         if not find_spec("transformer_lens"):
             raise ProbeError('This needs TransformerLens. In a clone of probe, run: pip install ".[lens]"')
-        from probe.models.lens import HookedModel
-
         return HookedModel(self)
 
     def _images(self, given: Images | Given) -> Images:

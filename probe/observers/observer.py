@@ -24,7 +24,7 @@ class Answers:
     texts: Sequence[str] | None = None  # what was said, if the answers were given in words
 
     @classmethod
-    def from_scores(cls, scores: ArrayLike) -> "Answers":
+    def from_scores(cls, scores: ArrayLike) -> Answers:
         """The choice with the highest score, or the first of several. One score is a margin for label 1."""
         values = np.asarray(scores, float)
         if values.ndim == 1:
@@ -35,7 +35,7 @@ class Answers:
     @classmethod
     def from_choices(
         cls, choices: Iterable[object], task: Task, *, texts: Sequence[str] | None = None, observer: str = "An observer"
-    ) -> "Answers":
+    ) -> Answers:
         """Each is a choice, a label, or None for no answer. If the choices are numbers, a number is a choice."""
         labels = []
         for choice in choices:

@@ -60,7 +60,7 @@ def _is_about_other_files(out: Path, sources: Sequence[StrPath]) -> bool:
 def _record_in(folder: Path) -> _Record | None:
     try:
         return msgspec.json.decode((folder / PROVENANCE_FILE).read_bytes(), type=_Record)
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         return None
 
 

@@ -47,7 +47,7 @@ class Observed(NamedTuple):
     other_facts: dict[str, str]
 
     @classmethod
-    def of(cls, result: Result) -> "Observed":
+    def of(cls, result: Result) -> Observed:
         is_network = _is_network(result.provenance)
         in_sentences = _Network.__struct_fields__ if is_network else ()
         others = {key: _as_text(value) for key, value in result.observer_facts.items() if key not in in_sentences}

@@ -95,7 +95,7 @@ class Page:
     results: list[Result]  # those that are shown
 
     @classmethod
-    def of(cls, given: Sequence[Result], shown: list[Result], differences: pd.DataFrame, title: str | None) -> "Page":
+    def of(cls, given: Sequence[Result], shown: list[Result], differences: pd.DataFrame, title: str | None) -> Page:
         """`shown` are the `given` results, with what came of comparing them. The provenance is that of the given."""
         by_analysis: dict[str, list[Result]] = {}
         for result in shown:

@@ -42,7 +42,7 @@ def _joined(name: str, results: Sequence[Result]) -> PlainTable:
 
 def _as_text(table: pd.DataFrame, style: TableStyle, title: str) -> PlainTable:
     columns = [_column(str(name), style.columns) for name in table]
-    rows = [list(map(_cell, row, columns)) for row in table.itertuples(index=False)]
+    rows = [list(map(_cell, row, columns, strict=False)) for row in table.itertuples(index=False)]
     is_folded = len(rows) > MOST_ROWS_UNFOLDED and style.role == "listed" and not style.always_open
     return PlainTable(title, columns, rows, is_folded)
 

@@ -30,7 +30,7 @@ class Errors(NamedTuple):
     entropies: Float64  # each cell's term, kept because every pair needs it
 
     @classmethod
-    def of(cls, cells: NDArray[np.intp], counts: Float64) -> "Errors":
+    def of(cls, cells: NDArray[np.intp], counts: Float64) -> Errors:
         shares = counts / counts.sum(axis=0)
         return cls(cells, shares, _entropies(shares))
 

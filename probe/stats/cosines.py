@@ -26,7 +26,7 @@ def histogram(embeddings: AnyFloat) -> NDArray[np.int64]:
     return counts
 
 
-def contributions(embeddings: AnyFloat, groups: "pd.Series[str] | None" = None) -> NDArray[np.float64]:
+def contributions(embeddings: AnyFloat, groups: pd.Series[str] | None = None) -> NDArray[np.float64]:
     """A value for each embedding. Their mean is the mean cosine of all pairs, apart from pairs within a group.
 
     An embedding is one of two in each of its pairs, so its departure from that mean counts twice. The values then

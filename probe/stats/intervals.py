@@ -56,7 +56,7 @@ class Units:
         shared = by_unit.sum() - (self._cast_size - 1) @ by_cast
         # Centring on the sample's own mean hides a share of the variance that grows as the units get fewer.
         units, per_trial = self.count(rows), self._cast_size[self._cast[rows]].mean()
-        return float(max(shared, by_cast.sum()) * units / max(units - per_trial**2, 1))
+        return float(np.maximum(shared, by_cast.sum()) * units / max(units - per_trial**2, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,15 +77,15 @@ class Estimate:
     def variance(self) -> float:
         return self.units.variance(self.influence, self.rows)
 
-    def scaled(self, factor: float, shift: float = 0) -> "Estimate":
+    def scaled(self, factor: float, shift: float = 0) -> Estimate:
         low, high = sorted([factor * self.low + shift, factor * self.high + shift])
         return Estimate(factor * self.value + shift, low, high, self.units, self.rows, factor * self.influence)
 
-    def within(self, least: float, most: float) -> "Estimate":
+    def within(self, least: float, most: float) -> Estimate:
         value, low, high = np.clip([self.value, self.low, self.high], least, most).round(12).tolist()
         return Estimate(value, low, high, self.units, self.rows, self.influence)
 
-    def __add__(self, other: "Estimate") -> "Estimate":
+    def __add__(self, other: Estimate) -> Estimate:
         """Combines the two intervals (Zou and Donner's MOVER), so each keeps its skew near 0 and 1."""
         rows, influence = self.rows | other.rows, self.influence + other.influence
         mine, theirs, joint = (self.units.variance(part, rows) for part in (self.influence, other.influence, influence))

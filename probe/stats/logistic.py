@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
+lazy from sklearn.linear_model import LogisticRegression
 
 from probe.arrays import Float32, Float64, Ints, Mask
 
@@ -36,8 +37,6 @@ def fit_path(
     features: Float32, labels: Ints, penalties: Sequence[float], tolerance: float = TOLERANCE
 ) -> list[Float32]:
     """The weights for each penalty, standardising on these trials alone and weighting the classes equally."""
-    from sklearn.linear_model import LogisticRegression  # it takes a while to import
-
     centre, spread = features.mean(axis=0), features.std(axis=0)
     spread = np.where(spread > 1e-6 * abs(centre), spread, np.inf)  # a constant feature says nothing
     standard = (features - centre) / spread
@@ -68,7 +67,8 @@ def _in_span_of_trials(standard: Float32) -> tuple[Float32, Float32]:
     variances, vectors = np.linalg.eigh(standard @ standard.T)
     is_real = variances > max(1e-7 * variances.max(), 1e-12)  # the rest is rounding
     lengths = np.sqrt(np.where(is_real, variances, 0))
-    return vectors * lengths, vectors / np.where(is_real, lengths, np.inf)
+    to_mixture = vectors / np.where(is_real, lengths, np.inf)
+    return vectors * lengths, to_mixture.astype(np.float32)
 
 
 def _held_out_losses(features: Float32, labels: Ints, fitting: Mask, checking: Mask) -> Float64:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,8 +27,6 @@ CANCELLING = {("mirrored", "rotated"), ("stretched", "resized"), ("edited", "rea
 HANDED = {"mirrored", "rotated"}  # one and the same for a symmetric figure
 MARGIN = 8  # pixels that drawing may add to a figure, beside its stroke
 ATTEMPTS = 200
-
-T = TypeVar("T")
 
 
 def variations(stimuli: ComposedSet, meaning: Meaning, trials: int, rng: Rng, easy: float = 0) -> ComposedSet:
@@ -105,7 +102,7 @@ def _drawn(
     return tiles[:-1]
 
 
-def _in_either_order(one: T, other: T, rng: Rng) -> tuple[T, T]:
+def _in_either_order[T](one: T, other: T, rng: Rng) -> tuple[T, T]:
     return (other, one) if rng.choice([False, True]) else (one, other)
 
 

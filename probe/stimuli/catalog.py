@@ -8,7 +8,6 @@ from functools import partial
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 
@@ -43,8 +42,6 @@ FORMS = {"G": pixels.greyscale, "M": pixels.masked}
 # A generator is asked for this many objects for each one wanted before it is taken to have run dry.
 _ATTEMPTS = 3
 _COPIES_NAMED = 5
-
-T = TypeVar("T")
 
 
 def load(
@@ -224,7 +221,7 @@ def _composition(name: str, source: Source, modifiers: Sequence[str], options: O
     return composition
 
 
-def _bounded(items: Iterator[T], wanted: int | None, source: Source) -> Iterator[T]:
+def _bounded[T](items: Iterator[T], wanted: int | None, source: Source) -> Iterator[T]:
     endless = wanted and source.objects and not source.download
     return islice(items, max(_ATTEMPTS * wanted, 300)) if wanted and endless else items
 

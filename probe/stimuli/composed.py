@@ -163,7 +163,7 @@ class ComposedSet(StimulusSet):
         return trials[fits]
 
     @staticmethod
-    def _shown(trials: pd.DataFrame, slot: str) -> "zip[tuple[str, str]]":
+    def _shown(trials: pd.DataFrame, slot: str) -> zip[tuple[str, str]]:
         return zip(trials[f"object_{slot}"].tolist(), trials[f"transform_{slot}"].tolist(), strict=True)
 
 

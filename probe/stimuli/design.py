@@ -26,10 +26,10 @@ class Design(ComposedSet):
 
     drawn: pd.DataFrame = field(default_factory=pd.DataFrame)  # a copy of `trials`, by which an edit is noticed
     at_published_size: bool = False  # neither its objects nor its trials were asked to be fewer or more
-    beyond_exports: Callable[[], "Design"] | None = None  # more objects of a generated kind
+    beyond_exports: Callable[[], Design] | None = None  # more objects of a generated kind
 
     @classmethod
-    def of(cls, stimuli: ComposedSet) -> "Design":
+    def of(cls, stimuli: ComposedSet) -> Design:
         """The design of the objects that a table shows."""
         if isinstance(stimuli, Design) and stimuli.is_design:
             return stimuli
@@ -42,7 +42,7 @@ class Design(ComposedSet):
     def is_design(self) -> bool:
         return self.trials.equals(self.drawn)
 
-    def redrawn(self, trials: int, rng: np.random.Generator) -> "Design":
+    def redrawn(self, trials: int, rng: np.random.Generator) -> Design:
         """The same objects in new pairs and positions, `trials` to a split."""
         tables = [self._draw(split, trials, rng.spawn(1)[0]) for split in self.groups]
         return self._with(self.groups, pd.concat(tables, ignore_index=True))
@@ -87,10 +87,10 @@ class Design(ComposedSet):
     def _with_trials(self, trials: pd.DataFrame, **changes: Any) -> Any:
         return replace(ComposedSet(**_as_composed(self)), trials=trials, **changes)
 
-    def _with(self, groups: Groups, trials: pd.DataFrame) -> "Design":
+    def _with(self, groups: Groups, trials: pd.DataFrame) -> Design:
         return replace(self, groups=groups, trials=trials, drawn=trials.copy())
 
-    def _in_one_split(self, kept: Set[str]) -> "Design":
+    def _in_one_split(self, kept: Set[str]) -> Design:
         groups = [group for part in self.groups.values() for group in part]
         if len(self.groups) > 1:
             groups = [tuple(member for group in groups for member in group)]

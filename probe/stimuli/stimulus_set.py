@@ -152,7 +152,7 @@ class StimulusSet(ABC):
         pictures = (Image.fromarray(self.images([row])[0]) for row in np.arange(len(self))[rows])
         return np.array([picture.resize((side, side), Image.Resampling.BOX) for picture in pictures])
 
-    def where(self, keep: "pd.Series[bool] | NDArray[np.bool_]") -> Self:
+    def where(self, keep: pd.Series[bool] | NDArray[np.bool_]) -> Self:
         kept = self.trials[keep]
         return self._with_trials(kept, comparable=self.comparable and len(kept) == len(self))
 

@@ -97,7 +97,7 @@ def _values(group: str, chosen: Outcomes) -> pd.DataFrame:
     return stack(own).reindex(columns=[*keys, *FIGURES]).astype(keys | dict.fromkeys(FIGURES, float))
 
 
-def _reliable_direction(pairs: pd.DataFrame) -> "pd.Series[float]":
+def _reliable_direction(pairs: pd.DataFrame) -> pd.Series[float]:
     """1 for a rise and -1 for a fall that the two runs' intervals cannot explain, and otherwise 0."""
     rises = pairs["change"] > 0
     # Each interval counts on the side that faces the other run.

@@ -28,7 +28,7 @@ class Plan:
     @classmethod
     def read(
         cls, path: Path, checkpoints: StrPath | None = None, data: StrPath | None = None, scale: str | None = None
-    ) -> "Plan":
+    ) -> Plan:
         file, grids = read_study_file(path, scale)
         folder = Path(checkpoints or Path("checkpoints", file.checkpoint_folder or path.stem)).absolute()
         seen, skipped = set[str](), list[str]()

@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+lazy import submitit
+
 from probe.console import say
 from probe.errors import ProbeError, brief
 from probe.studies.jobs import Job, Outcome
@@ -26,8 +28,6 @@ class _Requeued:
         return job(device)
 
     def checkpoint(self, job: Job, device: str) -> Any:
-        import submitit
-
         return submitit.helpers.DelayedSubmission(self, job, device)
 
 
@@ -39,8 +39,6 @@ def check_available() -> None:
 
 
 def run_on_slurm(jobs: Sequence[Job], device: str, settings: Slurm, logs: Path) -> list[Outcome]:
-    import submitit
-
     if not jobs:
         return []
     executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_REQUEUES)

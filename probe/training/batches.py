@@ -119,7 +119,7 @@ class Feed:
         pictures = self._pictures(draw, rows)
         labels = draw.labels[rows].split(size)
         if not self.recipe.drop_blank_patches:
-            yield from map(Batch, labels, zip(pictures.split(size)))
+            yield from map(Batch, labels, zip(pictures.split(size)), strict=False)
             return
         vit: Any = self.model.backbone
         patch, most_blanks = vit.patch_embed.patch_size[0], self.recipe.blank_patches

@@ -171,7 +171,7 @@ def test_an_ablation_that_leaves_one_answer_says_so_with_its_auc(colours):
 
 
 def test_a_subspaces_layer_is_not_picked_on_the_trials_that_test_it(monkeypatch):
-    measure = importlib.import_module("probe.interpret.subspaces")
+    measure = importlib.import_module("probe.analyses.suites.subspaces")
     search_and_test = measure.search_and_test
 
     def with_a_lucky_layer(model, searching, sources, testing, *rest):

@@ -37,6 +37,14 @@ def test_the_cli_and_the_report_use_a_scripts_analysis(run, checkpoint):
     assert "<h2>Object distance</h2>" in Path("r.html").read_text()
 
 
+def test_a_suite_may_name_types_that_only_a_type_checker_imports(run, checkpoint):
+    Path("typed.py").write_text(
+        f"{REGISTER}def typed(model: Checked, stimuli=None, **options) -> Checked:\n"
+        "    return probe.analyses.generalization(model, 'SHA', trials=4, objects=40)\n"
+    )
+    assert run("analyze", checkpoint, "--suite", "typed.py", "--out", "r.html")[0] == 0
+
+
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [

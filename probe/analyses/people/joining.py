@@ -62,7 +62,7 @@ def join(rows: pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:
     return rows.filter([*COLUMNS, "texture", *objects_shown(rows)]), notices
 
 
-def _conditions(rows: pd.DataFrame) -> "pd.Series[str]":
+def _conditions(rows: pd.DataFrame) -> pd.Series[str]:
     """A column with a single value is no condition. Its trials then get the one that the other files give them."""
     values = rows["condition"].map({value: _spelling(value) for value in rows["condition"].unique()})
     counts = values.groupby(rows["observer"].mask(rows["person"], "")).transform("nunique")

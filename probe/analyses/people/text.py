@@ -63,7 +63,7 @@ def findings(experiment: Experiment, summary: pd.DataFrame, befores: Sequence[st
 
 
 def _trials_used(experiment: Experiment, names: list[str]) -> str:
-    used = len(experiment.trials) if len(names) > 1 else experiment.coverage(names[0]).sum()
+    used = len(experiment.trials) if len(names) > 1 else int(experiment.coverage(names[0]).sum())
     words = f"{_part(used, experiment.size)} trials of {experiment.name}"
     if len(experiment.conditions) > 1:
         words += f", within {len(experiment.conditions)} conditions"

@@ -45,7 +45,7 @@ def read(paths: Sequence[Path]) -> pd.DataFrame:
     """A row for each answer. A file that does not name its observer lends its own name."""
     paths = list({path.resolve(): path for path in paths}.values())
     names = distinct_names([str(path) for path in paths])
-    return pd.concat(map(_read, paths, names), ignore_index=True)
+    return pd.concat(map(_read, paths, names, strict=False), ignore_index=True)
 
 
 def refuse(rows: pd.DataFrame, complaint: str) -> None:
@@ -116,7 +116,7 @@ def identify(rows: pd.DataFrame, folder: Path | None = None) -> tuple[pd.DataFra
     return rows.join(objects_shown(known)), export
 
 
-def _endings(paths: "pd.Series[str]", rows: pd.DataFrame, parts: int) -> "pd.Series[str]":
+def _endings(paths: pd.Series[str], rows: pd.DataFrame, parts: int) -> pd.Series[str]:
     """Each machine has its own folders, so only the last `parts` count: more, if one observer's images need them."""
     endings = paths.map({path: "/".join(path.split("/")[-parts:]) for path in paths.unique()})
     shown = rows[["observer", "condition"]].assign(ending=endings, whole=paths).drop_duplicates()
@@ -143,7 +143,7 @@ def _export(rows: pd.DataFrame, folder: Path | None) -> FinishedSet | None:
     return export
 
 
-def _files_in(export: FinishedSet, names: "pd.Series[str]") -> "pd.Series[str]":
+def _files_in(export: FinishedSet, names: pd.Series[str]) -> pd.Series[str]:
     """A name may have more of the path than the export's table, or less if that leaves no doubt."""
 
     def endings(path: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Finding the heads that carry the answer, and taking them out."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,8 @@ from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Estimates, Units, difference, share
 from probe.stimuli import StimulusSet
-
-if TYPE_CHECKING:
-    from probe.interpret.patching import RankedHeads
-    from probe.models.model import Model
+lazy from probe.interpret.patching import RankedHeads, ablated, rank_heads
+lazy from probe.models.model import Model
 
 TOP, CONFIRMED, DRAWS = 10, 24, 5
 NEGLIGIBLE = 0.01  # of the gap
@@ -46,16 +44,14 @@ METRICS = {
 
 
 class Measured(NamedTuple):
-    ranked: "RankedHeads"
+    ranked: RankedHeads
     every_head: list[Head]
     top: list[Head]
     others: StimulusSet  # on which they are ablated
     ablated: dict[str, pd.DataFrame]  # its scored trials, by condition
 
 
-def measure(model: "Model", pairs: Pairs, others: StimulusSet, seed: int) -> Measured:
-    from probe.interpret.patching import ablated, rank_heads
-
+def measure(model: Model, pairs: Pairs, others: StimulusSet, seed: int) -> Measured:
     ranked = rank_heads(model, pairs.different, pairs.same, CONFIRMED)
     every_head = [(layer, head) for layer, head in np.ndindex(ranked.estimated_shifts.shape[2:])]
     top = ranked.heads[: max(1, min(TOP, len(every_head) // 3))]

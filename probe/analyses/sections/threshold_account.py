@@ -1,7 +1,7 @@
 """The paper's account of its failures (A.1.2): the model answers "same" when two objects' embeddings are close."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,9 +19,7 @@ from probe.stats.intervals import Estimate, Units, auc, difference, mean, share,
 from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.pixels import WHITE, Pixels
 from probe.tasks import DIFFERENT, SAME
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.models.model import Model
 
 FAILING_AUC = 0.9
 LEAST_SETS = 4
@@ -72,11 +70,11 @@ def check(stimuli: StimulusSet) -> None:
         raise Unsuitable('It needs pairs of objects, both "same" and "different".')
 
 
-def measure(model: "Model", sets: Sequence[StimulusSet], layer: str) -> Measurement:
+def measure(model: Model, sets: Sequence[StimulusSet], layer: str) -> Measurement:
     return {stimuli.name: _measure_set(model, stimuli, layer) for stimuli in sets}
 
 
-def _measure_set(model: "Model", stimuli: StimulusSet, layer: str) -> MeasuredSet:
+def _measure_set(model: Model, stimuli: StimulusSet, layer: str) -> MeasuredSet:
     [table] = scoring.score(model, stimuli)
     embeddings = cosines.unit(model.embeddings(_Alone(stimuli), layer))
     first, second = np.split(embeddings.astype(float), 2)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,8 @@ from probe.stats.evidence import reliably_above
 from probe.stats.intervals import Estimate, Estimates, Units, difference, ratio, share
 from probe.stimuli import StimulusSet
 from probe.tasks import SAME_DIFFERENT, Task
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.interpret.attention import patch_grid, patterns, shares, weights_per_picture
+lazy from probe.models.model import Model
 
 TARGETS = {
     "within": "Its own object",
@@ -91,7 +90,7 @@ METHOD = [
 
 
 @analysis(needs=["attention"])
-def attention(model: "Model", stimuli: Stimuli = None, *, trials: int = 512, **options: Unpack[SetOptions]) -> Result:
+def attention(model: Model, stimuli: Stimuli = None, *, trials: int = 512, **options: Unpack[SetOptions]) -> Result:
     """Each head's attention within an object, to its partner and elsewhere, and where it turns to the partner."""
     held_out = selection.with_boxes(model, stimuli, trials, options)
     task = held_out.sets[0].task
@@ -112,9 +111,7 @@ def _require_partners(stimuli: StimulusSet, task: Task) -> None:
         )
 
 
-def _examples_that_fit(model: "Model") -> int:
-    from probe.interpret.attention import weights_per_picture
-
+def _examples_that_fit(model: Model) -> int:
     return min(EXAMPLES, int(EXAMPLE_WEIGHTS / weights_per_picture(model)))
 
 
@@ -151,9 +148,7 @@ class Measured(NamedTuple):
         return {name: at for at, name in enumerate(TARGETS) if at < 2 or self.even[:, at].any()}
 
 
-def measure(model: "Model", stimuli: StimulusSet, shown: StimulusSet) -> Measured:
-    from probe.interpret.attention import patch_grid, patterns, shares
-
+def measure(model: Model, stimuli: StimulusSet, shown: StimulusSet) -> Measured:
     found = shares(model, stimuli)
     return Measured(stimuli, Examples(shown, patch_grid(model), **patterns(model, shown)), **found)
 

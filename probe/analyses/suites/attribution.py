@@ -1,7 +1,7 @@
 """Which parts of the picture support the answer, and which methods of saying so can be trusted?"""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,8 @@ from probe.stats.evidence import ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Estimates, Units, difference, mean, ratio, share
 from probe.stimuli import StimulusSet
 from probe.tasks import SAME_DIFFERENT
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.interpret.attribution import SHARES_OF_CELLS, explain, explain_shuffled, map_scores
+lazy from probe.models.model import Model
 
 METHODS = {
     "integrated_gradients": "Integrated gradients",
@@ -77,7 +76,7 @@ METHOD = [
 
 @analysis(needs=["same-different", "head"])
 def attribution(
-    model: "Model",
+    model: Model,
     stimuli: Stimuli = None,
     *,
     trials: int = 40,
@@ -107,9 +106,7 @@ class Measured(NamedTuple):
     object_cells: Float64  # [trials]: the share of cells that show an object
 
 
-def measure(model: "Model", stimuli: StimulusSet, steps: int, baseline: int, seed: int) -> Measured:
-    from probe.interpret.attribution import SHARES_OF_CELLS, explain, explain_shuffled, map_scores
-
+def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, seed: int) -> Measured:
     stimuli.prepare()
     [scored], few = scoring.score(model, stimuli), selection.some(stimuli, SHUFFLED_TRIALS, seed)
     was_shuffled, margins = scored.index.isin(few.trials.index), scored["margin"].to_numpy()

@@ -1,7 +1,7 @@
 """The suite that shows an observer what people were shown. `probe.analyses.people` summarises the answers."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,8 @@ from probe.stimuli import FinishedSet, StimulusSet
 from probe.stimuli.options import Options
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources import cue_conflict
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.models.model import Model
+lazy from probe.models.readouts import imagenet_readout
 
 ANSWERS = ("answers.csv", "answers")
 # Trained classifiers name one of an image's two cues over half the time, and guessing does so one time in eight.
@@ -104,8 +103,6 @@ def measure_cue_conflict(model: Observer, trials: int | None, held_out: HeldOut)
             f"{model.name} only answers trials, and the cue-conflict experiment reads ImageNet classes from a model. "
             "Pass a folder of same-different stimuli with people’s answers.csv."
         )
-    from probe.models.readouts import imagenet_readout
-
     readout, data = imagenet_readout.readout_of(model), held_out.options.get("data")
     rows, _ = trial_files.identify(trial_files.read(cue_conflict.people_files(data)).assign(person=True))
     people, notices = joining.join(rows, cue_conflict.NAME)
@@ -113,7 +110,7 @@ def measure_cue_conflict(model: Observer, trials: int | None, held_out: HeldOut)
     images = cue_conflict.load(sorted(shown.index), data).sample(trials, held_out.seed)
     shown = shown.loc[list(images.names)].assign(person=False, tested=True)
 
-    def answers_of(observer: "Model", name: str) -> pd.DataFrame:
+    def answers_of(observer: Model, name: str) -> pd.DataFrame:
         say(f"Showing {len(images):,} cue-conflict images to {name}.")
         return shown.assign(observer=name, response=np.array(cue_conflict.CATEGORIES)[readout.decide(observer, images)])
 

@@ -1,7 +1,7 @@
 """Which activations carry the answer, when one object is swapped in place?"""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,8 @@ from probe.stats.evidence import CHANCE, ranks_pairs, reliably_above, reliably_b
 from probe.stats.intervals import Estimate, Estimates
 from probe.stimuli import FinishedSet, StimulusSet
 from probe.tasks import DIFFERENT, SAME_DIFFERENT
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.interpret import patching as patch
+lazy from probe.models.model import Model
 
 REGIONS = {"swapped": "Swapped object", "partner": "Partner", "background": "Background", "prefix": "Prefix tokens"}
 PARTS = REGIONS | {"mlp": "MLP", "readout": "Readout"}
@@ -46,7 +45,7 @@ READOUT_METHOD = "The readout applies the model’s own last norm and head to ea
 
 
 @analysis(needs=["same-different", "head", "sites"])
-def patching(model: "Model", stimuli: Stimuli = None, *, trials: int = 64, **options: Unpack[SetOptions]) -> Result:
+def patching(model: Model, stimuli: Stimuli = None, *, trials: int = 64, **options: Unpack[SetOptions]) -> Result:
     """Causal patching by layer, region, head and MLP, with the top heads ablated on other objects.
 
     `trials` counts the images that are patched, in matched pairs. Ablation takes twice as many.
@@ -101,9 +100,7 @@ class Measured(NamedTuple):
         return [f"{layer_name(layer, self.unit)}_{part}" for layer in range(self.margins[part].shape[-1])]
 
 
-def measure(model: "Model", layout: Layout, seed: int) -> Measured:
-    from probe.interpret import patching as patch
-
+def measure(model: Model, layout: Layout, seed: int) -> Measured:
     different, same, others = layout
     by_region = patch.by_region(model, different, same)
     pairs = Pairs(different, same, by_region["margins"])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -28,9 +28,8 @@ from probe.stats.logistic import fit_probe, predict
 from probe.stimuli import StimulusSet
 from probe.stimuli.options import Options
 from probe.tasks import SAME_DIFFERENT
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.models.loading.opening import untrained
+lazy from probe.models.model import Model
 
 FOLDS = 3
 SHOWN_METRICS = ("accuracy", "auc")
@@ -59,7 +58,7 @@ class Measurement(NamedTuple):
 
 @analysis(needs=["embeddings"])
 def probes(
-    model: "Model",
+    model: Model,
     stimuli: Stimuli = None,
     *,
     trials: int = 1024,
@@ -101,7 +100,7 @@ def _split(held_out: HeldOut, stimuli: Stimuli, trials: int) -> dict[str, Stimul
 
 
 def measure(
-    model: "Model", held_out: HeldOut, training: Mapping[str, StimulusSet], layer: str, baselines: bool
+    model: Model, held_out: HeldOut, training: Mapping[str, StimulusSet], layer: str, baselines: bool
 ) -> Measurement:
     """Fits every probe, and scores it on the held-out trials."""
     tests = held_out.by_name()
@@ -134,13 +133,13 @@ def _trained_on(name: str) -> str:
     return f"trained_on_{name}"
 
 
-def _features(model: "Model", stimuli: StimulusSet, layers: list[str]) -> dict[str, Float32]:
+def _features(model: Model, stimuli: StimulusSet, layers: list[str]) -> dict[str, Float32]:
     stimuli.prepare()
     say(f"Embedding {len(stimuli):,} images of {stimuli.name} with {model.name}.")
     return model.features(stimuli, layers)
 
 
-def _fit(model: "Model", stimuli: StimulusSet, features: Float32) -> Float32:
+def _fit(model: Model, stimuli: StimulusSet, features: Float32) -> Float32:
     labels = stimuli.trials["label"].to_numpy()
     if len(set(labels)) < 2:
         raise Unsuitable(f'A probe needs both "same" and "different" trials of {stimuli.name} to fit on. Add some.')
@@ -153,7 +152,7 @@ def _permuted(stimuli: StimulusSet) -> StimulusSet:
     return replace(stimuli, trials=stimuli.trials.assign(label=labels))
 
 
-def _from_pixels(model: "Model", fitting: StimulusSet, testing: StimulusSet) -> Float32:
+def _from_pixels(model: Model, fitting: StimulusSet, testing: StimulusSet) -> Float32:
     def pixels(stimuli: StimulusSet, start: int = 0) -> Float32:
         thumbnails = stimuli.thumbnails(PIXEL_SIDE, slice(start, start + MOST_PIXEL_TRIALS))
         return thumbnails.reshape(len(thumbnails), -1).astype(np.float32)
@@ -164,10 +163,8 @@ def _from_pixels(model: "Model", fitting: StimulusSet, testing: StimulusSet) -> 
 
 
 def _from_random_backbone(
-    model: "Model", training: Mapping[str, StimulusSet], tests: Mapping[str, StimulusSet], layer: str
+    model: Model, training: Mapping[str, StimulusSet], tests: Mapping[str, StimulusSet], layer: str
 ) -> dict[Key, Float32]:
-    from probe.models.loading.opening import untrained
-
     if (random := untrained(model)) is None:
         raise Unsuitable("probe cannot draw new weights for a module of your own.")
     margins = {}
@@ -181,7 +178,7 @@ def summarise(measured: Measurement) -> ByProbe:
     return {key: scoring.measure(table) for key, table in measured.scored.items()}
 
 
-def present(model: "Model", held_out: HeldOut, measured: Measurement, estimates: ByProbe) -> Result:
+def present(model: Model, held_out: HeldOut, measured: Measurement, estimates: ByProbe) -> Result:
     layer, names, tests = measured.layer, list(measured.fitted_on), held_out.by_name()
     accuracy = {key: metrics["accuracy"] for key, metrics in estimates.items()}
     is_like_the_paper = model.training is None and layer == "embedding"
@@ -211,7 +208,7 @@ def present(model: "Model", held_out: HeldOut, measured: Measurement, estimates:
     )
 
 
-def _published(model: "Model", fitted_on: list[str], tests: list[StimulusSet]) -> pd.DataFrame:
+def _published(model: Model, fitted_on: list[str], tests: list[StimulusSet]) -> pd.DataFrame:
     metrics = {"accuracy": "probe_accuracy"}
     return stack(paper.beside(model, tests, _trained_on(name), metrics=metrics, trained_on=name) for name in fitted_on)
 

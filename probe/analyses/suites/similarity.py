@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -29,9 +29,8 @@ from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources.noise import noise_square
 from probe.stimuli.sources.puebla import FIGURES
 from probe.tasks import SAME_DIFFERENT
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.models.loading.opening import before_tuning
+lazy from probe.models.model import Model
 
 NOISE, NOISE_IMAGES = "pure noise (baseline)", 64
 LEAST_ACCOUNT_TRIALS, ACCOUNT_SHARE = 64, 1 / 8
@@ -65,7 +64,7 @@ class Summary(NamedTuple):
 
 @analysis(needs=["embeddings"])
 def similarity(
-    model: "Model",
+    model: Model,
     stimuli: Stimuli = None,
     *,
     trials: int = 512,
@@ -84,7 +83,7 @@ def similarity(
     return present(model, held_out, measured, summarise(measured))
 
 
-def measure(model: "Model", held_out: HeldOut, trials: int, layer: str, adds_figures: bool) -> Measurement:
+def measure(model: Model, held_out: HeldOut, trials: int, layer: str, adds_figures: bool) -> Measurement:
     """With `adds_figures`, Puebla and Bowers' sets join `held_out`, for the threshold account alone."""
     held_out.map(lambda each: each.prepare())
     sets, stages = held_out.by_name(), _stages(model, held_out)
@@ -118,9 +117,7 @@ class _Noise:
         return np.stack([noise_square(random_stream(self.seed, "baseline", int(row)), CANVAS) for row in rows])
 
 
-def _stages(model: "Model", held_out: HeldOut) -> dict[str, "Model"]:
-    from probe.models.loading.opening import before_tuning
-
+def _stages(model: Model, held_out: HeldOut) -> dict[str, Model]:
     stages = {}
     if model.training:
         with held_out.skipping("The model before fine-tuning"):
@@ -128,14 +125,14 @@ def _stages(model: "Model", held_out: HeldOut) -> dict[str, "Model"]:
     return stages | {"all": model}
 
 
-def _embed(model: "Model", stimuli: StimulusSet | _Noise, layer: str) -> Float32:
+def _embed(model: Model, stimuli: StimulusSet | _Noise, layer: str) -> Float32:
     if len(stimuli) < 2:
         raise Unsuitable(f"{stimuli.name} has only one image, and cosines need two. Add some.")
     say(f"Embedding {len(stimuli):,} images of {stimuli.name} with {model.name}.")
     return model.embeddings(stimuli, layer)
 
 
-def _sets_for_account(model: "Model", held_out: HeldOut, trials: int, adds_figures: bool) -> list[StimulusSet]:
+def _sets_for_account(model: Model, held_out: HeldOut, trials: int, adds_figures: bool) -> list[StimulusSet]:
     if model.head is None:
         raise Unsuitable(f"It explains answers, and {model.name} has no same-different head.")
     count = min(trials, max(LEAST_ACCOUNT_TRIALS, int(trials * ACCOUNT_SHARE)))
@@ -178,7 +175,7 @@ def _mean_cosine(table: pd.DataFrame) -> Estimate:
     return estimate if len(table) > 2 else replace(estimate, low=-1, high=1)
 
 
-def present(model: "Model", held_out: HeldOut, measured: Measurement, summary: Summary) -> Result:
+def present(model: Model, held_out: HeldOut, measured: Measurement, summary: Summary) -> Result:
     estimates = {key: {"mean_cosine": value} for key, value in summary.mean_cosines.items()}
     trials, method = list(measured.tables.values()), [METHOD]
     details: list[str] = []
@@ -226,7 +223,7 @@ def _histograms(measured: Measurement) -> tuple[list[Chart], Arrays]:
     return charts, arrays
 
 
-def _published(model: "Model", sets: list[StimulusSet], stages: list[str]) -> pd.DataFrame:
+def _published(model: Model, sets: list[StimulusSet], stages: list[str]) -> pd.DataFrame:
     metrics = {"mean_cosine": "mean_cosine"}
     # Table 13's NOISE is the baseline, and not the set of that name.
     baseline = [replace(each, name="NOISE", comparable=True) for each in sets[:1]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -24,9 +24,8 @@ from probe.stimuli.options import CANVAS, Options
 from probe.stimuli.sources.built_in import SOURCES
 from probe.tasks import SAME_DIFFERENT
 from probe.trial_table import objects_shown
-
-if TYPE_CHECKING:
-    from probe.models.model import Model
+lazy from probe.interpret.subspaces import search_and_test
+lazy from probe.models.model import Model
 
 SEARCH_TRIALS, SOURCE_TRIALS = 1024, 128
 PARTS = {"shape": "Shape", "colour": "Colour", "relation": "Pair probe"}
@@ -60,7 +59,7 @@ METHOD = [
 
 @analysis(needs=["same-different", "head", "tokens"])
 def subspaces(
-    model: "Model",
+    model: Model,
     stimuli: Stimuli = None,
     *,
     trials: int = 192,
@@ -80,7 +79,7 @@ def subspaces(
     return present(model.name, held_out, measured, [summarise(each) for each in measured], steps)
 
 
-def _sets(model: "Model", stimuli: Stimuli, held_out: HeldOut) -> Iterator[ComposedSet]:
+def _sets(model: Model, stimuli: Stimuli, held_out: HeldOut) -> Iterator[ComposedSet]:
     """At the model's own input size, with objects of whole patches."""
     given = [each.name if isinstance(each, StimulusSet) else str(each) for each in as_list(stimuli)]
     named = [name.upper() for name in given if name.upper() in TASKS]
@@ -134,9 +133,7 @@ class Measured(NamedTuple):
         return {part: each.layer for part, each in self.interventions.items() if part in FEATURES}
 
 
-def measure(model: "Model", whole: ComposedSet, trials: int, steps: int, seed: int) -> Measured:
-    from probe.interpret.subspaces import search_and_test
-
+def measure(model: Model, whole: ComposedSet, trials: int, steps: int, seed: int) -> Measured:
     searching = one_feature_apart(whole, ["train"], SEARCH_TRIALS, seed, "search")
     sources = one_feature_apart(whole, ["val", "test"], SOURCE_TRIALS, seed, "sources")
     testing = one_feature_apart(whole, ["val", "test"], trials, seed, "test")

@@ -9,6 +9,7 @@ import timm
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+lazy import open_clip
 
 from probe.errors import ProbeError, Unavailable, brief, unknown
 from probe.models.loading import custom_backbones
@@ -95,8 +96,6 @@ def _from_timm(name: str, typed: str, needs_weights: bool) -> Blueprint:
 
 
 def _from_open_clip(name: str) -> Blueprint:
-    import open_clip
-
     base, _, tag = name.partition(":")
     if base not in open_clip.list_models():
         raise unknown("open_clip architecture", base, open_clip.list_models(), "See open_clip.list_pretrained().")
@@ -129,8 +128,6 @@ def _build_timm(architecture: Architecture, tag: str | None) -> nn.Module:
 
 
 def _build_open_clip(architecture: Architecture, tag: str | None) -> nn.Module:
-    import open_clip
-
     if architecture.name not in open_clip.list_models():
         raise ProbeError(f"open_clip has no architecture '{architecture.name}'. Upgrade open_clip_torch.")
     with _quiet("open_clip"):  # it warns of random weights, which a checkpoint is about to replace

@@ -96,7 +96,7 @@ def _varies(backbone: nn.Module, head: nn.Module, model: Model) -> bool:
         before = _random_states(model.runtime.device)
         first = answers()
         calls = 2 if _random_states(model.runtime.device) == before else CALLS
-        return not all(all(map(_close, first, answers())) for _ in range(calls - 1))
+        return not all(all(map(_close, first, answers(), strict=False)) for _ in range(calls - 1))
     return False
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+lazy import open_clip
 
 from probe.arrays import Float32
 from probe.console import say
@@ -22,8 +23,6 @@ BATCH = 64
 
 def towers_of(architecture: Architecture, tag: str) -> tuple[str, str]:
     """open_clip's name and tag for the model whose image tower this is."""
-    import open_clip
-
     if architecture.library == "open_clip":
         return architecture.name, tag
     repository = backbones.timm_config(architecture.name, tag).hf_hub_id
@@ -45,8 +44,6 @@ def logits(embeddings: Float32, weights: Float32) -> Float32:
 
 
 def _embed_prompts(towers: NDArray[np.str_], classes: NDArray[np.intp]) -> Float32:
-    import open_clip
-
     name, tag = towers.tolist()
     say(f"Embedding the prompts with the text tower of {name}:{tag}.")
     quick_gelu = open_clip.get_pretrained_cfg(name, tag).get("quick_gelu", False)

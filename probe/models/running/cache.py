@@ -105,7 +105,7 @@ def _best_effort() -> Iterator[None]:
     """A cache that is busy, read-only or damaged costs time, and never stops an analysis."""
     try:
         yield
-    except (sqlite3.OperationalError, OSError):
+    except sqlite3.OperationalError, OSError:
         pass
     except sqlite3.DatabaseError:
         with suppress(OSError):

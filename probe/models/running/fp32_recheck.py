@@ -44,7 +44,7 @@ def settle(scores: Float32, exactly: Callable[[Indices], Float32], band: float) 
         scores[doubtful] = exactly(doubtful)
         is_settled[doubtful] = True
         errors = abs(_leads(scores[doubtful], best_two[doubtful]) - rounded_leads[doubtful])
-        largest_error = max(largest_error, _zero_unless_finite(errors).max())
+        largest_error = max(largest_error, float(_zero_unless_finite(errors).max()))
         width = np.clip(usual_width, LEAST_MULTIPLE * largest_error, MOST_MULTIPLE * largest_error)
         doubtful = np.flatnonzero((distances <= width) & ~is_settled)
 

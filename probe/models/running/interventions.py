@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,11 +21,10 @@ from probe.models.sites import Hook, has_hooks, hooked
 
 GPU_BATCH_SIZE = 32  # small enough for gradients
 
-T = TypeVar("T")
 _largest_batch = ContextVar("largest batch", default=GPU_BATCH_SIZE)
 
 
-def within_memory(work: Callable[[], T], model: str) -> T:
+def within_memory[T](work: Callable[[], T], model: str) -> T:
     """Runs `work`, and again with smaller `Passes` for as long as it runs out of memory."""
     size = _largest_batch.get()
     while True:

@@ -36,7 +36,7 @@ class Joined:
     def canvas(self) -> int:
         return self.sets[0].canvas
 
-    def for_input(self, size: int) -> "Joined":
+    def for_input(self, size: int) -> Joined:
         return Joined([each.for_input(size) for each in self.sets])
 
     def images(self, rows: Indices) -> Pixels:

@@ -28,7 +28,7 @@ class Runtime:
     precision: str
 
     @classmethod
-    def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> "Runtime":
+    def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> Runtime:
         chosen = _device(str(device).lower())
         precision = precision.lower()
         if precision not in ("auto", *DTYPES):
@@ -41,7 +41,7 @@ class Runtime:
         return f"{self.hardware}; {self.precision}"
 
     @property
-    def exact(self) -> "Runtime":
+    def exact(self) -> Runtime:
         return Runtime(self.device, "fp32")
 
     @property

@@ -206,12 +206,12 @@ def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
 
 
 def _from_table(folder: Path, present: list[str], task: Task, path: Path, table: pd.DataFrame) -> pd.DataFrame:
-    def check(wrong: "pd.Series[bool]", column: str, remedy: str) -> None:
+    def check(wrong: pd.Series[bool], column: str, remedy: str) -> None:
         if wrong.any():
             line = wrong.index[wrong][0]
             raise ProbeError(f"{path}, line {line}: {column} '{table[column][line]}' {remedy}.")
 
-    def translated(column: str, meanings: Mapping[str, object], allowed: str) -> "pd.Series[str]":
+    def translated(column: str, meanings: Mapping[str, object], allowed: str) -> pd.Series[str]:
         words = table[column].str.lower()
         check(~words.isin(meanings), column, f"should be {allowed}")
         return words.map(meanings)

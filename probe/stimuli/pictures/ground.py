@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy import ndimage
 
 from probe.stimuli.pictures.pixels import WHITE, Pixels, ink
 
@@ -33,13 +34,11 @@ def ink_on(picture: Pixels, ground: Pixels, lossy: bool = False) -> NDArray[np.b
     if (ground == WHITE).all() and not (lossy or is_noisy):
         return ink(picture)
     contrast = _contrast(picture, ground)
-    return contrast > min(COMPRESSION_NOISE, contrast.max() // 2)  # an object may be fainter than noise can be
+    return contrast > min(COMPRESSION_NOISE, int(contrast.max()) // 2)  # an object may be fainter than noise can be
 
 
 def silhouette_of(picture: Pixels, lossy: bool) -> NDArray[np.bool_] | None:
     """Where its objects are, even if they lie on pale cards or in a frame. None if they cannot be told apart."""
-    from scipy import ndimage  # it takes a while to import
-
     ground = ground_of(picture)
     marked = ink(picture) if ground is None else ink_on(picture, ground, lossy)
     for box in ndimage.find_objects(ndimage.label(marked)[0]):

@@ -81,7 +81,7 @@ class _Looks(NamedTuple):
     tints: NDArray[np.float32]  # [looks, (red, blue)]
 
     @classmethod
-    def of(cls, looks: Sequence[str]) -> "_Looks":
+    def of(cls, looks: Sequence[str]) -> _Looks:
         records = np.frombuffer(b"".join(base64.b64decode(look.removeprefix(PREFIX)) for look in looks), _RECORD)
         sketches = records["sketch"] * records["scale"].astype(np.float32)[:, None, None] / 127
         return cls(sketches, records["tint"].astype(np.float32))

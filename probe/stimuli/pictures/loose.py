@@ -18,8 +18,8 @@ from probe.stimuli.pictures.pixels import WHITE, Pixels
 
 CHANNELS = (1, 3, 4)  # grey, RGB and RGBA
 
-Picture = Path | Image.Image | NDArray[Any]
-Given = StrPath | Image.Image | NDArray[Any] | Sequence["Given"]
+type Picture = Path | Image.Image | NDArray[Any]
+type Given = StrPath | Image.Image | NDArray[Any] | Sequence[Given]
 
 
 @dataclass(frozen=True, eq=False)

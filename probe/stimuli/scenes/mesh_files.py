@@ -65,7 +65,7 @@ def _read(path: Path) -> Solid:
         def get(self, name: str) -> bytes:
             try:
                 content = super().get(name.replace("\\", "/"))
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 missing.append(name)
                 raise
             return content.removeprefix(codecs.BOM_UTF8)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+lazy import joblib
 
 from probe.code_digest import code_digest
 from probe.console import progress, say
@@ -45,8 +46,6 @@ def render_missing(shots: Sequence[Shot], name: str, announce: bool = False) -> 
 
 def _rendered(shots: Sequence[Shot]) -> Iterator[dict[str, NDArray[Any]]]:
     """A process for each core. Unlike the standard library's, joblib's do not run the user's script again."""
-    import joblib
-
     threads = os.environ.get("OMP_NUM_THREADS", "")  # as NumPy and torch do
     cores = int(threads) if threads.isdecimal() else joblib.cpu_count()
     workers = 1 if tracer.mitsuba().variant() == tracer.GPU_VARIANT else min(cores, len(shots) // LEAST_SHOTS_A_WORKER)
@@ -63,7 +62,7 @@ def read(shot: Shot, layer: str) -> NDArray[Any]:
     try:
         with _path(shot).open("rb") as file:
             return np.load(file, allow_pickle=False)[layer]
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
+    except OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error:
         with _one_at_a_time:
             layers = _render(shot)
         with suppress(ProbeError, OSError):  # the folder may be read-only

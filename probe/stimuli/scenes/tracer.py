@@ -45,7 +45,7 @@ def _import() -> tuple[Any, str]:
     try:
         mitsuba.set_variant(GPU_VARIANT, CPU_VARIANT)
         mitsuba.load_dict({"type": "scene", "shape": {"type": "cube"}})  # a driver may have CUDA but no OptiX
-    except (ImportError, RuntimeError):
+    except ImportError, RuntimeError:
         return mitsuba, CPU_VARIANT
     return mitsuba, str(mitsuba.variant())
 

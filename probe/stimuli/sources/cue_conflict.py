@@ -79,7 +79,7 @@ class Images:
     def images(self, rows: NDArray[np.intp]) -> Pixels:
         return np.stack([fit_square(read_picture(self.folder / _place(self.names[row])), CANVAS) for row in rows])
 
-    def sample(self, count: int | None, seed: int) -> "Images":
+    def sample(self, count: int | None, seed: int) -> Images:
         """As many of each shape as can be."""
         shuffled = pd.Series(random_stream(seed, "sample").permutation(self.names))
         in_turn = shuffled.groupby([cues(name)[0] for name in shuffled]).cumcount().argsort(kind="stable")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+lazy import pooch
 
 from probe.console import say
 from probe.errors import ProbeError, Unavailable, brief
@@ -76,8 +77,6 @@ class Collection:
 
 def download(address: str, checksum: str | None, path: Path, what: str, remedy: str) -> Path:
     """Unless `path` already holds it."""
-    import pooch
-
     pooch.get_logger().setLevel("WARNING")
     try:
         return Path(pooch.retrieve(address, checksum, path.name, path.parent))

@@ -12,6 +12,7 @@ from timm.models import VisionTransformer
 from timm.models.vision_transformer import Block
 from torch import nn
 from torch.overrides import TorchFunctionMode
+lazy import open_clip
 
 from probe.errors import ProbeError, unknown
 from probe.models.loading import backbones
@@ -103,8 +104,6 @@ def learn_from_network(facts: Facts, name: str, architecture: Architecture) -> N
 
 
 def _open_clip_settings(name: str) -> dict[str, Any] | None:
-    import open_clip
-
     base, _, tag = name.partition(":")
     if base not in open_clip.list_models():
         return None

@@ -43,7 +43,7 @@ class Layout:
             return [joined[1] + part + joined[3] for part in joined[2].split(",")]
         return [key]
 
-    def but(self, *spellings: tuple[str, str]) -> "Layout":
+    def but(self, *spellings: tuple[str, str]) -> Layout:
         return replace(self, spellings=(*spellings, *self.spellings))
 
 

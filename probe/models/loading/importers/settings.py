@@ -59,7 +59,7 @@ class Facts:
     settled: set[str] = field(default_factory=set)
 
     @classmethod
-    def given(cls, hints: Hints) -> "Facts":
+    def given(cls, hints: Hints) -> Facts:
         values = {topic: getattr(hints, topic) for topic in _WORDS}
         if hints.labels:
             values["labels"] = tuple(hints.labels.lower().replace(",", " ").split())

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import torch
+lazy import huggingface_hub
 
 from probe.errors import ProbeError, Unavailable
 from probe.files import read_text
@@ -41,13 +42,11 @@ def is_repository(source: object, beside: Path = Path()) -> bool:
 
 def download(repository: str, weights: bool = True) -> Path:
     """The folder in Hugging Face's cache, with the settings and the weights."""
-    from huggingface_hub import snapshot_download
-
     try:
         for wanted in (WEIGHTS[:3], WEIGHTS[3:]):  # safetensors, or else torch files
             parts = wanted[1].replace(".", "-*-of-*.")
             patterns = ["*config.json", *([*wanted, parts] if weights else [])]
-            folder = Path(snapshot_download(repository, allow_patterns=patterns))
+            folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
             if not weights or weight_files(folder):
                 break
     except Exception as error:  # the hub's client and its HTTP library each have errors of their own
