@@ -44,7 +44,8 @@ def _import() -> tuple[Any, str]:
     drjit.set_thread_count(1)  # its threads queue for Python's lock at every ray, so two are slower than one
     try:
         mitsuba.set_variant(GPU_VARIANT, CPU_VARIANT)
-        mitsuba.load_dict({"type": "scene", "shape": {"type": "cube"}})  # a driver may have CUDA but no OptiX
+        # A driver may have CUDA but no OptiX.
+        mitsuba.load_dict({"type": "scene", "shape": {"type": "cube"}}, parallel=False)
     except ImportError, RuntimeError:
         return mitsuba, CPU_VARIANT
     return mitsuba, str(mitsuba.variant())
@@ -56,6 +57,10 @@ def mitsuba() -> Any:
     return module
 
 
+def _load(description: dict[str, Any]) -> Any:
+    return mitsuba().load_dict(description, parallel=False)  # in parallel, it waits forever for the threads it lacks
+
+
 def expose(shot: Shot) -> Exposure:
     mi = mitsuba()
     shapes = [
@@ -63,7 +68,7 @@ def expose(shot: Shot) -> Exposure:
         for stand in shot.stands
         for part in stand.solid.parts
     ]
-    scene = mi.load_dict(
+    scene = _load(
         {"type": "scene", **_room(shot.table, shot.wall), **{f"part_{i}": shape for i, shape in enumerate(shapes)}}
     )
 
@@ -76,8 +81,8 @@ def expose(shot: Shot) -> Exposure:
             # With a box filter and fixed blocks, the pixels do not depend on the number of threads.
             "film": {"type": "hdrfilm", "width": shot.canvas, "height": shot.canvas, "rfilter": {"type": "box"}},
         }
-        tracer = mi.load_dict(integrator | {"block_size": 16})
-        return np.array(tracer.render(scene, mi.load_dict(sensor), seed=shot.noise_seed))
+        tracer = _load(integrator | {"block_size": 16})
+        return np.array(tracer.render(scene, _load(sensor), seed=shot.noise_seed))
 
     # The two passes send the same camera rays. Nesting the first in the second would trace every path twice.
     sampler = {"type": "multijitter", "sample_count": SAMPLES}
@@ -128,13 +133,13 @@ def _surface(name: str) -> Any:
     paint, finish = (TABLES | WALLS)[name]
     sides = ROOM_WIDTH, TABLE_DEPTH if name in TABLES else WALL_HEIGHT
     u, v = np.meshgrid(*(np.arange(0, side, 1 / TEXELS_PER_UNIT) for side in sides))
-    return mitsuba().load_dict(_material(finish, _picture(paint(u, v).clip(0, 0.9))))
+    return _load(_material(finish, _picture(paint(u, v).clip(0, 0.9))))
 
 
 @cache
 def _vertex_paint(finish: Finish) -> Any:
     colour = {"type": "mesh_attribute", "name": "vertex_color"}
-    return mitsuba().load_dict({"type": "twosided", "bsdf": _material(finish, colour)})
+    return _load({"type": "twosided", "bsdf": _material(finish, colour)})
 
 
 def _picture(colours: AnyFloat) -> dict[str, Any]:
@@ -150,20 +155,14 @@ def _material(finish: Finish, colour: dict[str, Any]) -> dict[str, Any]:
 def _paint(part: Part) -> Any:
     if part.uv is None or part.colours is None:
         return _vertex_paint(part.finish)
-    return mitsuba().load_dict({"type": "twosided", "bsdf": _material(part.finish, _picture(part.colours))})
+    return _load({"type": "twosided", "bsdf": _material(part.finish, _picture(part.colours))})
 
 
 def _mesh(part: Part, bsdf: Any) -> Any:
-    mi = mitsuba()
-    properties, counts = mi.Properties(), (len(part.vertices), len(part.faces))
-    properties["bsdf"] = bsdf
-    mesh = mi.Mesh("part", *counts, props=properties, has_vertex_normals=True, has_vertex_texcoords=part.uv is not None)
+    fields = {"positions": part.vertices, "normals": part.normals, "texcoords": part.uv}
+    given = {name: np.ascontiguousarray(values, np.float32) for name, values in fields.items() if values is not None}
+    mesh = mitsuba().Mesh("part", faces=np.ascontiguousarray(part.faces, np.uint32), **given)
+    mesh.set_bsdf(bsdf)
     if part.uv is None and part.colours is not None:
-        mesh.add_attribute("vertex_color", 3, part.colours.ravel().tolist())
-    buffers = mi.traverse(mesh)
-    buffers["faces"] = part.faces.astype(np.uint32).ravel()
-    for name, values in {"positions": part.vertices, "normals": part.normals, "texcoords": part.uv}.items():
-        if values is not None:
-            buffers[f"vertex_{name}"] = values.astype(np.float32).ravel()
-    buffers.update()
+        mesh.add_attribute("vertex_color", np.ascontiguousarray(part.colours, np.float32))
     return mesh
