@@ -1,5 +1,7 @@
 """Choosing the few trials that a slow analysis can afford."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -8,11 +10,27 @@ from probe.errors import Unsuitable
 from probe.stats.folds import object_folds
 from probe.stimuli import StimulusSet
 from probe.stimuli.options import TRIALS, Options
-from probe.tasks import DIFFERENT
+from probe.tasks import DIFFERENT, SAME_DIFFERENT
 from probe.trial_table import labels_in_turn, unit_ids
 lazy from probe.models.model import Model
 
 DEFAULT_SETS = ("SQU",)
+
+
+def require_a_set(model: Model, stimuli: Stimuli) -> None:
+    if stimuli is None and model.task != SAME_DIFFERENT:
+        raise Unsuitable(
+            f"{model.name} has {model.task.describe()}, which has no default set. Pass a folder of its stimuli."
+        )
+
+
+def has_pairs(sets: Sequence[StimulusSet]) -> bool:
+    """If any set is same-different, a suite studies the pairs, and the other sets do not suit it."""
+    return any(each.task == SAME_DIFFERENT for each in sets)
+
+
+def has_boxes(stimuli: StimulusSet) -> bool:
+    return "x_a" in stimuli.trials
 
 
 def with_boxes(model: Model, stimuli: Stimuli, trials: int, options: SetOptions) -> HeldOut:

@@ -18,6 +18,18 @@ def object_folds(trials: pd.DataFrame, count: int) -> NDArray[np.bool_]:
     return (fold[..., None] == np.arange(count)).any(axis=1)
 
 
+def class_folds(trials: pd.DataFrame, count: int) -> NDArray[np.bool_]:
+    """As `object_folds`, but each label's objects are dealt out in turn, so that a few still reach every fold."""
+    shown = unit_ids(trials)
+    if shown.shape[1] > 1:
+        return object_folds(trials, count)
+    codes, objects = pd.factorize(shown.iloc[:, 0], sort=True)
+    labels = trials["label"].groupby(codes).first()
+    order = np.lexsort((random_stream(0, "folds").permutation(len(objects)), labels))
+    fold = order.argsort() % count
+    return fold[codes, None] == np.arange(count)
+
+
 def best_threshold(scores: ArrayLike, targets: ArrayLike) -> float:
     """The cut with the most targets above it and non-targets below: the middle one, if several are as good."""
     values, position = np.unique(scores, return_inverse=True)
