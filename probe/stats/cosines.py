@@ -1,10 +1,13 @@
 """Cosines between all pairs of embeddings, in memory that does not grow with the number of pairs."""
 
+from itertools import product
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from probe.arrays import AnyFloat
+from probe.arrays import AnyFloat, Float64, Ints
 
 BINS = 1000
 BLOCK = 2048
@@ -22,8 +25,13 @@ def histogram(embeddings: AnyFloat) -> NDArray[np.int64]:
         for other in range(start, len(vectors), BLOCK):
             block = rows @ vectors[other : other + BLOCK].T
             pairs = block[np.triu(np.ones(block.shape, bool), 1)] if other == start else block.ravel()
-            counts += np.bincount((pairs + BINS / 2).clip(0, BINS - 1).astype(np.intp), minlength=BINS)
+            counts += _binned(pairs)
     return counts
+
+
+def _binned(scaled: AnyFloat) -> NDArray[np.int64]:
+    """Of cosines that were multiplied by half the number of bins."""
+    return np.bincount((scaled + BINS / 2).clip(0, BINS - 1).astype(np.intp), minlength=BINS)
 
 
 def contributions(embeddings: AnyFloat, groups: pd.Series[str] | None = None) -> NDArray[np.float64]:
@@ -38,5 +46,43 @@ def contributions(embeddings: AnyFloat, groups: pd.Series[str] | None = None) ->
     np.add.at(within, codes, vectors)
     totals = vectors @ vectors.sum(axis=0) - np.einsum("ij,ij->i", vectors, within[codes])
     partners = len(vectors) - np.bincount(codes)[codes]
+    return terms(totals, partners)
+
+
+def terms(totals: AnyFloat, partners: AnyFloat | Ints) -> Float64:
+    """The `contributions`, from the sum of each embedding's cosines and their number."""
     overall = totals.sum() / partners.sum()
     return overall + 2 * (totals - overall * partners) / partners.mean()
+
+
+class ByClass(NamedTuple):
+    """Its axes of two are within a class, and between classes."""
+
+    totals: Float64  # [2, embeddings]: the sum of each one's cosines
+    partners: Float64  # [2, embeddings]: their number
+    histograms: Ints  # [2, BINS]
+    matrix: Float64  # [classes, classes]: the mean cosine, or NaN where there is no pair
+
+
+def by_class(embeddings: AnyFloat, labels: Ints, classes: int, objects: Ints) -> ByClass:
+    """`objects` is [embeddings, slots]. Pictures that share one are alike whatever their class, so they are no pair."""
+    vectors, size = unit(embeddings).astype(np.float32), len(embeddings)
+    totals, partners, histograms = np.zeros((2, size)), np.zeros((2, size)), np.zeros((2, BINS), np.int64)
+    sums, counts = np.zeros(classes**2), np.zeros(classes**2)
+    step = max(1, BLOCK**2 // (4 * size))
+    for start in range(0, size, step):
+        rows = slice(start, start + step)
+        block = vectors[rows] @ vectors.T
+        is_pair = np.ones(block.shape, bool)
+        for mine, theirs in product(objects[rows].T, objects.T):
+            is_pair &= mine[:, None] != theirs
+        is_alike = labels[rows, None] == labels
+        for kind, chosen in enumerate((is_pair & is_alike, is_pair & ~is_alike)):
+            totals[kind, rows] = block.sum(axis=1, where=chosen, dtype=float)
+            partners[kind, rows] = chosen.sum(axis=1)
+            histograms[kind] += _binned(block[np.triu(chosen, start + 1)] * (BINS / 2))
+        cells = (labels[rows, None] * classes + labels)[is_pair]
+        sums += np.bincount(cells, block[is_pair], classes**2)
+        counts += np.bincount(cells, minlength=classes**2)
+    matrix = sums / np.where(counts > 0, counts, np.nan)
+    return ByClass(totals, partners, histograms, matrix.reshape(classes, classes))

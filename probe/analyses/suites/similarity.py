@@ -7,21 +7,20 @@ from typing import NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
-from probe.analyses import paper, scoring, wording
+from probe.analyses import paper, scoring, selection, wording
 from probe.analyses.charts import Chart, Histograms, Map
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import PAPER_STYLE, Result, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS
-from probe.analyses.sections import threshold_account
+from probe.analyses.sections import class_similarity, embedding, threshold_account
+from probe.analyses.sections.embedding import MAPS, STAGES
 from probe.analyses.wording import listing
-from probe.arrays import Arrays, Float32, Indices, Ints
-from probe.console import say
+from probe.arrays import Arrays, Indices, Ints
 from probe.errors import Unsuitable, unknown
 from probe.metrics import Metric
-from probe.models.running.cache import remembered
 from probe.randomness import random_stream
-from probe.stats import cosines, projections
+from probe.stats import cosines
 from probe.stats.intervals import Estimate, Units, mean
 from probe.stimuli import StimulusSet
 from probe.stimuli.options import CANVAS
@@ -29,14 +28,10 @@ from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources.noise import noise_square
 from probe.stimuli.sources.puebla import FIGURES
 from probe.tasks import SAME_DIFFERENT
-lazy from probe.models.loading.opening import before_tuning
 lazy from probe.models.model import Model
 
 NOISE, NOISE_IMAGES = "pure noise (baseline)", 64
 LEAST_ACCOUNT_TRIALS, ACCOUNT_SHARE = 64, 1 / 8
-MAPPED_IMAGES, THUMBNAIL_SIDE = 768, 72
-STAGES = {"before_tuning": "Before fine-tuning", "all": "The model itself"}
-MAPS = {"pca": "PCA", "umap": "UMAP"}
 
 Key = tuple[str, str]  # a set and a stage
 
@@ -74,10 +69,14 @@ def similarity(
     """Cosines before and after fine-tuning, the threshold account of failures, and maps.
 
     The threshold account takes an eighth of the `trials` (at least 64), and by default adds Puebla and Bowers' sets.
+    Another task has no such account, and gets the cosines within and between its classes.
     """
     if layer not in model.layers:
         raise unknown("layer", layer, model.layers)
+    selection.require_a_set(model, stimuli)
     held_out = HeldOut.gather(model, stimuli, MAIN_SETS, trials, options)
+    if not selection.has_pairs(held_out.sets):
+        return class_similarity.run(model, held_out, layer)
     held_out.map(lambda each: SAME_DIFFERENT.require(each.task, each.name))
     measured = measure(model, held_out, trials, layer, adds_figures=stimuli is None)
     return present(model, held_out, measured, summarise(measured))
@@ -86,9 +85,11 @@ def similarity(
 def measure(model: Model, held_out: HeldOut, trials: int, layer: str, adds_figures: bool) -> Measurement:
     """With `adds_figures`, Puebla and Bowers' sets join `held_out`, for the threshold account alone."""
     held_out.map(lambda each: each.prepare())
-    sets, stages = held_out.by_name(), _stages(model, held_out)
+    sets, stages = held_out.by_name(), embedding.stages(model, held_out)
     shown: dict[str, StimulusSet | _Noise] = {**sets, NOISE: _Noise(held_out.seed, min(trials, NOISE_IMAGES))}
-    embedded = {(name, stage): _embed(stages[stage], shown[name], layer) for name in shown for stage in stages}
+    embedded = {
+        (name, stage): embedding.embed(stages[stage], shown[name], name, layer) for name in shown for stage in stages
+    }
     tables, histograms = {}, {}
     for (name, stage), embeddings in embedded.items():
         terms = cosines.contributions(embeddings)
@@ -98,14 +99,12 @@ def measure(model: Model, held_out: HeldOut, trials: int, layer: str, adds_figur
     account = {}
     with held_out.skipping("The threshold account"):
         account = threshold_account.measure(model, _sets_for_account(model, held_out, trials, adds_figures), layer)
-    maps = _maps(sets, {name: embedded[name, "all"] for name in sets}, model.cache)
+    maps = embedding.maps(sets, {name: embedded[name, "all"] for name in sets}, model.cache)
     return Measurement(layer, sets, list(stages), tables, histograms, maps, account)
 
 
 class _Noise:
     """Images that are noise throughout."""
-
-    name = NOISE
 
     def __init__(self, seed: int, count: int) -> None:
         self.seed, self.trials = seed, pd.DataFrame({"trial": [f"noise-{number}" for number in range(count)]})
@@ -115,21 +114,6 @@ class _Noise:
 
     def images(self, rows: Indices) -> Pixels:
         return np.stack([noise_square(random_stream(self.seed, "baseline", int(row)), CANVAS) for row in rows])
-
-
-def _stages(model: Model, held_out: HeldOut) -> dict[str, Model]:
-    stages = {}
-    if model.training:
-        with held_out.skipping("The model before fine-tuning"):
-            stages["before_tuning"] = before_tuning(model)
-    return stages | {"all": model}
-
-
-def _embed(model: Model, stimuli: StimulusSet | _Noise, layer: str) -> Float32:
-    if len(stimuli) < 2:
-        raise Unsuitable(f"{stimuli.name} has only one image, and cosines need two. Add some.")
-    say(f"Embedding {len(stimuli):,} images of {stimuli.name} with {model.name}.")
-    return model.embeddings(stimuli, layer)
 
 
 def _sets_for_account(model: Model, held_out: HeldOut, trials: int, adds_figures: bool) -> list[StimulusSet]:
@@ -147,21 +131,6 @@ def _sets_for_account(model: Model, held_out: HeldOut, trials: int, adds_figures
             place_in_label = order.groupby("label").cumcount().reindex(each.trials.index)
             usable.append(each.where(place_in_label < count / 2))
     return usable
-
-
-def _maps(sets: Mapping[str, StimulusSet], embedded: Mapping[str, Float32], cache: bool) -> Arrays:
-    rng = random_stream(0, "map")
-    rows = {name: rng.permutation(len(each))[: MAPPED_IMAGES // len(sets)] for name, each in sets.items()}
-    vectors = cosines.unit(np.concatenate([embedded[name][rows[name]] for name in sets])).astype(np.float32)
-    arrays: Arrays = {
-        "map_groups": np.repeat(np.arange(len(sets)), [len(chosen) for chosen in rows.values()]),
-        "map_labels": np.concatenate([sets[name].trials["label"].to_numpy()[rows[name]] for name in sets]),
-        "map_thumbnails": np.concatenate([sets[name].thumbnails(THUMBNAIL_SIDE, rows[name]) for name in sets]),
-        "pca": projections.pca(vectors),
-    }
-    if len(vectors) >= projections.LEAST_FOR_UMAP:
-        arrays["umap"] = remembered(projections.umap, vectors, enabled=cache).reshape(-1, 2)
-    return arrays
 
 
 def summarise(measured: Measurement) -> Summary:
@@ -187,9 +156,6 @@ def present(model: Model, held_out: HeldOut, measured: Measurement, summary: Sum
         method.append(threshold_account.METHOD)
         charts.append(scatter)
     charts += [Map(title, array, tuple(measured.sets)) for array, title in MAPS.items() if array in measured.maps]
-    skipped = list(held_out.skipped)
-    if "umap" not in measured.maps:
-        skipped.append(f"UMAP is skipped. It needs {projections.LEAST_FOR_UMAP} images: raise --trials.")
     like_the_papers = list(measured.sets.values()) if measured.layer == "embedding" else []
     return Result(
         title="Similarity",
@@ -198,8 +164,8 @@ def present(model: Model, held_out: HeldOut, measured: Measurement, summary: Sum
         summary=stack(summary_rows(*key, metrics) for key, metrics in estimates.items()),
         trials=stack(trials),
         method=[*method, scoring.INTERVAL_METHOD],
-        notes=[f"Embeddings are read at the layer “{measured.layer}”; for CLIP, “embedding” follows the projection."],
-        skipped=skipped,
+        notes=[embedding.layer_in_words(measured.layer)],
+        skipped=[*held_out.skipped, *embedding.skipped_maps(measured.maps)],
         labels=STAGES | {threshold_account.CONDITION: "Threshold account"},
         task=SAME_DIFFERENT,
         metrics=METRICS | threshold_account.METRICS,
