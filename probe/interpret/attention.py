@@ -34,16 +34,18 @@ def shares(model: Model, stimuli: StimulusSet) -> Arrays:
 
 
 @measurement
-def patterns(model: Model, stimuli: StimulusSet) -> Arrays:
+def patterns(model: Model, stimuli: StimulusSet, with_objects: bool = True) -> Arrays:
     """For a few trials: `patterns` [trials, layers, heads, query, key], `rollout` [trials, tokens] and `owners`."""
     sites = regions.sites_ending(model, PATTERN)
     recorded = torch.stack([torch.from_numpy(each) for each in model.record(stimuli, sites).values()], dim=1)
-    covered = regions.covered_in(model, np.arange(len(stimuli)), stimuli)
-    return {
+    found: Arrays = {
         "patterns": finite(model, recorded).astype(np.float16),
-        "rollout": finite(model, rollout(model, list(_with_skip(recorded.mean(2)).unbind(1)))),
-        "owners": finite(model, regions.owners(covered, model.sites[sites[0]])),
+        "rollout": finite(model, rollout(model, list(with_skip(recorded.mean(2)).unbind(1)))),
     }
+    if with_objects:
+        covered = regions.covered_in(model, np.arange(len(stimuli)), stimuli)
+        found["owners"] = finite(model, regions.owners(covered, model.sites[sites[0]]))
+    return found
 
 
 def patch_grid(model: Model) -> tuple[int, int]:
@@ -73,7 +75,7 @@ def rollout(model: Model, steps: Sequence[Tensor]) -> Tensor:
     return flow[:, 0]
 
 
-def _with_skip(pattern: Tensor) -> Tensor:
+def with_skip(pattern: Tensor) -> Tensor:
     return (pattern + torch.eye(pattern.shape[-1], device=pattern.device)) / 2
 
 
@@ -91,7 +93,7 @@ class _Tally:
                 self._start(rows)
             for name, values in self._reduce(pattern).items():
                 self._keep(name, (rows, layer), values, (self.layers,))
-            self.steps.append(_with_skip(pattern.mean(1)))
+            self.steps.append(with_skip(pattern.mean(1)))
             if layer == self.layers - 1:
                 ends = (self.owners @ rollout(self.model, self.steps)[..., None])[..., 0]
                 self._keep("rollout", rows, torch.cat([ends[:, :-2].sum(1, keepdim=True), ends[:, -2:]], 1))

@@ -8,11 +8,13 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probe.arrays import Indices
+from probe.arrays import Indices, Ints
 from probe.models.model import Model
 from probe.models.running.resizing import few_at_a_time
 from probe.models.sites import Site
 from probe.stimuli import StimulusSet
+from probe.stimuli.folders.image_folder import FinishedSet
+from probe.stimuli.pictures.image_io import place_in_square, read_picture
 
 
 def sites_ending(model: Model, ending: str) -> list[str]:
@@ -34,6 +36,24 @@ def at_input_size(model: Model, masks: NDArray[np.bool_]) -> Tensor:
     if covered.shape[-1] != size:  # on the CPU, since MPS can only average over sizes that divide
         covered = torch.cat([F.interpolate(each.float(), (size, size), mode="area") for each in covered.split(1)])
     return covered.to(model.runtime.device).float()
+
+
+def frames_of(model: Model, stimuli: StimulusSet) -> Ints:
+    """[trials, (x, y, width, height)]: where each picture lies in the model's input. The rest is padding."""
+    size = model.preprocessing.size
+    if not isinstance(stimuli, FinishedSet):
+        return np.tile([0, 0, size, size], (len(stimuli), 1))
+    sizes = (read_picture(stimuli.folder / file).size for file in stimuli.trials["file"])
+    return np.array([place_in_square(each, size) for each in sizes])
+
+
+def in_frames(model: Model, frames: Ints) -> Tensor:
+    """[batch, 1, size, size]: 1 on the picture, and 0 on its padding."""
+    size = model.preprocessing.size
+    inside = torch.zeros(len(frames), 1, size, size)
+    for each, (x, y, width, height) in zip(inside, frames.tolist(), strict=True):
+        each[:, y : y + height, x : x + width] = 1
+    return inside.to(model.runtime.device)
 
 
 def in_cells(maps: Tensor, side: int) -> Tensor:

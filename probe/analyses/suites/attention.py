@@ -1,7 +1,6 @@
 """Where does each head send an object's attention, and from which layer on does it go to the partner?"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -12,6 +11,9 @@ from probe.analyses.charts import Chart, Curve, Curves, HeadGrid
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import PLACES, Result, head_name, layer_name, stack, summary_rows
+from probe.analyses.sections import attention_heads as heads
+from probe.analyses.sections import attention_without_pairs
+from probe.analyses.sections.attention_heads import LEAD, SHARES_METHOD, ByHead, Examples, Head
 from probe.analyses.wording import listing, percent, points
 from probe.arrays import AnyFloat, Float32
 from probe.errors import Unsuitable
@@ -19,8 +21,8 @@ from probe.metrics import Metric
 from probe.stats.evidence import reliably_above
 from probe.stats.intervals import Estimate, Estimates, Units, difference, ratio, share
 from probe.stimuli import StimulusSet
-from probe.tasks import SAME_DIFFERENT, Task
-lazy from probe.interpret.attention import patch_grid, patterns, shares, weights_per_picture
+from probe.tasks import SAME_DIFFERENT
+lazy from probe.interpret.attention import shares
 lazy from probe.models.model import Model
 
 TARGETS = {
@@ -31,8 +33,6 @@ TARGETS = {
     "prefix": "Prefix tokens",
 }
 ROLLOUT = ("rollout_objects", "rollout_background", "rollout_prefix")
-LEAD = 0.05  # by which the partner must outdraw the object itself, and the corresponding patch its uniform share
-EXAMPLES, EXAMPLE_WEIGHTS = 4, 25e6  # the most pictures to show, and attention weights to keep for them
 GRIDS = {
     "within": "to its own object",
     "partner": "to its partner",
@@ -43,16 +43,10 @@ GRID_CAPTION = "Each head’s share of an object’s attention."
 CORRESPONDING_CAPTION = "That of the corresponding patch is a share of what goes to the partner, on “same” trials."
 CAVEAT = "Attention alone does not show that the objects are compared."
 
-Head = tuple[int, int]  # layer, head
-ByHead = dict[Head, dict[str, Estimate]]
-
-METRICS = {
-    "within": Metric("Own object", "The share of an object’s attention that stays on its own patches.", "%"),
+METRICS = heads.METRICS | {
     "partner": Metric("Partner", "The share of an object’s attention that goes to the other one of its pair.", "%"),
     "partner_lead": Metric("Partner minus own", "The partner’s share, minus that of the object itself.", "points"),
     "other_pair": Metric("Other pair", "The share of an object’s attention that goes to objects of another pair.", "%"),
-    "background": Metric("Background", "The share of an object’s attention that goes to patches of no object.", "%"),
-    "prefix": Metric("Prefix tokens", "The share of an object’s attention on the class and register tokens.", "%"),
     "corresponding_same": Metric(
         "Corresponding, “same”", "On “same” trials, the corresponding patch’s share of what goes to the partner.", "%"
     ),
@@ -61,20 +55,12 @@ METRICS = {
         "On “different” trials, the corresponding patch’s share of what goes to the partner.",
         "%",
     ),
-    "rollout_objects": Metric("Rollout: objects", "The share of the output’s rollout that ends on the objects.", "%"),
-    "rollout_background": Metric("Background", "The share of the output’s rollout that ends on the background.", "%"),
-    "rollout_prefix": Metric("Prefix tokens", "The share of the output’s rollout that ends on prefix tokens.", "%"),
     "onset_layer": Metric(
         "First layer to favour the partner",
         f"The first layer with a head that gives the partner {100 * LEAD:.0f} points more than the object itself.",
         decimals=0,
     ),
 }
-SHARES_METHOD = (
-    "A patch belongs to the object that has the most pixels in it. Each share is the attention that an object’s "
-    "patches give to a kind of token, averaged over those patches and then over the objects. Prefix tokens are the "
-    "class and register tokens. Layers and heads count from 0."
-)
 CORRESPONDING_METHOD = (
     "The corresponding patch lies at the same place in the partner’s box, to the nearest patch. Its share is of the "
     "attention that goes to the partner."
@@ -84,45 +70,36 @@ METHOD = [
     "object itself. Its range runs from the first layer that the heads’ intervals allow to the first where the lead is "
     "reliable, and the finding names the latter. Attention shows where information can flow; the patching suite shows "
     "whether the answer depends on it.",
-    "Rollout (Abnar and Zuidema, 2020) multiplies the layers’ mean attention, each averaged with the identity.",
+    heads.ROLLOUT_METHOD,
     scoring.INTERVAL_METHOD,
 ]
 
 
 @analysis(needs=["attention"])
 def attention(model: Model, stimuli: Stimuli = None, *, trials: int = 512, **options: Unpack[SetOptions]) -> Result:
-    """Each head's attention within an object, to its partner and elsewhere, and where it turns to the partner."""
-    held_out = selection.with_boxes(model, stimuli, trials, options)
+    """Each head's attention within an object, to its partner and elsewhere, and where it turns to the partner.
+
+    Pictures of another task that do not show two objects get each head's reach, and their objects' shares if any.
+    """
+    selection.require_a_set(model, stimuli)
+    held_out = HeldOut.gather(model, stimuli, selection.DEFAULT_SETS, trials, options)
     task = held_out.sets[0].task
-    held_out.map(lambda each: _require_partners(each, task))
-    examples = max(1, _examples_that_fit(model) // len(held_out.sets))
-    measured = [measure(model, each, selection.some(each, examples, held_out.seed)) for each in held_out.sets]
+    held_out.map(lambda each: task.require(each.task, each.name))
+    if task != SAME_DIFFERENT and not all(selection.has_boxes(each) and len(each.slots) == 2 for each in held_out.sets):
+        return attention_without_pairs.run(model, held_out)
+    held_out.change(lambda each: each.with_boxes())
+    held_out.map(_require_partners)
+    measured = [measure(model, each, Examples.of(model, each, held_out)) for each in held_out.sets]
     return present(model.name, held_out, measured, [summarise(each) for each in measured])
 
 
-def _require_partners(stimuli: StimulusSet, task: Task) -> None:
-    """Only same-different says how more than two objects pair up: a with b, and c with d."""
-    task.require(stimuli.task, stimuli.name)
-    objects = len(stimuli.slots)
-    if objects != 2 and (task != SAME_DIFFERENT or objects % 2):
+def _require_partners(stimuli: StimulusSet) -> None:
+    """More than two objects pair up as a with b, and c with d."""
+    if len(stimuli.slots) % 2:
         raise Unsuitable(
-            f"Attention is measured between the two objects of a pair, and a picture of {stimuli.name} has {objects}. "
-            "Use a set with two objects in each."
+            "Attention is measured between the two objects of a pair, and a picture of "
+            f"{stimuli.name} has {len(stimuli.slots)}. Use a set with two objects in each."
         )
-
-
-def _examples_that_fit(model: Model) -> int:
-    return min(EXAMPLES, int(EXAMPLE_WEIGHTS / weights_per_picture(model)))
-
-
-class Examples(NamedTuple):
-    """The whole attention of a few trials, to show."""
-
-    stimuli: StimulusSet
-    grid: tuple[int, int]  # of patches
-    patterns: AnyFloat  # [trials, layers, heads, query, key]
-    rollout: Float32  # [trials, tokens]
-    owners: Float32  # [trials, slots + 2, tokens]
 
 
 class Measured(NamedTuple):
@@ -148,9 +125,8 @@ class Measured(NamedTuple):
         return {name: at for at, name in enumerate(TARGETS) if at < 2 or self.even[:, at].any()}
 
 
-def measure(model: Model, stimuli: StimulusSet, shown: StimulusSet) -> Measured:
-    found = shares(model, stimuli)
-    return Measured(stimuli, Examples(shown, patch_grid(model), **patterns(model, shown)), **found)
+def measure(model: Model, stimuli: StimulusSet, examples: Examples) -> Measured:
+    return Measured(stimuli, examples, **shares(model, stimuli))
 
 
 def summarise(measured: Measured) -> Estimates:
@@ -174,23 +150,11 @@ def summarise(measured: Measured) -> Estimates:
         "all": {name: share(units, ends[:, at], every) for at, name in enumerate(ROLLOUT)},
         "uniform": estimate(measured.even, measured.matched_even),
     }
-    if onset := _onset(by_head):
+    if onset := heads.onset(by_head, "partner_lead"):
         estimates["all"]["onset_layer"] = onset
     for layer in measured.layers:
         estimates[layer_name(layer)] = estimate(shares[:, layer].mean(axis=1), matched[:, layer].mean(axis=1))
     return estimates | {head_name(*head): found for head, found in by_head.items()}
-
-
-def _onset(by_head: ByHead) -> Estimate | None:
-    """The first layer with a head that leads by `LEAD`, between the first that may and the first that reliably does."""
-    leads = [(layer, found["partner_lead"]) for (layer, _), found in by_head.items()]
-    sure = [layer for layer, lead in leads if reliably_above(lead, LEAD, among=len(leads))]
-    if not sure:
-        return None
-    first = min(layer for layer, lead in leads if lead.value >= LEAD)
-    earliest = min(layer for layer, lead in leads if lead.high >= LEAD)
-    _, any_lead = leads[0]  # for the trials that it rests on
-    return replace(any_lead.scaled(0), value=first, low=earliest, high=min(sure))
 
 
 def present(model: str, held_out: HeldOut, measured: list[Measured], estimates: list[Estimates]) -> Result:
@@ -215,7 +179,7 @@ def present(model: str, held_out: HeldOut, measured: list[Measured], estimates: 
         by_head = {head: found[head_name(*head)] for head in each.heads}
         result.details += _in_words(name, by_head, found["uniform"])
         result.charts += _charts(each, by_head)
-        _illustrate(result, number, each.examples, _highest(by_head, "partner_lead"))
+        _illustrate(result, number, each.examples, heads.highest(by_head, "partner_lead"))
     return result
 
 
@@ -239,24 +203,9 @@ def _charts(measured: Measured, by_head: ByHead) -> Iterator[Chart]:
 
 
 def _illustrate(result: Result, number: int, examples: Examples, head: Head) -> None:
-    shown, grid = examples.stimuli, examples.grid
-    patches = slice(-grid[0] * grid[1], None)  # the prefix tokens come first
-    pictures, labels = shown.images(), [shown.task.words[label] for label in shown.trials["label"]]
-    from_first = np.einsum("nq,nqk->nk", examples.owners[:, 0], examples.patterns[:, *head].astype(np.float32))
-    sides = np.where(shown.boxes[:, 0, 0] <= shown.boxes[:, 1, 0], "left", "right")
-    plain = [label.capitalize() for label in labels]
-    sided = [f"{label}, from the {side} object" for label, side in zip(plain, sides, strict=True)]
-    for key, title, captions, maps in (
-        ("head", f"head {head[0]}.{head[1]}", sided, from_first),
-        ("rollout", "rollout", plain, examples.rollout),
-    ):
-        on_grid = maps[:, patches].reshape(-1, *grid)
-        result.add_gallery(f"{shown.name}: {title}", f"{key}_{number}", pictures, captions, on_grid)
-    result.add_viewer([f"{shown.name}, {label}" for label in labels], pictures, examples.patterns[..., patches], head)
-
-
-def _highest(by_head: ByHead, metric: str) -> Head:
-    return max((head for head in by_head if metric in by_head[head]), key=lambda head: by_head[head][metric].value)
+    boxes = examples.stimuli.boxes
+    sides = np.where(boxes[:, 0, 0] <= boxes[:, 1, 0], "the left object", "the right object")
+    heads.illustrate(result, number, examples, head, examples.from_first_object(head), sides.tolist())
 
 
 def _verdict(name: str, onset: Estimate | None) -> str:
@@ -266,7 +215,7 @@ def _verdict(name: str, onset: Estimate | None) -> str:
 
 def _in_words(name: str, by_head: ByHead, uniform: dict[str, Estimate]) -> Iterator[str]:
     """Each sentence names the highest cell of one chart, if that cell stands out reliably."""
-    layer, head = _highest(by_head, "partner_lead")
+    layer, head = heads.highest(by_head, "partner_lead")
     found = by_head[layer, head]
     if reliably_above(found["partner_lead"], LEAD, among=len(by_head)):
         yield (
@@ -275,7 +224,7 @@ def _in_words(name: str, by_head: ByHead, uniform: dict[str, Estimate]) -> Itera
         )
     if not any("corresponding_same" in found for found in by_head.values()):
         return
-    layer, head = _highest(by_head, "corresponding_same")
+    layer, head = heads.highest(by_head, "corresponding_same")
     found, even = by_head[layer, head], uniform["corresponding_same"].value
     if reliably_above(found["corresponding_same"], even + LEAD, among=len(by_head)):
         yield (
