@@ -3,13 +3,14 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from probe.arrays import AnyFloat, Arrays, Float32, Mask
+from probe.arrays import AnyFloat, Arrays, Float32, Ints, Mask
 from probe.console import progress
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
@@ -23,33 +24,47 @@ from probe.stimuli import StimulusSet
 SHARES_OF_CELLS = 2.0 ** np.arange(-6, 0)
 
 
+class Cases(NamedTuple):
+    """What is to be explained in each trial."""
+
+    answers: Ints
+    frames: Ints | None = None  # as `regions.frames_of` gives them; without them, padding counts as picture
+
+    def where(self, rows: Mask) -> Cases:
+        return Cases(self.answers[rows], None if self.frames is None else self.frames[rows])
+
+
 @measurement
-def explain(model: Model, stimuli: StimulusSet, margins: Float32, steps: int, baseline: int) -> Arrays:
-    """By trial. `map_NAME` is a method's map, and `map_ink` the objects' pixels in each cell.
+def explain(model: Model, stimuli: StimulusSet, cases: Cases, steps: int, baseline: int, with_ink: bool) -> Arrays:
+    """By trial. `map_NAME` is a method's map, or an order that knows nothing of the model: `map_ink` is the objects'
+    pixels in each cell, and without boxes `map_contrast` is how much removing the cell changes its pixels.
 
     `curves_NAME` is the probability of the model's answer, [deleting or inserting, share of cells], in the order of
-    that map or of `random`. `gap` is what integrated gradients should add up to.
+    that map or of `random`. `lead` is the answer's log-odds, and `gap` what integrated gradients should add up to.
     """
     explainer, trials = Explainer(model, steps, baseline), []
-    for row, subject in enumerate(_subjects(f"Explaining {stimuli.name}", explainer, stimuli, margins)):
-        covered = regions.at_input_size(model, stimuli.masks([row])).amax(1)
+    for row, subject in enumerate(_subjects(f"Explaining {stimuli.name}", explainer, stimuli, cases)):
         maps = {name: finite(model, each) for name, each in subject.maps().items()}
-        maps["ink"] = finite(model, regions.in_cells(covered, explainer.cell)[0])
-        curves = _curves(subject, maps | {"random": np.zeros_like(maps["ink"])}, random_stream(0, "ties", row))
+        if with_ink:
+            control, by_pixel = "ink", regions.at_input_size(model, stimuli.masks([row])).amax(1)
+        else:
+            control, by_pixel = "contrast", (subject.inputs - subject.emptied).abs().sum(1)
+        maps[control] = finite(model, regions.in_cells(by_pixel, explainer.cell)[0])
+        curves = _curves(subject, maps | {"random": np.zeros_like(maps[control])}, random_stream(0, "ties", row))
         trials.append(
             {f"map_{name}": each for name, each in maps.items()}
             | {f"curves_{name}": each for name, each in curves.items()}
-            | {"gap": finite(model, subject.sign * (subject.margin - explainer.baseline_margin))}
+            | {"lead": finite(model, subject.lead), "gap": finite(model, subject.gap)}
         )
     return _stacked(trials)
 
 
 @measurement
-def explain_shuffled(model: Model, stimuli: StimulusSet, margins: Float32, steps: int, baseline: int) -> Arrays:
+def explain_shuffled(model: Model, stimuli: StimulusSet, cases: Cases, steps: int, baseline: int) -> Arrays:
     """Each method's maps for a copy of the model in which every weight matrix is shuffled."""
     assert model.head is not None
     shuffled = replace(model, backbone=_shuffled(model.backbone), head=_shuffled(model.head))
-    subjects = _subjects("Explaining with shuffled weights", Explainer(shuffled, steps, baseline), stimuli, margins)
+    subjects = _subjects("Explaining with shuffled weights", Explainer(shuffled, steps, baseline), stimuli, cases)
     # Such a network may overflow. A map of nothing resembles no other.
     return _stacked(
         [{name: finite(model, each.nan_to_num(0, 0, 0)) for name, each in one.maps().items()} for one in subjects]
@@ -59,17 +74,18 @@ def explain_shuffled(model: Model, stimuli: StimulusSet, margins: Float32, steps
 def map_scores(method: str, explained: Arrays, shuffled: Arrays, was_shuffled: Mask) -> Arrays:
     """By trial, or NaN: the share of the map `on_objects`, and how much it is `like_shuffled` there.
 
+    Without boxes there is no such share, and the likeness is over the cells that differ from a removed one.
     Integrated gradients also get the `gap` that they should add up to, and their `error`.
     """
-    maps, on_object = explained[f"map_{method}"].astype(float), explained["map_ink"] > 0
-    mass = abs(maps).sum(axis=(1, 2))
-    likeness = np.full(len(maps), np.nan)
+    maps, with_ink = explained[f"map_{method}"].astype(float), "map_ink" in explained
+    marked = explained["map_ink" if with_ink else "map_contrast"] > 0
+    scores: Arrays = {}
+    if with_ink:
+        mass = abs(maps).sum(axis=(1, 2))
+        scores["on_objects"] = (abs(maps) * marked).sum(axis=(1, 2)) / np.where(mass > 0, mass, np.nan)
+    scores["like_shuffled"] = np.full(len(maps), np.nan)
     for row, other in zip(np.flatnonzero(was_shuffled), shuffled[method], strict=True):
-        likeness[row] = _likeness(maps[row][on_object[row]], other[on_object[row]])
-    scores = {
-        "on_objects": (abs(maps) * on_object).sum(axis=(1, 2)) / np.where(mass > 0, mass, np.nan),
-        "like_shuffled": likeness,
-    }
+        scores["like_shuffled"][row] = _likeness(maps[row][marked[row]], other[marked[row]])
     gaps = explained["gap"].astype(float)
     if method == "integrated_gradients" and gaps.any():
         scores |= {"gap": gaps, "error": maps.sum(axis=(1, 2)) - gaps}
@@ -85,11 +101,11 @@ def _likeness(own: AnyFloat, shuffled: AnyFloat) -> float:
     return float(np.corrcoef(ranks.T)[0, 1]) if varies["shuffled"] else 0.0
 
 
-def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, margins: Float32) -> Iterator[Subject]:
+def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, cases: Cases) -> Iterator[Subject]:
     with progress(title, len(stimuli)) as advance:
-        for row, margin in enumerate(margins):
+        for row, answer in enumerate(cases.answers.tolist()):
             [image] = fit(stimuli.images([row]), explainer.model.preprocessing.size)
-            yield Subject(explainer, image, 1.0 if margin > 0 else -1.0)
+            yield Subject(explainer, image, answer, None if cases.frames is None else cases.frames[row].tolist())
             advance(1)
 
 
@@ -97,8 +113,14 @@ def _curves(subject: Subject, maps: dict[str, Float32], rng: np.random.Generator
     side, size = subject.explainer.cell, subject.inputs.shape[-1]
     removable = regions.in_cells((subject.inputs != subject.emptied).any(1).float(), side)[0].cpu().numpy() > 0
     ties = rng.random(removable.size)
-    ranks = np.array([np.lexsort((ties, -each.ravel())).argsort() for each in maps.values()])
-    leading = ranks[:, None] < np.ceil(SHARES_OF_CELLS * removable.size)[:, None]
+    # Shares are of the picture's area. Otherwise a random order would waste its steps on the padding, and any map
+    # that merely found the picture would beat it.
+    areas = np.ones(removable.size)
+    if subject.frame:
+        areas = regions.in_cells(subject.inside.float(), side).cpu().numpy().ravel().astype(float)
+    orders = [np.lexsort((ties, -each.ravel())) for each in maps.values()]
+    area_before = np.array([(areas[order].cumsum() - areas[order])[order.argsort()] for order in orders])
+    leading = area_before[:, None] < (SHARES_OF_CELLS * areas.sum())[:, None]
     removed = np.stack([leading, ~leading], axis=1) & removable.ravel()
     # Removing an empty cell changes nothing, so many of these pictures are the same.
     distinct, which = np.unique(removed.reshape(-1, removable.size), axis=0, return_inverse=True)

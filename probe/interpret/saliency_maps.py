@@ -1,8 +1,8 @@
-"""The attribution methods. Each explains one image's margin, signed so that more supports the model's answer."""
+"""The attribution methods. Each explains, for one image, the lead of the model's answer over the other choices."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -34,7 +34,7 @@ class Explainer:
 
     def __init__(self, model: Model, steps: int, baseline: int) -> None:
         self.model, self.steps, size = model, steps, model.preprocessing.size
-        self.passes, self.exact = Passes(model), Passes(model, model.runtime.exact)
+        self.passes, self.exact = Passes(model).towards(1), Passes(model, model.runtime.exact).towards(1)
         patches = (site.stride for site in model.sites.values() if "token" in site.axes)
         self.cell = next(patches, model.patch_size) or max(1, size // CELLS_ACROSS)
         self.baseline = self.passes.inputs(np.full((1, size, size, 3), baseline, np.uint8))
@@ -48,10 +48,6 @@ class Explainer:
         self.patterns = regions.sites_ending(model, PATTERN)
         if cam := self._cam_site():
             self.passes.sites[CAM] = cam
-
-    @cached_property
-    def baseline_margin(self) -> Tensor:
-        return self.exact.margins(self.baseline)[0]
 
     def _cam_site(self) -> Site | None:
         """The last block's input, since its patch outputs need not reach the head; else the last feature map."""
@@ -87,22 +83,37 @@ class Subject:
 
     explainer: Explainer
     image: Pixels
-    sign: float
+    answer: int  # the label whose lead is explained
+    frame: Sequence[int] | None = None  # x, y, width and height of the picture, if the rest is padding
 
     def __post_init__(self) -> None:
-        self.passes, self.inputs = self.explainer.passes, self.explainer.passes.inputs(self.image[None])
+        explainer, size = self.explainer, len(self.image)
+        self.passes, self.exact = explainer.passes.towards(self.answer), explainer.exact.towards(self.answer)
+        self.inputs = self.passes.inputs(self.image[None])
+        # The padding stays as it is, both in the baseline and where a part is removed.
+        x, y, width, height = frame = self.frame or (0, 0, size, size)
+        self.inside = regions.in_frames(explainer.model, np.array([frame])) > 0
+        self.baseline = explainer.baseline.where(self.inside, self.inputs) if self.frame else explainer.baseline
         # What a part is replaced with to remove it: on a white canvas, white.
-        plain = np.median(self.image, axis=(0, 1)).astype(np.uint8)
-        self.emptied = self.passes.inputs(np.broadcast_to(plain, self.image.shape)[None].copy())
+        emptied, picture = self.image.copy(), np.s_[y : y + height, x : x + width]
+        emptied[picture] = np.median(self.image[picture], axis=(0, 1)).astype(np.uint8)
+        self.emptied = self.passes.inputs(emptied[None])
 
     def support(self, inputs: Tensor, hooks: Mapping[str, Hook] | None = None) -> Tensor:
-        return self.sign * torch.cat(
-            [self.passes.margins(part, hooks) for part in inputs.split(self.passes.batch_size)]
-        )
+        return torch.cat([self.passes.margins(part, hooks) for part in inputs.split(self.passes.batch_size)])
 
     @cached_property
-    def margin(self) -> Tensor:
-        return self.explainer.exact.margins(self.inputs)[0]
+    def lead(self) -> Tensor:
+        return self.exact.margins(self.inputs)[0]
+
+    @cached_property
+    def baseline_lead(self) -> Tensor:
+        return self.exact.margins(self.baseline)[0]
+
+    @property
+    def gap(self) -> Tensor:
+        """What integrated gradients should add up to."""
+        return self.lead - self.baseline_lead
 
     def maps(self) -> dict[str, Tensor]:
         methods: dict[str, Callable[[], Tensor]] = {
@@ -116,12 +127,12 @@ class Subject:
 
     def integrated_gradients(self) -> Tensor:
         """A tuned model's margin may do all its changing in 2% of the path, so the steps are put where it changes."""
-        baseline, steps = self.explainer.baseline, self.explainer.steps
+        baseline, steps = self.baseline, self.explainer.steps
 
         def at(share: float) -> Tensor:
             return baseline.lerp(self.inputs, share)
 
-        known = {0.0: float(self.sign * self.explainer.baseline_margin), 1.0: float(self.sign * self.margin)}
+        known = {0.0: float(self.baseline_lead), 1.0: float(self.lead)}
         while STEPS_A_PIECE * len(known) <= steps:
             change = max(known.values()) - min(known.values()) + 1e-9
             start, end = max(
@@ -144,13 +155,13 @@ class Subject:
 
     def occlusion(self) -> Tensor:
         """In fp32, since one cell may move a confident margin by less than rounding does."""
-        exact, side = self.explainer.exact, self.explainer.cell
+        exact, side = self.exact, self.explainer.cell
 
         def support(inputs: Tensor) -> Tensor:
-            margins, changed = self.margin.repeat(len(inputs)), (inputs != self.inputs).flatten(1).any(1)
+            margins, changed = self.lead.repeat(len(inputs)), (inputs != self.inputs).flatten(1).any(1)
             if changed.any():
                 margins[changed] = torch.cat([exact.margins(part) for part in inputs[changed].split(exact.batch_size)])
-            return self.sign * margins
+            return margins
 
         window, together = (3, side, side), scaled_batch(OCCLUSIONS_AT_ONCE, self.inputs.shape[-1])
         drops = attr.Occlusion(support).attribute(
@@ -175,7 +186,7 @@ class Subject:
         """Chefer, Gur and Wolf (2021): each layer adds the mean over heads of the positive attention × gradient."""
         margins, recorded = self.passes.record(self.inputs.clone().requires_grad_(), self.explainer.patterns)
         patterns, site = list(recorded.values()), self.passes.sites[self.explainer.patterns[0]]
-        gradients = torch.autograd.grad(self.sign * margins, patterns)
+        gradients = torch.autograd.grad(margins, patterns)
         identity = torch.eye(patterns[0].shape[-1], device=margins.device)
         steps = [
             identity + (pattern.detach().float() * gradient).relu().mean(1)

@@ -20,7 +20,7 @@ STIMULI = small_set("SHA", seed=3).sample(2)
 
 
 def maps(model, steps=16):
-    return Subject(Explainer(model, steps, 128), STIMULI.images()[0], 1.0).maps()
+    return Subject(Explainer(model, steps, 128), STIMULI.images()[0], 1).maps()
 
 
 class Redness(nn.Module):
@@ -99,7 +99,7 @@ def test_maps_that_ignore_the_weights_are_not_trusted():
 
 def test_integrated_gradients_equal_captums_on_the_plain_network(checkpoint):
     model = probe.load(checkpoint, precision="fp32")
-    subject = Subject(Explainer(model, 64, 128), STIMULI.images()[0], 1.0)
+    subject = Subject(Explainer(model, 64, 128), STIMULI.images()[0], 1)
     plain = attr.IntegratedGradients(lambda images: model.head(model.backbone(images)).diff()[:, 0])
     theirs = plain.attribute(subject.inputs.contiguous(), subject.explainer.baseline.contiguous(), n_steps=64)
     theirs = theirs.sum(1).view(10, 16, 10, 16).sum((1, 3))
@@ -108,7 +108,7 @@ def test_integrated_gradients_equal_captums_on_the_plain_network(checkpoint):
 
 def test_gradient_rollout_equals_its_definition(checkpoint):
     model = probe.load(checkpoint, precision="fp32")
-    subject, patterns = Subject(Explainer(model, 4, 128), STIMULI.images()[0], -1.0), []
+    subject, patterns = Subject(Explainer(model, 4, 128), STIMULI.images()[0], 0), []
     found = subject.gradient_rollout()
     for block in model.backbone.blocks:
         block.attn.fused_attn = False
@@ -124,7 +124,7 @@ def test_grad_cam_reads_a_layer_that_feeds_the_output(name):
     torch.manual_seed(0)
     model = probe.load(timm.create_model(name, num_classes=2))
     explainer = Explainer(model, 4, 128)
-    both = sum(Subject(explainer, STIMULI.images()[0], sign).grad_cam() for sign in (1.0, -1.0))
+    both = sum(Subject(explainer, STIMULI.images()[0], answer).grad_cam() for answer in (1, 0))
     assert (both > 0).float().mean() > 0.9
     assert both.std() > 0
 
@@ -149,8 +149,8 @@ def test_more_steps_take_no_larger_batches_and_add_up_better(checkpoint):
     model.backbone.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0])))
     for steps in (8, 128):
         explainer = Explainer(model, steps, 128)
-        explainer.passes.batch_size, subject = 4, Subject(explainer, STIMULI.images()[0], 1.0)
-        errors.append(abs(subject.integrated_gradients().sum() - subject.margin + explainer.baseline_margin))
+        explainer.passes.batch_size, subject = 4, Subject(explainer, STIMULI.images()[0], 1)
+        errors.append(abs(subject.integrated_gradients().sum() - subject.gap))
         largest.append(max(sizes))
     assert largest == [4, 4]
     assert errors[1] < errors[0]

@@ -6,42 +6,33 @@ from typing import NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
-from probe.analyses import scoring, selection, wording
+from probe.analyses import scoring, selection
 from probe.analyses.charts import Chart, Curve, Curves, Dots
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import LABELS
-from probe.analyses.wording import listing, percent
+from probe.analyses.sections import map_checks
+from probe.analyses.sections.map_checks import ANSWERS, METHODS, MOST_ALIKE, MOST_INCOMPLETE, ORDERS
 from probe.arrays import AnyFloat, Arrays, Float32, Float64
-from probe.errors import ProbeError
+from probe.errors import ProbeError, Unsuitable
 from probe.metrics import Metric
-from probe.stats.evidence import ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Estimates, Units, difference, mean, ratio, share
 from probe.stimuli import StimulusSet
 from probe.tasks import SAME_DIFFERENT
-lazy from probe.interpret.attribution import SHARES_OF_CELLS, explain, explain_shuffled, map_scores
+lazy from probe.interpret.attribution import SHARES_OF_CELLS, Cases, explain, explain_shuffled, map_scores
+lazy from probe.interpret.regions import frames_of
 lazy from probe.models.model import Model
 
-METHODS = {
-    "integrated_gradients": "Integrated gradients",
-    "saliency": "Saliency",
-    "occlusion": "Occlusion",
-    "grad_cam": "Grad-CAM",
-    "gradient_rollout": "Gradient rollout",
-}
-ORDERS = METHODS | {"ink": "Ink order", "random": "Random order"}
 CURVES = ("deletion", "insertion")
-MOST_INCOMPLETE, MOST_ALIKE = 0.1, 0.5
+MOST_BY_DEFAULT = 200  # of a folder of another task, which may hold thousands
 SHUFFLED_TRIALS, EXAMPLES = 12, 4
-ANSWERS = "answers"  # the estimates of the model's own answers, which only the finding uses
-
 
 METRICS = {
     "faithfulness": Metric("Faithfulness", "Insertion minus deletion.", "points"),
     "deletion": Metric("Deletion", "The mean probability of the answer, with the order’s first cells removed.", "%"),
     "insertion": Metric("Insertion", "The mean probability of the answer, with only those cells kept.", "%"),
     "over_ink": Metric("Over the ink order", "Faithfulness, minus that of the ink order.", "points"),
+    "over_contrast": Metric("Over the contrast order", "Faithfulness, minus that of the contrast order.", "points"),
     "over_random": Metric("Over a random order", "Faithfulness, minus that of a random order.", "points", tabled=False),
     "on_objects": Metric("On the objects", "The share of a map’s magnitude that lies in the objects’ cells.", "%"),
     "like_shuffled": Metric(
@@ -57,24 +48,36 @@ METRICS = {
         "After insertion", "The probability of the answer, with only this share of cells kept.", "%", tabled=False
     ),
 }
-METHOD = [
-    "Every method explains the margin, signed so that more supports the model’s own answer, and is summed over "
-    "patches (or a 14 × 14 grid). Grad-CAM reads the input of a ViT’s last block, or a CNN’s last feature map. "
-    "Gradient rollout is that of Chefer, Gur and Wolf (2021); the others are Captum’s.",
+MAPS_METHOD = (
+    "Every method explains the margin{}, and is summed over patches (or a 14 × 14 grid). Grad-CAM reads the input of "
+    "a ViT’s last block, or a CNN’s last feature map. Gradient rollout is that of Chefer, Gur and Wolf (2021); the "
+    "others are Captum’s."
+)
+OF_TWO_CHOICES = ", signed so that more supports the model’s own answer"
+OF_MORE_CHOICES = " of the model’s own answer over all the other choices, as log-odds"
+CHECKS_METHOD = (
+    "A map is trusted if it passes three checks. It is reliably more faithful than both orders. Its rank "
+    "correlation, over {}, with the map of a model with shuffled weights is reliably below "
+    f"{MOST_ALIKE} (Adebayo et al., 2018). And integrated gradients add up: their total error is under "
+    f"{MOST_INCOMPLETE:.0%} of the total change of the margin."
+)
+COMPARED_CELLS = {"ink": "the objects’ cells", "contrast": "the cells that are not all of the median colour"}
+CURVES_METHOD = (
     "To remove a cell is to fill it with the picture’s median colour. On a plain canvas, occlusion therefore lies "
     "wholly on the objects by construction. Deletion removes the cells in a map’s order, 1/64 of them, then 1/32, up "
     "to a half; insertion keeps only those. Each is the mean probability of the model’s answer, and faithfulness is "
-    "insertion minus deletion. The ink order takes cells by how much of them an object covers, and knows nothing of "
-    "the model.",
-    "A map is trusted if it passes three checks. It is reliably more faithful than both orders. Its rank "
-    "correlation, over the objects’ cells, with the map of a model with shuffled weights is reliably below "
-    f"{MOST_ALIKE} (Adebayo et al., 2018). And integrated gradients add up: their total error is under "
-    f"{MOST_INCOMPLETE:.0%} of the total change of the margin.",
-    scoring.INTERVAL_METHOD,
-]
+    "insertion minus deletion."
+)
+ORDER_METHODS = {
+    "ink": "The ink order takes cells by how much of them an object covers, and knows nothing of the model.",
+    "contrast": "The contrast order takes cells by how far they are from that colour, and knows nothing of the model.",
+}
+PADDING_METHOD = (
+    "The padding of a picture that is not square is never changed, and the shares of cells are of the picture alone."
+)
 
 
-@analysis(needs=["same-different", "head"])
+@analysis(needs=["answers"])
 def attribution(
     model: Model,
     stimuli: Stimuli = None,
@@ -88,10 +91,17 @@ def attribution(
 
     Integrated gradients take `steps` gradients, from a plain picture of the grey level `baseline`.
     """
+    if not model.has_insides:
+        raise Unsuitable(f"{model.name} only answers trials, and attribution looks inside a model.")
     if steps < 4 or not 0 <= baseline <= 255:
         raise ProbeError(f"Attribution needs at least 4 steps and a baseline in 0..255, not {steps} and {baseline}.")
-    held_out = selection.with_boxes(model, stimuli, trials, options)
-    held_out.map(lambda each: SAME_DIFFERENT.require(each.task, each.name))
+    selection.require_a_set(model, stimuli)
+    held_out = HeldOut.gather(model, stimuli, selection.DEFAULT_SETS, trials, options)
+    held_out.map(lambda each: model.task.require(each.task, each.name))
+    if model.task == SAME_DIFFERENT:
+        held_out.change(lambda each: each.with_boxes())
+    else:
+        held_out.change(lambda each: each.sample(max(trials, MOST_BY_DEFAULT), held_out.seed))
     measured = [measure(model, each, steps, baseline, held_out.seed) for each in held_out.sets]
     return present(model.name, held_out, measured, [summarise(each) for each in measured], steps, baseline)
 
@@ -103,33 +113,44 @@ class Measured(NamedTuple):
     curves: dict[str, Float32]  # by order: [trials, CURVES, cell_shares]
     scores: dict[str, Arrays]  # by order, the columns that it adds to the trials
     cell_shares: AnyFloat  # what each step of a curve removes or keeps
-    object_cells: Float64  # [trials]: the share of cells that show an object
+    object_cells: Float64 | None  # [trials]: the share of cells that show an object, if there are boxes
+    leads: Float32  # [trials]: the log-odds of the answer
+
+    @property
+    def control(self) -> str:
+        """The order, beside the random one, that a map must beat."""
+        return "contrast" if self.object_cells is None else "ink"
 
 
 def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, seed: int) -> Measured:
     stimuli.prepare()
     [scored], few = scoring.score(model, stimuli), selection.some(stimuli, SHUFFLED_TRIALS, seed)
-    was_shuffled, margins = scored.index.isin(few.trials.index), scored["margin"].to_numpy()
-    found = explain(model, stimuli, margins, steps, baseline)
-    shuffled = explain_shuffled(model, few, margins[was_shuffled], steps, baseline)
+    was_shuffled, with_ink = scored.index.isin(few.trials.index), selection.has_boxes(stimuli)
+    # Pairs are always held to the ink order, which finding the padding does not beat.
+    frames = None if stimuli.task == SAME_DIFFERENT else frames_of(model, stimuli)
+    cases = Cases(scored["decision"].to_numpy(), frames)
+    found = explain(model, stimuli, cases, steps, baseline, with_ink)
+    shuffled = explain_shuffled(model, few, cases.where(was_shuffled), steps, baseline)
 
     maps = {name: found[f"map_{name}"] for name in METHODS if name in shuffled}
     curves = {name: found[f"curves_{name}"] for name in ORDERS if f"curves_{name}" in found}
     scores = {name: dict(zip(CURVES, each.mean(axis=2, dtype=float).T, strict=True)) for name, each in curves.items()}
     for name in maps:
         scores[name] |= map_scores(name, found, shuffled, was_shuffled)
-    return Measured(stimuli, scored, maps, curves, scores, SHARES_OF_CELLS, (found["map_ink"] > 0).mean(axis=(1, 2)))
+    object_cells = (found["map_ink"] > 0).mean(axis=(1, 2)) if with_ink else None
+    return Measured(stimuli, scored, maps, curves, scores, SHARES_OF_CELLS, object_cells, found["lead"])
 
 
 def summarise(measured: Measured) -> Estimates:
     units, every = Units(measured.scored), np.ones(len(measured.scored), bool)
-    estimates = {ANSWERS: scoring.measure(measured.scored, units=units)}
+    estimates = {ANSWERS: scoring.measure(measured.scored, measured.stimuli.task, units)}
     for name, scores in measured.scores.items():
         estimates[name] = {"faithfulness": difference(units, scores["insertion"], scores["deletion"], every)}
         estimates[name] |= {key: share(units, scores[key], every) for key in CURVES}
     for name in measured.maps:
-        estimates[name] |= _checks(units, name, measured.scores)
-    estimates["random"]["on_objects"] = share(units, measured.object_cells, every)  # what a flat map would put there
+        estimates[name] |= _checks(units, name, measured)
+    if measured.object_cells is not None:  # what a flat map would put there
+        estimates["random"]["on_objects"] = share(units, measured.object_cells, every)
     for name, curves in measured.curves.items():
         for step, (condition, _) in enumerate(_points(name, measured.cell_shares)):
             estimates[condition] = {
@@ -138,14 +159,15 @@ def summarise(measured: Measured) -> Estimates:
     return estimates
 
 
-def _checks(units: Units, method: str, scores: dict[str, Arrays]) -> dict[str, Estimate]:
-    own, every = scores[method], np.ones(units.size, bool)
-    faithfulness = {name: each["insertion"] - each["deletion"] for name, each in scores.items()}
+def _checks(units: Units, method: str, measured: Measured) -> dict[str, Estimate]:
+    own, every = measured.scores[method], np.ones(units.size, bool)
+    faithfulness = {name: each["insertion"] - each["deletion"] for name, each in measured.scores.items()}
     checks = {
-        f"over_{order}": mean(units, faithfulness[method] - faithfulness[order], every) for order in ("ink", "random")
+        f"over_{order}": mean(units, faithfulness[method] - faithfulness[order], every)
+        for order in (measured.control, "random")
     }
-    has_map, was_compared = np.isfinite(own["on_objects"]), np.isfinite(own["like_shuffled"])
-    if has_map.any():
+    has_map, was_compared = measured.maps[method].any(axis=(1, 2)), np.isfinite(own["like_shuffled"])
+    if "on_objects" in own and has_map.any():
         checks["on_objects"] = share(units, own["on_objects"].clip(0, 1), has_map)
     if was_compared.sum() > 1:
         checks["like_shuffled"] = mean(units, own["like_shuffled"], was_compared).within(-1, 1)
@@ -163,10 +185,11 @@ def present(
     model: str, held_out: HeldOut, measured: list[Measured], estimates: list[Estimates], steps: int, baseline: int
 ) -> Result:
     sets = [(each.stimuli.name, each, found) for each, found in zip(measured, estimates, strict=True)]
+    judged = [map_checks.Judged(each.stimuli, each.maps, each.control, found) for _, each, found in sets]
     result = Result(
         title="Attribution",
-        finding=f"For {model}, {'; '.join(_verdict(name, found) for name, _, found in sets)}.",
-        details=[line for name, _, found in sets for line in _in_words(name, found)],
+        finding=f"For {model}, {'; '.join(each.verdict() for each in judged)}.",
+        details=[line for each in judged for line in each.in_words()],
         summary=stack(
             summary_rows(name, key, found[key]) for name, _, found in sets for key in found if key != ANSWERS
         ),
@@ -175,75 +198,32 @@ def present(
             for each in measured
             for order, columns in each.scores.items()
         ),
-        method=METHOD,
+        method=_method(measured),
         notes=[
             f"Integrated gradients take {steps} steps from a plain picture of grey level {baseline}, placed where the "
             "margin changes. They are zero wherever the picture has that level."
         ],
         skipped=held_out.skipped,
         labels=ORDERS,
-        task=SAME_DIFFERENT,
+        task=measured[0].stimuli.task,
         metrics=METRICS,
         charts=[chart for each in measured for chart in _charts(each)],
         tables={"stimuli": held_out.table()},
     )
-    for number, (_, each, found) in enumerate(sets):
-        _illustrate(result, number, each, _trusted(found), held_out.seed)
+    for number, each in enumerate(measured):
+        _illustrate(result, number, each, judged[number].trusted, held_out.seed)
     return result
 
 
-def _methods(estimates: Estimates) -> list[str]:
-    return [name for name in METHODS if name in estimates]
-
-
-def _doubts(method: str, estimates: Estimates) -> list[str]:
-    found, among, doubts = estimates[method], len(_methods(estimates)), []
-    if "on_objects" not in found:
-        return ["its maps are empty"]
-    if not reliably_above(found["over_random"], 0, among):
-        doubts.append("it is not reliably more faithful than a random order")
-    elif not reliably_above(found["over_ink"], 0, among):
-        doubts.append("it is not reliably more faithful than the ink order")
-    if "like_shuffled" not in found or not reliably_below(found["like_shuffled"], MOST_ALIKE):
-        doubts.append("it is not reliably unlike the map of shuffled weights")
-    if "completeness_error" in found and found["completeness_error"].value >= MOST_INCOMPLETE:
-        doubts.append("it does not add up to the change of the margin")
-    return doubts
-
-
-def _trusted(estimates: Estimates) -> list[str]:
-    return [name for name in _methods(estimates) if not _doubts(name, estimates)]
-
-
-def _verdict(stimuli: str, estimates: Estimates) -> str:
-    methods, trusted = _methods(estimates), _trusted(estimates)
-    if not ranks_pairs(estimates[ANSWERS]):
-        return (
-            f"the margins are not shown to rank the pairs of {stimuli} above chance, so no map there explains a "
-            "same-different judgement"
-        )
-    if trusted:
-        others = ", and not the other maps" if len(trusted) < len(methods) else ""
-        return f"trust {listing([*map(_in_a_sentence, trusted)])} on {stimuli}{others}"
-    words = f"no method passes all its checks on {stimuli}, so trust none of the maps to say which parts matter"
-    beating = [name for name in methods if reliably_above(estimates[name]["over_random"], 0, len(methods))]
-    return (
-        f"{words}, though a random order is beaten by {listing([*map(_in_a_sentence, beating)])}" if beating else words
-    )
-
-
-def _in_words(stimuli: str, estimates: Estimates) -> Iterator[str]:
-    for name in _methods(estimates):
-        found, doubts = estimates[name], _doubts(name, estimates)
-        words = f"{stimuli}, {_in_a_sentence(name)}: {listing(doubts) or 'it passes every check'}."
-        words += f" Its faithfulness differs from the ink order’s by {wording.points(found['over_ink'])}."
-        if error := found.get("completeness_error"):
-            words += f" Its completeness error is {percent(error)}."
-        yield words
-
-
-def _in_a_sentence(name: str) -> str:
-    return METHODS[name] if name == "grad_cam" else METHODS[name].lower()
+def _method(measured: list[Measured]) -> list[str]:
+    task, controls = measured[0].stimuli.task, dict.fromkeys(each.control for each in measured)
+    padding = [] if task == SAME_DIFFERENT else [PADDING_METHOD]
+    return [
+        MAPS_METHOD.format(OF_TWO_CHOICES if len(task.choices) == 2 else OF_MORE_CHOICES),
+        " ".join([CURVES_METHOD, *(ORDER_METHODS[control] for control in controls), *padding]),
+        CHECKS_METHOD.format(" or ".join(COMPARED_CELLS[control] for control in controls)),
+        scoring.INTERVAL_METHOD,
+    ]
 
 
 def _charts(measured: Measured) -> Iterator[Chart]:
@@ -267,9 +247,13 @@ def _illustrate(result: Result, number: int, measured: Measured, trusted: list[s
     shown = selection.some(stimuli, EXAMPLES, seed).trials.index
     for row in np.flatnonzero(scored.index.isin(shown)).tolist():
         trial = scored.iloc[row]
+        truth, answer = (stimuli.task.words[trial[column]] for column in ("label", "decision"))
+        if stimuli.task == SAME_DIFFERENT:
+            case = f"a “{truth}” pair, answered “{answer}” (margin {trial['margin']:+.1f})"
+        else:
+            case = f"“{truth}”, answered “{answer}” (log-odds {measured.leads[row]:+.1f})"
         result.add_gallery(
-            f"{stimuli.name}: a “{LABELS[trial['label']]}” pair, answered “{LABELS[trial['decision']]}” "
-            f"(margin {trial['margin']:+.1f}). Orange supports the answer, and blue opposes it.",
+            f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it.",
             f"example_{number}_{row}",
             stimuli.images([row] * len(maps)),
             captions,

@@ -1,10 +1,11 @@
 """Many passes over a few images: with hooks, with gradients, or resumed from a recorded layer."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -50,6 +51,13 @@ class Passes:
         # The user's hooks must meet every layer and every token.
         self._unhooked = not has_hooks(model.backbone)
         self.resumes = self._unhooked and vit_shortcuts.is_plain(model.backbone)
+        self._read: Callable[[Tensor], Tensor] = model.margins_from
+
+    def towards(self, label: int) -> Self:
+        """The same passes, whose margin is the lead of this choice over all the others."""
+        turned = copy.copy(self)
+        turned._read = partial(self.model.leads_from, label=label)
+        return turned
 
     def batches(self, count: int, images_each: int = 1) -> Iterator[Indices]:
         size = max(1, self.batch_size // images_each)
@@ -112,4 +120,4 @@ class Passes:
                 vit_shortcuts.lean_activations(backbone) if self._unhooked else nullcontext(),
             ):
                 output = forward(given)
-            return self.model.margins_from(as_vectors(output, len(given), self.model.name))
+            return self._read(as_vectors(output, len(given), self.model.name))

@@ -44,8 +44,20 @@ class Network:
                 f"{self.name} gives {logits.shape[1]} outputs, and a model of two choices gives 1 or 2. "
                 "For more choices, load the module with its task: probe.load(module, task=...)."
             )
-        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits[:, 0]
+        return _margins(logits)
+
+    def leads_from(self, outputs: Tensor | Float32, label: int) -> Tensor:
+        """The log-odds of one choice against all the others. With two, that is the margin, signed towards it."""
+        logits = self.logits_from(outputs)
+        if logits.shape[1] <= 2:
+            return _margins(logits) if label == 1 else -_margins(logits)
+        rivals = torch.cat([logits[:, :label], logits[:, label + 1 :]], dim=1)
+        return logits[:, label] - rivals.logsumexp(dim=1)
 
     def check_finite(self, values: Float32) -> None:
         if not np.isfinite(values).all():
             raise ProbeError(f"{self.name} gives outputs that are not finite. Check its weights for NaN.")
+
+
+def _margins(logits: Tensor) -> Tensor:
+    return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits[:, 0]

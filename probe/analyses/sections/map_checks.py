@@ -1,0 +1,84 @@
+"""Which attribution maps pass their checks, and why the others do not."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from probe.analyses.wording import listing, percent, points
+from probe.arrays import Float32
+from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above, reliably_below
+from probe.stats.intervals import Estimates
+from probe.stimuli import StimulusSet
+from probe.tasks import SAME_DIFFERENT
+
+METHODS = {
+    "integrated_gradients": "Integrated gradients",
+    "saliency": "Saliency",
+    "occlusion": "Occlusion",
+    "grad_cam": "Grad-CAM",
+    "gradient_rollout": "Gradient rollout",
+}
+ORDERS = METHODS | {"ink": "Ink order", "contrast": "Contrast order", "random": "Random order"}
+MOST_INCOMPLETE, MOST_ALIKE = 0.1, 0.5
+ANSWERS = "answers"  # the estimates of the model's own answers, which only the finding uses
+
+
+class Judged(NamedTuple):
+    """The maps of one set."""
+
+    stimuli: StimulusSet
+    maps: dict[str, Float32]  # by method
+    control: str  # the order, beside the random one, that a map must beat
+    estimates: Estimates
+
+    @property
+    def trusted(self) -> list[str]:
+        return [method for method in self.maps if not self._doubts(method)]
+
+    def verdict(self) -> str:
+        name, answers = self.stimuli.name, self.estimates[ANSWERS]
+        if self.stimuli.task == SAME_DIFFERENT and not ranks_pairs(answers):
+            return (
+                f"the margins are not shown to rank the pairs of {name} above chance, so no map there explains a "
+                "same-different judgement"
+            )
+        if not (ranks_pairs(answers) if "auc" in answers else beats_chance(answers)):
+            return (
+                f"the answers on {name} are not shown to be above chance, so no map there explains how the task is done"
+            )
+        if trusted := self.trusted:
+            others = ", and not the other maps" if len(trusted) < len(self.maps) else ""
+            return f"trust {_listed(trusted)} on {name}{others}"
+        words = f"no method passes all its checks on {name}, so trust none of the maps to say which parts matter"
+        beating = [method for method in self.maps if self._beats(method, "random")]
+        return f"{words}, though a random order is beaten by {_listed(beating)}" if beating else words
+
+    def in_words(self) -> Iterator[str]:
+        for method in self.maps:
+            found, doubts = self.estimates[method], self._doubts(method)
+            words = f"{self.stimuli.name}, {_listed([method])}: {listing(doubts) or 'it passes every check'}."
+            over_control = points(found[f"over_{self.control}"])
+            words += f" Its faithfulness differs from the {self.control} order’s by {over_control}."
+            if error := found.get("completeness_error"):
+                words += f" Its completeness error is {percent(error)}."
+            yield words
+
+    def _beats(self, method: str, order: str) -> bool:
+        return reliably_above(self.estimates[method][f"over_{order}"], 0, among=len(self.maps))
+
+    def _doubts(self, method: str) -> list[str]:
+        found, doubts = self.estimates[method], []
+        if not self.maps[method].any():
+            return ["its maps are empty"]
+        if not self._beats(method, "random"):
+            doubts.append("it is not reliably more faithful than a random order")
+        elif not self._beats(method, self.control):
+            doubts.append(f"it is not reliably more faithful than the {self.control} order")
+        if "like_shuffled" not in found or not reliably_below(found["like_shuffled"], MOST_ALIKE):
+            doubts.append("it is not reliably unlike the map of shuffled weights")
+        if "completeness_error" in found and found["completeness_error"].value >= MOST_INCOMPLETE:
+            doubts.append("it does not add up to the change of the margin")
+        return doubts
+
+
+def _listed(methods: list[str]) -> str:
+    return listing([METHODS[name] if name == "grad_cam" else METHODS[name].lower() for name in methods])
