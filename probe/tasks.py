@@ -1,6 +1,8 @@
 """The task: what is asked of each image, and the answers to choose from."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -9,6 +11,8 @@ from typing import Any
 from probe.errors import ProbeError, Unsuitable, unknown
 
 NO_ANSWER = -1  # in place of a label
+CLASSIFY = "classify"  # the name of every task whose choices are the classes of a folder
+MOST_CHOICES_NAMED = 16
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # 1,000 is one or a thousand, depending on the country
@@ -34,6 +38,10 @@ class Task:
     @property
     def chance(self) -> float:
         return 1 / len(self.choices)
+
+    @property
+    def classifies(self) -> bool:
+        return self.name == CLASSIFY
 
     @property
     def labels(self) -> range:
@@ -92,11 +100,15 @@ class Task:
             raise Unsuitable(f"{what} is for {other.describe()}, and this needs {self.describe()}.")
 
     def describe(self) -> str:
-        return f"the task {self.name} ({', '.join(self.choices)})"
+        named = list(self.choices[:MOST_CHOICES_NAMED])
+        if len(self.choices) > len(named):
+            named.append(f"and {len(self.choices) - len(named):,} more")
+        return f"the task {self.name} ({', '.join(named)})"
 
 
+@lru_cache(maxsize=4096)
 def _spelling(word: str) -> str:
-    return word.strip().casefold()
+    return unicodedata.normalize("NFC", word).strip().casefold()
 
 
 @lru_cache(maxsize=4096)  # every answer is compared with every choice
@@ -119,6 +131,42 @@ TASKS = {task.name: task for task in [SAME_DIFFERENT]}
 def as_task(task: Task | str) -> Task:
     if isinstance(task, Task):
         return task
-    if task.lower() not in TASKS:
-        raise unknown("task", task, TASKS)
-    return TASKS[task.lower()]
+    if asks_for_classes(task):
+        raise ProbeError(
+            "classify takes its classes from a folder. Pass that set’s task, or probe.tasks.classify([...]) with "
+            "the classes in the order of the outputs."
+        )
+    if _spelling(task) not in TASKS:
+        raise unknown("task", task, [*TASKS, CLASSIFY])
+    return TASKS[_spelling(task)]
+
+
+def asks_for_classes(task: Task | str | None) -> bool:
+    """Whether this is the bare name, whose classes a folder or a checkpoint has yet to give."""
+    return isinstance(task, str) and _spelling(task) == CLASSIFY
+
+
+def classify(classes: Iterable[object]) -> Task:
+    """The task of telling these classes apart. Their order is that of the labels."""
+    choices = classes if isinstance(classes, str) else tuple(map(str, classes))
+    return Task(CLASSIFY, "Which class does the picture belong to?", choices)  # type: ignore[arg-type]
+
+
+def class_names(words: Iterable[str]) -> dict[str, str]:
+    """The class of each word, in natural order. Its commonest spelling names it, and numbers go by their value."""
+    counts, names = Counter(words), dict[str | float, str]()
+    classes = {}
+    for word in sorted(counts, key=lambda word: (-counts[word], word)):
+        name, number = unicodedata.normalize("NFC", word).strip(), _number(word)
+        if number is None:
+            classes[word] = names.setdefault(_spelling(word), name)
+        else:
+            classes[word] = names.setdefault(number, name.replace(",", "."))
+    return dict(sorted(classes.items(), key=lambda pair: _natural_order(pair[1])))
+
+
+def _natural_order(name: str) -> tuple[bool, float, list[str | int], str]:
+    """Numbers first, and then words, with level2 before level10."""
+    number, parts = _number(name), re.split(r"([0-9]+)", _spelling(name))
+    runs = [int(part) if place % 2 else part for place, part in enumerate(parts)]
+    return number is None, number or 0, runs, _spelling(name)

@@ -8,6 +8,7 @@ import pandas as pd
 
 SLOTS = ascii_lowercase
 BOX_FIELDS = ("x", "y", "width", "height")
+IMAGE_UNIT = "copy_of_image"  # where images are the units: the file of the first of each one's copies
 
 
 def slots_of(trials: pd.DataFrame) -> str:
@@ -32,6 +33,8 @@ def objects_shown(trials: pd.DataFrame) -> pd.DataFrame:
 
 def unit_ids(trials: pd.DataFrame) -> pd.DataFrame:
     """What trials are not independent if they share: objects, with suspected copies as one; or else just images."""
+    if IMAGE_UNIT in trials and trials[IMAGE_UNIT].notna().all():
+        return trials[[IMAGE_UNIT]]
     copies, shown = trials[slot_columns(trials, "copy_of")], objects_shown(trials)
     if len(copies.columns) and copies.notna().all(axis=None):
         return copies

@@ -16,8 +16,9 @@ from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.files import StrPath
 from probe.observers import Observer
 from probe.stimuli import ComposedSet, StimulusSet
-from probe.stimuli.options import NotApplicable, Options
-from probe.tasks import Task
+from probe.stimuli.folders.class_set import ClassSet
+from probe.stimuli.options import NotApplicable, Options, as_hold_out
+from probe.tasks import Task, asks_for_classes
 
 UNKNOWN_TRAINING = "What the model was trained on is unknown, and could be among these."
 
@@ -49,7 +50,8 @@ class SetOptions(TypedDict, total=False):
     stroke: float | None
     seed: int
     data: StrPath | None
-    task: Task | str
+    task: Task | str | None
+    hold_out: str | None
     exclude: Set[str]
     lenient: bool
     trials_of: Mapping[str, int]
@@ -74,7 +76,11 @@ class HeldOut:
         loading: dict[str, Any] = dict(options)
         seen, lenient = observer.seen | loading.pop("exclude", frozenset()), loading.pop("lenient", False)
         unknown = () if observer.training_is_known else (UNKNOWN_TRAINING,)
-        loading.setdefault("task", observer.task)
+        asked = loading.get("task")
+        if asked is None or (asks_for_classes(asked) and observer.task.classifies):
+            loading["task"] = observer.task
+        if loading.get("hold_out") is None and getattr(observer, "hold_out", None) == "images":
+            loading["hold_out"] = "images"
         counts = {name.lower(): count for name, count in loading.pop("trials_of", {}).items()}
         return cls(seen, loading, lenient, unknown, trials_of=counts, input_size=observer.input_size)
 
@@ -104,7 +110,7 @@ class HeldOut:
                     raise ProbeError(f"{source.name} has no trials left. Check how its table was filtered.")
                 else:
                     source.check_labels()  # its table may have been edited
-                    loaded.append(_named_apart(source, loaded))
+                    loaded.append(_named_apart(_suited(source, self.options | changes), loaded))
         return loaded
 
     def add(self, stimuli: Stimuli, trials: int, optional: bool = False, **changes: Any) -> list[StimulusSet]:
@@ -189,6 +195,14 @@ def _named_apart(stimuli: StimulusSet, others: Sequence[StimulusSet]) -> Stimulu
         number += 1
         name = f"{stimuli.name} ({number})"
     return replace(stimuli, name=name)
+
+
+def _suited(stimuli: StimulusSet, options: dict[str, Any]) -> StimulusSet:
+    """A set that is loaded already keeps its trials and splits, but takes the observer's labels for its classes."""
+    task, hold_out = options.get("task"), options.get("hold_out")
+    if isinstance(stimuli, ClassSet) and isinstance(task, Task) and task.classifies:
+        stimuli = stimuli.under(task)
+    return stimuli if hold_out is None else stimuli.holding_out(as_hold_out(hold_out))
 
 
 def _load(source: StrPath, options: dict[str, Any]) -> StimulusSet:

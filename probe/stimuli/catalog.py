@@ -17,18 +17,20 @@ from probe.files import StrPath
 from probe.randomness import random_stream
 from probe.stimuli.composed import Composition
 from probe.stimuli.design import Design
+from probe.stimuli.folders.class_reader import read_classes
+from probe.stimuli.folders.image_folder import FinishedSet
 from probe.stimuli.folders.object_folder import folder_objects, masked_tile, with_copies_marked
 from probe.stimuli.folders.reader import holds_finished_stimuli, read_finished, task_of
 from probe.stimuli.layouts import pairing, placement
 from probe.stimuli.objects import Group, Object, distinct, split_in_proportion, with_their_copies
-from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, Options, flag
+from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, Options, as_hold_out, flag
 from probe.stimuli.pictures import pixels
 from probe.stimuli.scenes.mesh_files import find_meshes, read_meshes
 from probe.stimuli.scenes.scene_set import SceneSet
 from probe.stimuli.sources.built_in import SOURCES, Source
 from probe.stimuli.sources.squiggles import STROKE
 from probe.stimuli.stimulus_set import StimulusSet
-from probe.tasks import SAME_DIFFERENT, Task, as_task
+from probe.tasks import SAME_DIFFERENT, Task, as_task, asks_for_classes
 
 MODIFIERS = {
     "same-rotation": "photorealistic and folders of meshes only: both objects are turned alike",
@@ -56,37 +58,55 @@ def load(
     data: StrPath | None = None,
     task: Task | str | None = None,
     default_task: Task = SAME_DIFFERENT,
+    hold_out: str | None = None,
 ) -> StimulusSet:
     """A built-in set, or a folder of object pictures, of meshes, or of finished stimuli.
 
     `trials` counts the images of each split. `data` is a folder to read instead of downloading. With a `task` other
     than same-different, a folder holds finished stimuli whose labels are that task's choices. `default_task` does
     the same, but gives way to a set that has a task of its own, as a built-in one or an export does.
+
+    Under "classify", the choices are the folder's own classes. `hold_out="images"` lets the objects of finished
+    stimuli recur in training and test.
     """
     options = Options(objects, trials, object_size, canvas, stroke, seed, Path(data) if data else None)
+    if hold_out is not None and as_hold_out(hold_out) == "images":
+        options = replace(options, hold_out="images")
     base, modifiers = _parse(name)
-    asked = as_task(task) if task else None
+    finds_classes = asks_for_classes(task)
+    asked = as_task(task) if task and not finds_classes else None
     if isinstance(base, str):
+        if finds_classes:
+            raise Unsuitable(
+                f"{base} is a set of pairs, and classify needs a folder of classes. Pass one as --stimuli."
+            )
         if asked:
             asked.require(SAME_DIFFERENT, base)
         return _make("-".join([base, *modifiers]), SOURCES[base], modifiers, options)
     title = "-".join([Path(os.path.abspath(base)).name, *modifiers])  # noqa: PTH100 (a link keeps its own name)
-    asked = task_of(base, asked, default_task)
+    if not (finds_classes or (asked and asked.classifies)):  # classes are matched by name, even those of an export
+        asked = task_of(base, asked, default_task)
+    if asked is None or asked.classifies:
+        return _finished(partial(read_classes, base, title, modifiers, asked, options), base, modifiers)
     if asked == SAME_DIFFERENT and find_meshes(base):
         note = "A reconstruction of the paper's photorealistic design, with the meshes of this folder."
         source = Source(description="", solids=partial(read_meshes, base), published=False, note=note)
         return _make(title, source, modifiers, options)
     if holds_finished_stimuli(base, asked):
-        if rearranged := [modifier for modifier in modifiers if modifier not in FORMS]:
-            raise ProbeError(f"Finished stimuli cannot be {rearranged[0]}. Pass the folder of their objects.")
-        finished = read_finished(base, title, modifiers, asked, options)
-        if finished.masked:
-            if "table_x_a" in finished.trials:
-                raise Unsuitable(f"-M needs a plain ground, and {base} holds rendered scenes. Leave that ending out.")
-            finished.sample(8).thumbnails(1)  # refuses pictures without a plain ground now, rather than in a run
-        return finished
+        return _finished(partial(read_finished, base, title, modifiers, asked, options), base, modifiers)
     source = Source(description="", pool=partial(folder_objects, base), objects=None, published=False)
     return _make(title, source, modifiers, options)
+
+
+def _finished(read: Callable[[], FinishedSet], folder: Path, modifiers: Sequence[str]) -> FinishedSet:
+    if rearranged := [modifier for modifier in modifiers if modifier not in FORMS]:
+        raise ProbeError(f"Finished stimuli cannot be {rearranged[0]}. Pass the folder of their objects.")
+    finished = read()
+    if finished.masked:
+        if "table_x_a" in finished.trials:
+            raise Unsuitable(f"-M needs a plain ground, and {folder} holds rendered scenes. Leave that ending out.")
+        finished.sample(8).thumbnails(1)  # refuses pictures without a plain ground now, rather than in a run
+    return finished
 
 
 def locate(name: str, beside: Path) -> str:
@@ -129,6 +149,7 @@ _BUILTINS = {_normal(name): name for name in SOURCES}
 
 
 def _make(name: str, source: Source, modifiers: Sequence[str], options: Options) -> StimulusSet:
+    options.refuse(name, "hold_out")
     if not source.solids:
         if "same-rotation" in modifiers:
             raise ProbeError(f"The objects of {name} are flat. -same-rotation is for photorealistic and for meshes.")

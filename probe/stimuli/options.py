@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, get_args
 
-from probe.errors import ProbeError
+from probe.errors import ProbeError, unknown
 
 CANVAS = 224
 OBJECT_SIZE = 64
 OBJECTS = 1600
 TRIALS = 6400
+
+HoldOut = Literal["objects", "images"]  # what validation and the test must not share with training
 
 LIMITS = {
     "objects": (2, 100_000),
@@ -39,6 +42,7 @@ class Options:
     seed: int = 0
     data: Path | None = None
     first: int = 0  # the number at which a generator of objects starts
+    hold_out: HoldOut | None = None
 
     def __post_init__(self) -> None:
         for name, (low, high) in LIMITS.items():
@@ -53,6 +57,14 @@ class Options:
         for option in options:
             if getattr(self, option) is not None:
                 raise NotApplicable(option, name)
+
+
+def as_hold_out(word: str) -> HoldOut:
+    choice: HoldOut
+    for choice in get_args(HoldOut):
+        if str(word).strip().lower() == choice:
+            return choice
+    raise unknown("--hold-out", str(word), get_args(HoldOut))
 
 
 def flag(option: str) -> str:

@@ -13,6 +13,7 @@ from PIL import Image
 
 from probe.errors import ProbeError, Unsuitable
 from probe.randomness import random_stream
+from probe.stimuli.options import HoldOut
 from probe.stimuli.pictures import pixels
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.pictures.recognition import UNRECORDED
@@ -43,6 +44,7 @@ class StimulusSet(ABC):
     credit: str = ""
     paired_with_others: bool = True  # whether "different" simply means two different objects
     comparable: bool = False  # whether the paper's figures for this name were measured on such a set
+    hold_out: HoldOut = "objects"  # set by `holding_out`
 
     def __post_init__(self) -> None:
         self.check_labels()
@@ -88,6 +90,10 @@ class StimulusSet(ABC):
     def is_design(self) -> bool:
         """Whether its table is only a default, so that whoever is given it chooses the trials."""
         return False
+
+    def holding_out(self, what: HoldOut) -> Self:
+        """With another rule for what counts as seen. A set that is made from objects always holds those out."""
+        return self
 
     def unseen_by(self, seen: Set[str]) -> Self:
         """The part of the set that is fit for testing a model that has met these keys."""
@@ -184,16 +190,20 @@ class StimulusSet(ABC):
     def _without_seen(self, seen: Set[str]) -> Self:
         if not seen - {UNRECORDED} or not (met := self.trials_among(seen)).any():
             return self
-        if self.trials["label"][~met].nunique() < self.trials["label"].nunique():
+        if lost := set(self.trials["label"]) - set(self.trials["label"][~met]):
+            which = "" if met.all() or self.task == SAME_DIFFERENT else f" of “{self.task.choices[min(lost)]}”"
             raise Unsuitable(
                 f"The images or objects of {self.name}, or copies of them, were used in training or validation, "
-                "which leaves too few to test. Use other objects."
+                f"which leaves too few{which} to test. {self._how_to_get_unseen(seen)}"
             )
         note = (
             f"{met.sum():,} of {len(self):,} images, such as {self.trials['trial'][met].iloc[0]}, are not tested: they "
             "show what training or validation used, or what seem to be copies of it."
         )
         return self._with_trials(self.trials[~met], notes=(*self.notes, note))
+
+    def _how_to_get_unseen(self, seen: Set[str]) -> str:
+        return "Use other objects."
 
     def _copied(self, trials: pd.DataFrame, transform: str) -> Self:
         """The set of `with_copy`, which is no longer the one that its name stands for."""

@@ -99,7 +99,7 @@ def identity(training: StimulusSet, validation: StimulusSet, seen: Set[str]) -> 
         digest.update(pd.util.hash_pandas_object(part.trials, index=False).to_numpy().tobytes())
         digest.update(part.images(slice(4)).tobytes())
         if isinstance(part, FinishedSet):
-            digest.update(repr([part.grey, part.masked, *(each.digest for each in part.image_keys())]).encode())
+            digest.update(repr([part.grey, part.masked, *part.digests()]).encode())
         elif not part.is_design:
             digest.update(b"fixed")
     return digest.hexdigest()

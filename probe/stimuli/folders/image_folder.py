@@ -1,6 +1,6 @@
 """Sets whose images already exist as files."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -16,7 +16,7 @@ from probe.errors import Unsuitable
 from probe.randomness import random_stream
 from probe.stimuli.folders.image_keys import ImageKeys, digest_of, keys_of_objects
 from probe.stimuli.objects import SPLITS
-from probe.stimuli.options import CANVAS
+from probe.stimuli.options import CANVAS, HoldOut
 from probe.stimuli.pictures.ground import ink_on, silhouette_of
 from probe.stimuli.pictures.image_io import fit_square, is_lossy, place_in_square, read_picture
 from probe.stimuli.pictures.likeness import look_of
@@ -25,10 +25,15 @@ from probe.stimuli.pictures.pixels import TRANSFORMS, Pixels, filled, greyscale,
 from probe.stimuli.pictures.recognition import UNRECORDED, are_seen
 from probe.stimuli.stimulus_set import ALL, HOW_TO_GIVE_BOXES, Rows, StimulusSet
 from probe.tasks import SAME_DIFFERENT
-from probe.trial_table import box_columns, objects_shown
+from probe.trial_table import IMAGE_UNIT, box_columns, objects_shown
 
 FILE_SIZE = ["file_width", "file_height"]
 LEAST_CLEAR_SHARE = 0.5  # with fewer, the set is not one of plain pairs, and the clear images may only seem so
+HELD_OUT = {
+    "objects": "Objects were held out: no tested image shows one that training or validation used.",
+    "images": "Images were held out, not objects: the same objects may occur in training. The intervals resample "
+    "images, and say nothing of other objects.",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -107,7 +112,23 @@ class FinishedSet(StimulusSet):
     def image_keys(self) -> list[ImageKeys]:
         return [self._keys_of(file) for file in self.trials["file"]]
 
+    def digests(self) -> list[str]:
+        """Of each trial's picture."""
+        return [each.digest for each in self.image_keys()]
+
+    def holding_out(self, what: HoldOut) -> Self:
+        if what == self.hold_out:
+            return self
+        trials = self.trials
+        if what == "images":
+            trials = trials.assign(**{IMAGE_UNIT: self._originals()})
+        elif self.object_ids:
+            trials = trials.drop(columns=IMAGE_UNIT, errors="ignore")
+        return replace(self, trials=trials, hold_out=what)
+
     def keys_of_objects(self) -> list[list[Set[str]]]:
+        if self.hold_out == "images":
+            return [[{digest}] for digest in self.digests()]
         return [[*each.objects] or [each.kept] for each in self.image_keys()]
 
     def unseen_by(self, seen: Set[str]) -> Self:
@@ -116,9 +137,13 @@ class FinishedSet(StimulusSet):
         tested = self.split(split)
         if len(tested) < len(self):
             tested = tested.noting(f"Only its {split} split is tested: {len(tested):,} of {len(self):,} images.")
-        return tested._without_seen(seen)
+        tested = tested._without_seen(seen)
+        held_objects = self.object_ids and self.task != SAME_DIFFERENT and seen - {UNRECORDED}
+        return tested.noting(HELD_OUT[self.hold_out]) if self.hold_out == "images" or held_objects else tested
 
     def trials_among(self, seen: Set[str]) -> NDArray[np.bool_]:
+        if self.hold_out == "images":
+            return np.array([not each.whole.isdisjoint(seen) for each in self.image_keys()], bool)
         met = are_seen([each.sought for each in self.image_keys()], seen)
         if "object_a" in self.listed and not self.origins:
             # Ids mean nothing outside their folder, but they do tell which other images show a seen one's objects.
@@ -134,6 +159,21 @@ class FinishedSet(StimulusSet):
         first, second = (listed[box_columns(slot)[2:]].to_numpy() for slot in "ab")
         fits = ((first[:, ::-1] if transform == "rotated_90" else first) == second).all(axis=1)
         return replace(self._copied(self._copy_trials(transform)[fits], transform), pastes_copy=True)
+
+    def _how_to_get_unseen(self, seen: Set[str]) -> str:
+        if self.hold_out == "objects" and not self.holding_out("images").trials_among(seen).all():
+            return "Use other objects, or if they recur by design, pass --hold-out images."
+        if "test" not in self.splits:
+            return "Add a test split."
+        return "Use other images." if self.task.classifies else super()._how_to_get_unseen(seen)
+
+    def _originals(self) -> pd.Series[str]:
+        """For each trial, the first file that holds its picture."""
+        return self.trials["file"].groupby(np.array(self.digests())).transform("first")
+
+    def _object_keys(self, ids: Iterable[str]) -> list[str]:
+        place = xxhash.xxh3_64_hexdigest(bytes(self.folder.resolve()))  # other folders may use the same ids
+        return [self.origins.get(each) or f"{place}/{each}" for each in ids]
 
     def _picture(self, row: int) -> Image.Image:
         file = self.trials["file"].iloc[row]
@@ -192,8 +232,7 @@ class FinishedSet(StimulusSet):
         image = read_picture(self.folder / file)
         picture, shown = np.asarray(image), [fit_square(image, side) for side in {self.canvas, CANVAS}]
         ids = [str(self.listed.at[file, f"object_{slot}"]) for slot in self.slots if f"object_{slot}" in self.listed]
-        place = xxhash.xxh3_64_hexdigest(bytes(self.folder.resolve()))  # other folders may use the same ids
-        names = [self.origins.get(each) or f"{place}/{each}" for each in ids]
+        names = self._object_keys(ids)
         return ImageKeys(
             digest=digest_of(picture),
             look=look_of(picture),

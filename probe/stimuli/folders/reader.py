@@ -5,7 +5,9 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -45,7 +47,7 @@ class Description(msgspec.Struct, frozen=True):
 
 def task_of(folder: Path, given: Task | None, default: Task) -> Task:
     """An export records its own. Any other folder has the task that is given, or else the default."""
-    description = _description(folder)
+    description = description_of(folder)
     if not description.name:
         return given or default
     if given:
@@ -54,7 +56,7 @@ def task_of(folder: Path, given: Task | None, default: Task) -> Task:
 
 
 def holds_finished_stimuli(folder: Path, task: Task) -> bool:
-    if _has_label_folders(folder, task) or any(map(_lists_stimuli, _tables_in(folder))):
+    if _has_label_folders(folder, task) or any(map(_lists_stimuli, tables_in(folder))):
         return True
     if task != SAME_DIFFERENT:
         raise Unsuitable(
@@ -82,35 +84,69 @@ def _refuse_disguised_stimuli(folder: Path) -> None:
             raise ProbeError(f"{folder} has finished stimuli further down. Pass {root}, or move them out.")
     if {parent.name for parent in parents} == {"0", "1"}:
         raise ProbeError(f"The folders 0 and 1 in {folder} look like labels. Call them different and same.")
-    for path in _tables_in(folder):
+    for path in tables_in(folder):
         if re.search("same|label", "".join(read_text(path).lower().splitlines()[:1])):
             raise ProbeError(f"{path} seems to hold labels. Call its columns 'file' and 'label', or move it.")
 
 
 def read_finished(folder: Path, name: str, forms: Collection[str], task: Task, options: Options) -> FinishedSet:
+    refuse_options(folder, options)
+    found, present = trial_table(folder), pictures_in(folder)
+    trials = from_table(folder, present, task, *found) if found else _from_folders(folder, present, task)
+    if not found and (stray := [file for file in _unlabelled(present, trials) if "/" in file]):
+        raise ProbeError(f"{folder / stray[0]} is in no {_folders_in_words(task)} folder. Move it, or its folder.")
+    notes = unlabelled_in_words(present, trials)
+    if "object_a" not in trials:
+        notes.append("Its object ids are unknown, so an object from training is recognised only on a plain ground.")
+    origins = {} if found else _origins_in_export(folder)
+    stimuli = finished_set(FinishedSet, folder, name, forms, task, trials, options, notes, origins_by_file=origins)
+    return cut_down(stimuli, options)
+
+
+def refuse_options(folder: Path, options: Options) -> None:
     options.refuse(f"the finished stimuli in {folder}", "objects", "object_size", "stroke")
-    description = _description(folder)
+
+
+def pictures_in(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in find_pictures(folder)]
+
+
+def unlabelled_in_words(present: list[str], trials: pd.DataFrame) -> list[str]:
+    unused = _unlabelled(present, trials)
+    if len(unused) == 1:
+        return [f"The picture {unused[0]} in its folder has no label and is not used."]
+    if unused:
+        return [f"{len(unused):,} pictures in its folder, such as {unused[0]}, have no label and are not used."]
+    return []
+
+
+def _unlabelled(present: list[str], trials: pd.DataFrame) -> list[str]:
+    return sorted(set(present) - set(trials["file"]) - {CONTACT_SHEET})
+
+
+def finished_set[S: FinishedSet](
+    kind: type[S],
+    folder: Path,
+    name: str,
+    forms: Collection[str],
+    task: Task,
+    trials: pd.DataFrame,
+    options: Options,
+    notes: Collection[str] = (),
+    **fields: Any,
+) -> S:
+    description = description_of(folder)
     canvas = options.canvas or description.canvas
-    found = _trial_table(folder)
-    present = [path.relative_to(folder).as_posix() for path in find_pictures(folder)]
-    trials = _from_table(folder, present, task, *found) if found else _from_folders(folder, present, task)
     listed = trials.set_index("file")
     if "x_a" in trials:
         listed[FILE_SIZE] = description.canvas if description.name else _checked_sizes(folder, trials)
-
-    notes = [f"Read from an export of {description.name}."] if description.name else []
-    if unused := sorted(set(present) - set(trials["file"]) - {CONTACT_SHEET}):
-        if not found and (stray := [file for file in unused if "/" in file]):
-            raise ProbeError(f"{folder / stray[0]} is in no {_folders_in_words(task)} folder. Move it, or its folder.")
-        notes.append(f"{len(unused):,} pictures in its folder, such as {unused[0]}, have no label and are not used.")
-    if "object_a" not in trials:
-        notes.append("Its object ids are unknown, so an object from training is recognised only on a plain ground.")
-    stimuli = FinishedSet(
+    source = [f"Read from an export of {description.name}."] if description.name else []
+    stimuli = kind(
         name=name,
         trials=trials.reset_index(drop=True),
         canvas=canvas,
         task=task,
-        notes=(*notes, *description.notes),
+        notes=(*source, *notes, *description.notes),
         credit=description.credit,
         paired_with_others=description.paired_with_others and len(slots_of(trials)) <= 2,
         folder=folder,
@@ -118,8 +154,13 @@ def read_finished(folder: Path, name: str, forms: Collection[str], task: Task, o
         grey="G" in forms,
         masked="M" in forms,
         origins=description.origins,
-        origins_by_file={} if found else _origins_in_export(folder),
-    ).on_canvas(canvas)
+        **fields,
+    )
+    return stimuli.on_canvas(canvas).holding_out(options.hold_out or "objects")
+
+
+def cut_down[S: FinishedSet](stimuli: S, options: Options) -> S:
+    """To the number of trials that the options give each split."""
     if options.trials is None:
         return stimuli
     kept = pd.concat(stimuli.split(split).sample(options.trials, options.seed).trials for split in stimuli.splits)
@@ -127,7 +168,7 @@ def read_finished(folder: Path, name: str, forms: Collection[str], task: Task, o
     return replace(stimuli, trials=kept, notes=(*stimuli.notes, *subset))
 
 
-def _description(folder: Path) -> Description:
+def description_of(folder: Path) -> Description:
     path = folder / DESCRIPTION_FILE
     try:
         return msgspec.json.decode(path.read_bytes(), type=Description) if path.exists() else Description()
@@ -140,7 +181,7 @@ def _origins_in_export(folder: Path) -> dict[str, frozenset[str]]:
     export, split = folder.resolve().parent, folder.resolve().name
     if not ((export / DESCRIPTION_FILE).is_file() and (export / "trials.csv").is_file()):
         return {}
-    origins, table = _description(export).origins, tables.read_spreadsheet(export / "trials.csv", ["file"])
+    origins, table = description_of(export).origins, tables.read_spreadsheet(export / "trials.csv", ["file"])
     if table is None:
         return {}
     shown = zip(table["file"], objects_shown(table).to_numpy().tolist(), strict=True)
@@ -150,7 +191,7 @@ def _origins_in_export(folder: Path) -> dict[str, frozenset[str]]:
     }
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     return sorted(child for child in folder.iterdir() if child.is_dir() and not is_hidden(child.name))
 
 
@@ -164,17 +205,17 @@ def _folders_in_words(task: Task) -> str:
 
 
 def _label_folders(folder: Path, task: Task) -> dict[Path, int]:
-    labels = {child: _label_of_folder(child.name, task) for child in _subfolders(folder)}
+    labels = {child: _label_of_folder(child.name, task) for child in subfolders(folder)}
     return {child: label for child, label in labels.items() if label is not None}
 
 
 def _has_label_folders(folder: Path, task: Task) -> bool:
-    return any(_label_folders(parent, task) for parent in [folder, *_subfolders(folder)])
+    return any(_label_folders(parent, task) for parent in [folder, *subfolders(folder)])
 
 
 def _from_folders(folder: Path, present: list[str], task: Task) -> pd.DataFrame:
     rows = []
-    for parent in [folder, *_subfolders(folder)]:
+    for parent in [folder, *subfolders(folder)]:
         for labelled, label in _label_folders(parent, task).items():
             split = "test" if parent == folder else SPLIT_NAMES.get(parent.name.lower())
             if split is None:
@@ -188,13 +229,13 @@ def _from_folders(folder: Path, present: list[str], task: Task) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["trial", "split", "label", "file"])
 
 
-def _tables_in(folder: Path) -> list[Path]:
+def tables_in(folder: Path) -> list[Path]:
     return [p for p in sorted(folder.iterdir()) if p.suffix.lower() in {".csv", ".tsv"} and not is_hidden(p.name)]
 
 
-def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
+def trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
     """The CSV that names files and labels. Other tables in the folder are none of our business."""
-    paths = _tables_in(folder)
+    paths = tables_in(folder)
     ours = [path for path in paths if path.name.lower() == "trials.csv"]
     read = {path: tables.read_spreadsheet(path, ["file", "label"]) for path in ours or paths}
     found = [(path, table) for path, table in read.items() if table is not None]
@@ -205,7 +246,7 @@ def _trial_table(folder: Path) -> tuple[Path, pd.DataFrame] | None:
     return found[0] if found else None
 
 
-def _from_table(folder: Path, present: list[str], task: Task, path: Path, table: pd.DataFrame) -> pd.DataFrame:
+def from_table(folder: Path, present: list[str], task: Task, path: Path, table: pd.DataFrame) -> pd.DataFrame:
     def check(wrong: pd.Series[bool], column: str, remedy: str) -> None:
         if wrong.any():
             line = wrong.index[wrong][0]
@@ -229,14 +270,23 @@ def _from_table(folder: Path, present: list[str], task: Task, path: Path, table:
     trials = pd.DataFrame({"trial": table.get("trial", files), "label": labels.astype(np.int64)})
     if "trial" in table:
         check(table["trial"].duplicated(), "trial", "is listed twice")
-    by_label_folder = files.map(lambda file: _named_by_folder(file, lambda name: _label_of_folder(name, task)))
-    hint = f" (1 is {task.choices[1]})" if task.reads_places else ""
-    check(by_label_folder.notna() & (by_label_folder != trials["label"]), "label", f"contradicts its folder{hint}")
+    if task.reads_places or not task.classifies:  # folders are numbered for other reasons than classes are
+        label_of_folder = cache(partial(_label_of_folder, task=task))
+        by_label_folder = files.map(lambda file: _named_by_folder(file, label_of_folder))
+        hint = f" (1 is {task.choices[1]})" if task.reads_places and not task.classifies else ""
+        check(by_label_folder.notna() & (by_label_folder != trials["label"]), "label", f"contradicts its folder{hint}")
     # A column of split names is the split, whatever it is called.
     named = (
         ["split"] if "split" in table else [c for c in table.columns if table[c].str.lower().isin(SPLIT_NAMES).all()]
     )
-    by_folder = files.map(lambda file: _named_by_folder(file, SPLIT_NAMES.get) or "test")
+    splits = {
+        name: split for name, split in SPLIT_NAMES.items() if not task.classifies or task.label_named(name) is None
+    }
+    by_folder = files.map(lambda file: _named_by_folder(file, splits.get))
+    if not task.classifies:
+        by_folder = by_folder.fillna("test")
+    elif not named and by_folder.notna().any():  # with no splits at all, classes are divided later
+        check(by_folder.isna(), "file", "is in no folder called train, val or test, as others are")
     trials.insert(1, "split", translated(named[0], SPLIT_NAMES, "train, val or test") if named else by_folder)
 
     slots = slots_of(table)
