@@ -14,11 +14,11 @@ from probe.arrays import AnyFloat, Float64, Mask
 from probe.console import say
 from probe.metrics import Metric
 from probe.observers import Answers, Observer
-from probe.stats.decisions import choice_metrics, same_different_metrics
+from probe.stats.decisions import choice_metrics, class_metrics, same_different_metrics
 from probe.stats.intervals import Estimate, Estimates, Units, share
-from probe.stimuli import StimulusSet
+from probe.stimuli import FinishedSet, StimulusSet
 from probe.stimuli.pictures.pixels import Pixels
-from probe.tasks import NO_ANSWER, SAME_DIFFERENT, Task
+from probe.tasks import CLASSIFY, NO_ANSWER, SAME_DIFFERENT, Task
 lazy from probe.models.model import Model
 
 MAIN_SETS = ("SQU", "ALPH", "SHA", "NAT")
@@ -69,6 +69,8 @@ def is_model(observer: Observer) -> TypeGuard[Model]:
 def score(observer: Observer, *sets: StimulusSet) -> list[pd.DataFrame]:
     """Each set's trial table, with the observer's answers. A model takes the sets, of one canvas, in one pass."""
     for stimuli in sets:
+        if stimuli.task.classifies and not observer.task.classifies and is_model(observer):
+            raise observer.lacks_head(CLASSIFY, stimuli.folder if isinstance(stimuli, FinishedSet) else "FOLDER")
         observer.task.require(stimuli.task, stimuli.name)
     say(f"Scoring {sum(map(len, sets)):,} images of {sets[0].name} with {observer.name}.")
     return [with_answers(*pair) for pair in zip(sets, observer.answer_all(sets), strict=True)]
@@ -88,7 +90,7 @@ def with_answers(stimuli: StimulusSet, answers: Answers | AnyFloat) -> pd.DataFr
     if answers.margins is not None:
         trials["margin"] = answers.margins
     elif answers.scores is not None:
-        trials[scores] = answers.scores
+        trials = pd.concat([trials, pd.DataFrame(answers.scores, trials.index, scores)], axis=1)
     if answers.texts is not None:
         trials["said"] = list(answers.texts)
     return trials.assign(decision=answers.labels, correct=answers.labels == trials["label"])
@@ -121,8 +123,11 @@ def measure(
     rows = np.ones(len(scored), bool) if rows is None else rows
     decisions = scored["decision"] if "decision" in scored else (scored["margin"] > 0).astype(int)
     margins = scored["margin"] if "margin" in scored and scored["margin"][rows].notna().all() else None
+    classifies = task.classifies if task else (scored[TASK_COLUMN] == CLASSIFY).all()
     if task == SAME_DIFFERENT:
         estimates = same_different_metrics(units, decisions, scored["label"], rows, margins)
+    elif classifies:
+        estimates = class_metrics(units, decisions, scored["label"], rows, margins)
     else:
         estimates = choice_metrics(units, decisions, scored["label"], rows, margins)
     if (decisions[rows] == NO_ANSWER).any():

@@ -22,8 +22,16 @@ Stroke = Annotated[float | None, Option(help="Width of a squiggle's line in pixe
 TrialsPerSplit = Annotated[int | None, Option(help="Images in each split (6,400).")]
 StimulusSeed = Annotated[int, Option(help="Draws the objects, their splits, the pairs and the positions.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished checkpoint.")]
+TaskName = Annotated[
+    str | None,
+    Option(metavar="NAME", help="same-different, or classify for a folder of classes. By default, the checkpoint's."),
+]
+HoldOut = Annotated[
+    str | None,
+    Option(metavar="WHAT", help="objects, or images where objects recur by design. A checkpoint remembers it."),
+]
 
-SET_HELP = "A built-in set, or a folder of object pictures, meshes or finished stimuli."
+SET_HELP = "A built-in set, or a folder of object pictures, meshes, finished stimuli or classes."
 MODEL_HELP = "A checkpoint or saved folder, a short name from `probe list`, or a timm, open_clip or Hugging Face name."
 OBSERVER_HELP = "Or a Python file that defines an `observer`."
 

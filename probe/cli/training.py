@@ -20,6 +20,7 @@ from probe.cli.options import (
     Device,
     Epsilon,
     Heads,
+    HoldOut,
     Labels,
     NoCache,
     Normalization,
@@ -31,6 +32,7 @@ from probe.cli.options import (
     Precision,
     Size,
     Stroke,
+    TaskName,
     TrialsPerSplit,
     Values,
     hints_for,
@@ -38,7 +40,8 @@ from probe.cli.options import (
 lazy from probe.demo import REPORT, run_demo
 lazy from probe.files import default_path, distinct_names, slug
 lazy from probe.studies.plan import Plan
-lazy from probe.training.run import starting_task
+lazy from probe.training.run import starting_checkpoint
+lazy from probe.training.training_set import training_set
 
 
 def demo(data: Data = None, device: Device = "auto", precision: Precision = "auto", no_cache: NoCache = False) -> None:
@@ -53,6 +56,8 @@ def train(
     out: Annotated[
         Path | None, Option(metavar="FILE.pt", help="The checkpoint (checkpoints/MODEL-SET-SEED.pt).")
     ] = None,
+    task: TaskName = None,
+    hold_out: HoldOut = None,
     recipe: Annotated[str, Option(help="fast, strict, or the paper's protocol: paper.")] = "fast",
     steps: Annotated[
         int | None, Option(help="Train for exactly this many steps, and validate only at the end.")
@@ -102,17 +107,20 @@ def train(
     """Fine-tune a model on a stimulus set. Run it again to resume."""
     hints = hints_for(model, [model], context.params)
     with _naming_the_architecture_flag():
-        task = starting_task(model, hints)
-    made = probe.stimuli.load(
+        start = starting_checkpoint(model, hints)
+    made = training_set(
+        start,
         stimuli,
+        task,
+        hold_out,
         objects=objects,
         trials=trials,
         object_size=object_size,
         canvas=canvas,
         stroke=stroke,
         data=data,
-        default_task=task,
     )
+    del start  # training opens its own
     usual = Path("checkpoints", slug(f"{distinct_names([model])[0]}-{made.name}-seed{seed}") + ".pt")
     out = out or default_path(usual, [model, stimuli, f"seed{seed}", *(part or ())])
     with _naming_the_architecture_flag():

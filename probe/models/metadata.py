@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, convert
 
+from probe.stimuli.options import HoldOut
 from probe.stimuli.transforms.meaning import Meaning
 
 Positive = Annotated[float, Meta(gt=0)]
@@ -127,6 +128,7 @@ class Training(Struct, frozen=True):
     origin: Origin | None = None  # of the starting weights, if they came from elsewhere
     origin_weights: str = ""  # their identity, by which a changed file is noticed
     only_validated: list[str] | None = None  # those of `seen` that no run was trained on; None if that was not kept
+    hold_out: HoldOut = "objects"
 
     @property
     def meaning(self) -> Meaning:

@@ -1,5 +1,7 @@
 """The model: a network that is also an observer. Every analysis runs images through here."""
 
+import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from torch import nn
 
 from probe.arrays import AnyFloat, Float32, Ints
 from probe.errors import ProbeError, Unsuitable, unknown
+from probe.files import StrPath
 from probe.models.hooks import Patch, as_hook
 from probe.models.metadata import Origin, Training
 from probe.models.running.fp32_recheck import settled_scores
@@ -24,9 +27,10 @@ from probe.models.running.runner import Runner, fingerprint
 from probe.models.sites import EMBEDDING, has_hooks, hooked
 from probe.observers import Answers, Observer
 from probe.stimuli import StimulusSet
+from probe.stimuli.options import HoldOut
 from probe.stimuli.pictures.loose import Given, LoosePictures
 from probe.stimuli.pictures.recognition import UNRECORDED
-from probe.tasks import SAME_DIFFERENT, Task
+from probe.tasks import CLASSIFY, SAME_DIFFERENT, TASKS, Task
 lazy from probe.models.lens import HookedModel
 
 
@@ -91,6 +95,26 @@ class Model(Network, Observer):
     def judges_pairs(self) -> bool:
         return self.task == SAME_DIFFERENT and self.can_answer
 
+    @property
+    def hold_out(self) -> HoldOut:
+        """What its training kept apart, and so what a test of it does by default."""
+        return self.training.hold_out if self.training else "objects"
+
+    def lacks_head(self, task: str, stimuli: StrPath | None = None) -> Unsuitable:
+        """The error that says how to get a head for the task of this name."""
+        lack = f"{self.name} has no {task} head."
+        if self.architecture is None:
+            return Unsuitable(f"{lack} If its outputs are the choices, say so: probe.load(module, task=stimuli.task).")
+        origin = self.origin or (self.training and self.training.origin)
+        source = origin.source if origin else self.training.model if self.training else self.name
+        if task not in (*TASKS, CLASSIFY):
+            how = f'probe.train("{source}", probe.stimuli.load(folder, task=...), out="ckpt.pt")'
+        else:
+            named = [] if task == SAME_DIFFERENT.name else ["--task", task]
+            trained_on = os.fspath(stimuli or ("FOLDER" if task == CLASSIFY else "SQU"))
+            how = shlex.join(["probe", "train", "--model", source, *named, "--stimuli", trained_on, "--out", "ckpt.pt"])
+        return Unsuitable(f"{lack} Fine-tune it first: {how}")
+
     def describe(self) -> dict[str, Any]:
         training = msgspec.to_builtins(self.training)
         if training:
@@ -125,7 +149,7 @@ class Model(Network, Observer):
     def scores(self, stimuli: Images | Given) -> Float32:
         """[rows, choices]: the logits, or for two choices 0 and the margin. Close calls are scored again in fp32."""
         if not self.can_answer:
-            raise Unsuitable(f"{self.name} has no {self.task.name} head. Fine-tune it first: {self._how_to_tune()}")
+            raise self.lacks_head(self.task.name)
         scores = settled_scores(self, self._images(stimuli), self._scores_from)
         self.check_finite(scores)
         return scores
@@ -219,12 +243,6 @@ class Model(Network, Observer):
                 f"{self.name} gives {logits.shape[1]} outputs. It needs one for each choice of {self.task.describe()}."
             )
         return logits
-
-    def _how_to_tune(self) -> str:
-        source = self.origin.source if self.origin else self.name
-        if self.task == SAME_DIFFERENT:
-            return f"probe train --model {source} --stimuli SQU --out ckpt.pt"
-        return f'probe.train("{source}", probe.stimuli.load(folder, task=...), out="ckpt.pt")'
 
 
 def surprise(scores: AnyFloat, labels: Ints | int) -> AnyFloat:

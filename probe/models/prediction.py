@@ -2,9 +2,10 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from probe.errors import ProbeError
-from probe.models.model import Model, surprise
+from probe.models.model import Model
 from probe.stimuli.pictures.loose import Given, LoosePictures
 from probe.tasks import SAME_DIFFERENT
 
@@ -22,7 +23,8 @@ def predict(model: Model, *pictures: Given) -> pd.DataFrame:
     loose = LoosePictures.of(pictures, model.input_size)
     answers, task = model.answer(loose), model.task
     assert answers.scores is not None
-    columns = {f"p_{choice}": np.exp(-surprise(answers.scores, label)) for label, choice in task.words.items()}
+    probabilities = special.softmax(answers.scores, axis=1)
+    columns = {f"p_{choice}": probabilities[:, label] for label, choice in task.words.items()}
     if task == SAME_DIFFERENT:
         assert answers.margins is not None
         columns = {"margin": answers.margins, "p_same": columns["p_same"]}

@@ -1,13 +1,14 @@
 """What a set of decisions says of the observer that made them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from probe.arrays import Mask
-from probe.stats.intervals import Estimate, Units, auc, share, weighted_sum
+from probe.arrays import Ints, Mask
+from probe.stats.intervals import TAIL, Estimate, Units, auc, share, weighted_sum
 from probe.tasks import DIFFERENT, NO_ANSWER, SAME
 
 
@@ -30,6 +31,27 @@ def choice_metrics(
     # Answers that ignore the picture give accuracies that add up to 1 at most, however often each label occurs.
     weight = 1 / (len(by_label) - 1)
     metrics["adjusted_accuracy"] = weighted_sum(by_label, [weight] * len(by_label), shift=-weight).within(-weight, 1)
+    return metrics
+
+
+def class_metrics(
+    units: Units, decisions: ArrayLike, labels: ArrayLike, rows: Mask, margins: ArrayLike | None = None
+) -> dict[str, Estimate]:
+    """As `choice_metrics`, for labels that may be many and have a few trials each.
+
+    The trials are taken together. Adding up each class's interval would let 32 right answers of 32, in 16 classes,
+    be compatible with an accuracy of 16%.
+    """
+    labels = np.asarray(labels)
+    correct, classes = np.asarray(decisions) == labels, len(np.unique(labels[rows]))
+    metrics = {"accuracy": share(units, correct, rows)}
+    if classes == 1:
+        return metrics
+    if margins is not None:
+        metrics["auc"] = auc(units, np.asarray(margins, float), rows & (labels == 1), rows & (labels == 0))
+    weight = 1 / (classes - 1)
+    balanced = _mean_of_classes(units, correct, labels, rows)
+    metrics["adjusted_accuracy"] = balanced.scaled(classes * weight, shift=-weight).within(-weight, 1)
     return metrics
 
 
@@ -72,6 +94,20 @@ def rejection_rate(metrics: Mapping[str, Estimate]) -> Estimate:
 def _shares_of_labels(units: Units, outcomes: ArrayLike, labels: ArrayLike, rows: Mask) -> list[Estimate]:
     labels = np.asarray(labels)
     return [share(units, outcomes, rows & (labels == label)) for label in reversed(np.unique(labels[rows]))]
+
+
+def _mean_of_classes(units: Units, correct: Mask, labels: Ints, rows: Mask) -> Estimate:
+    """The accuracy if every class counted the same."""
+    _, classes, sizes = np.unique(labels[rows], return_inverse=True, return_counts=True)
+    value = float(np.mean(np.bincount(classes, correct[rows]) / sizes))
+    weights = np.zeros(len(labels))
+    weights[rows] = 1 / (len(sizes) * sizes[classes])
+    estimate = share(units, value + rows.sum() * weights * (correct - value), rows)
+    # A small class that was answered alike shows no variance. Wilson's interval on the trials' worth is the floor.
+    spread = special.ndtri(TAIL) ** 2 * (weights**2).sum()
+    half_width = np.sqrt(spread * value * (1 - value) + spread**2 / 4)
+    low, high = ((value + spread / 2 + sign * half_width) / (1 + spread) for sign in (-1, 1))
+    return replace(estimate, low=min(estimate.low, low), high=max(estimate.high, high))
 
 
 def _pooled(shares: list[Estimate]) -> Estimate:

@@ -44,6 +44,9 @@ def make_plan(start: Model | str, stimuli: StimulusSet, recipe: Recipe, named: C
     }
     if stimuli.task != SAME_DIFFERENT:  # the default is left out, as the recipe's extras are
         settings["task"] = [stimuli.task.name, *stimuli.task.choices]
+    if stimuli.hold_out != "objects":
+        settings["hold_out"] = stimuli.hold_out
+        training = training.noting("Images are held out, not objects, so validation may show objects from training.")
     if earlier:
         trained |= splits.trained_keys(earlier, stimuli)
     return Plan(recipe, training, validation, seed, settings, trained, validated)

@@ -14,7 +14,6 @@ import torch
 from torch import nn
 
 from probe import provenance
-from probe import stimuli as stimulus_sets
 from probe.console import say
 from probe.errors import ProbeError
 from probe.files import StrPath
@@ -28,7 +27,7 @@ from probe.models.running.vit_shortcuts import reads_class_token
 from probe.randomness import random_stream
 from probe.stimuli import ComposedSet, Design, StimulusSet
 from probe.stimuli.options import Options
-from probe.tasks import SAME_DIFFERENT, Task
+from probe.tasks import Task
 from probe.training import resume, splits
 from probe.training.batches import Feed, trials_of
 from probe.training.distributed import Team, joined
@@ -36,6 +35,7 @@ from probe.training.loop import Loop
 from probe.training.plan import Plan, make_plan
 from probe.training.recipe import Recipe, make_recipe, suited_learning_rate
 from probe.training.step import Learner, fitting_micro_batch, has_batch_norm
+from probe.training.training_set import training_set
 
 # Compiling costs 15 seconds or more, which a GPU wins back only over this many images.
 IMAGES_THAT_REPAY_COMPILING = 400_000
@@ -47,6 +47,8 @@ def train(
     *,
     out: StrPath,
     recipe: str = "fast",
+    task: Task | str | None = None,
+    hold_out: str | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
     precision: str = "auto",
@@ -63,7 +65,7 @@ def train(
     `changes` are fields of the recipe, such as `steps` or `learning_rate`. `seed` draws the batches; the
     objects and their splits belong to the set. An interrupted call resumes, and a finished one is not repeated.
     `hints` are those of `probe.load`, for a checkpoint from elsewhere. The model learns the set's task, and a
-    folder that records none is read under the checkpoint's.
+    folder that records none is read under the checkpoint's. `task` and `hold_out` are those of `probe.stimuli.load`.
     """
     out, hints = Path(out).expanduser(), hints or {}
     chosen = make_recipe(recipe, **changes)
@@ -72,8 +74,7 @@ def train(
     # A checkpoint is known by its weights. A named model is loaded only if there is work to do.
     open_start = partial(open_model, model, Runtime.choose("cpu"), as_hints(hints), headless=True, seed=seed)
     start = open_start() if is_checkpoint(model) else None
-    if not isinstance(stimuli, StimulusSet):
-        stimuli = stimulus_sets.load(stimuli, data=data, default_task=start.task if start else SAME_DIFFERENT)
+    stimuli = training_set(start, stimuli, task, hold_out, data=data)
     named = [field for field, value in changes.items() if value is not None]
     plan = make_plan(start or str(model), stimuli, chosen, named, seed)
 
@@ -100,11 +101,11 @@ def train(
     return tuned.marked_as_loaded()
 
 
-def starting_task(model: StrPath, hints: Mapping[str, Any]) -> Task:
-    """The task under which `train` reads a folder, for a caller that loads the set itself."""
+def starting_checkpoint(model: StrPath, hints: Mapping[str, Any]) -> Model | None:
+    """For a caller that loads the `training_set` itself. None if the model is a name."""
     if not is_checkpoint(model):
-        return SAME_DIFFERENT
-    return open_model(model, Runtime.choose("cpu"), as_hints(hints), headless=True).task
+        return None
+    return open_model(model, Runtime.choose("cpu"), as_hints(hints), headless=True)
 
 
 def _check_arguments(model: object, out: Path, seed: int, micro_batch: int | None) -> None:
@@ -154,6 +155,7 @@ def _suit(recipe: Recipe, model: Model, training: StimulusSet) -> Recipe:
         origin = model.architecture.name  # a file's name says nothing of its pretraining
     # A frozen backbone cannot adapt to whatever dropping patches changes.
     on_ink = recipe.drop_blank_patches and reads_class_token(model.backbone) and not recipe.frozen
+    on_ink = on_ink and not training.task.classifies  # white may be part of a picture, or what tells its class
     sketches = bool(recipe.sketch_weight) and on_ink and isinstance(training, ComposedSet)
     return msgspec.structs.replace(
         recipe,
@@ -242,4 +244,5 @@ def _record(loop: Loop, plan: Plan) -> Training:
         weights_seed=earlier.weights_seed if earlier else loop.feed.seed,
         origin=earlier.origin if earlier else model.origin,
         origin_weights=earlier.origin_weights if earlier else origin_weights,
+        hold_out=training.hold_out,
     )

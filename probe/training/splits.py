@@ -141,6 +141,11 @@ def _parts_of_table(stimuli: StimulusSet, trained: Set[str]) -> Parts:
             note = f"{met.sum():,} validation images show what was trained on, or seem to, and are not used."
             return source.noting(note), validation.where(~met)
         return _hold_out_objects(source, trained) or (source.noting(OVERSTATES), validation)
+    if source.task.classifies and (sizes := source.trials["label"].value_counts()).min() == 1:
+        raise ProbeError(
+            f"The class “{source.task.choices[int(sizes.idxmin())]}” of {source.name} has only one picture to train "
+            "on, which leaves none for validation. Add pictures, correct or remove the class, or add a val split."
+        )
     if parts := _hold_out_objects(source, trained):
         return parts
     held = _some_of_each_label(source, np.ones(len(source), bool), _quotas(source))
@@ -179,7 +184,7 @@ def _hold_out_objects(source: StimulusSet, trained: Set[str]) -> Parts | None:
     note = f"Validation used {held.sum():,} held-out images."
     if shared := (touched & ~held).sum():
         note += f" Another {shared:,} show the same objects, and were not trained on."
-    if any(len(each) < 2 for each in keys):
+    if any(len(each) < 2 for each in keys) and source.hold_out == "objects" and not source.task.classifies:
         note += " Objects that could not be told apart in their images may also occur in training."
     return training.noting(note), validation
 

@@ -11,7 +11,7 @@ from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import PAPER_STYLE, Result, TableStyle, stack
 from probe.analyses.scoring import MAIN_SETS
-from probe.analyses.sections import rotation, trained_invariances
+from probe.analyses.sections import classes, rotation, trained_invariances
 from probe.analyses.wording import extremes, listing, points
 from probe.errors import Unsuitable
 from probe.metrics import Metric
@@ -74,6 +74,7 @@ class Summary(NamedTuple):
     metrics: dict[str, Estimate]
     confusion: pd.DataFrame  # counts, with a row for each label that occurs and a column for each decision
     by_rotation: Estimates | None  # if the set is rendered
+    by_class: dict[str, Estimate] | None  # if the task is classify
 
 
 def summarise(stimuli: StimulusSet, scored: pd.DataFrame) -> Summary:
@@ -84,7 +85,9 @@ def summarise(stimuli: StimulusSet, scored: pd.DataFrame) -> Summary:
     counts = pd.crosstab(scored["label"], scored["decision"])
     truths = [label for label in labels if label in counts.index]
     confusion = counts.reindex(index=truths, columns=[*labels, NO_ANSWER], fill_value=0)
-    return Summary(metrics, confusion, rotation.summarise(scored) if isinstance(stimuli, SceneSet) else None)
+    by_rotation = rotation.summarise(scored) if isinstance(stimuli, SceneSet) else None
+    by_class = classes.summarise(scored, stimuli.task, units) if stimuli.task.classifies else None
+    return Summary(metrics, confusion, by_rotation, by_class)
 
 
 def _of_margins(scored: pd.DataFrame, task: Task, units: Units) -> dict[str, Estimate]:
@@ -114,9 +117,12 @@ def present(
     method = [_task_in_words(task), *scoring.metric_method(trials, task)]
     if "margin" in trials:
         method.append(THRESHOLD_METHOD)
+    finding = [_accuracy_in_words(observer, summaries), *_threshold_in_words(summaries)]
+    if recurring := [each.name for each in held_out.sets if each.hold_out == "images"]:
+        finding.append(f"On {listing(recurring)}, images were held out, not objects.")
     result = Result(
         title="Generalization",
-        finding=" ".join([_accuracy_in_words(observer, summaries), *_threshold_in_words(summaries)]),
+        finding=" ".join(finding),
         details=paper.quoted(held_out.sets),
         notes=[*trained_invariances.conflicts(observer, held_out.sets)],
         summary=scoring.summary_of({name: {"all": each.metrics} for name, each in summaries.items()}),
@@ -136,6 +142,8 @@ def present(
     )
     rendered = {name: each.by_rotation for name, each in summaries.items() if each.by_rotation is not None}
     rotation.present(result, rendered)
+    if by_class := {name: each.by_class for name, each in summaries.items() if each.by_class}:
+        classes.present(result, by_class)
     for number, each in enumerate(held_out.sets):
         errors = scoring.worst_errors([("", each, scored[each.name])])
         result.add_gallery(scoring.errors_title(each, scored[each.name]), f"errors_{number}", *errors)
@@ -163,8 +171,8 @@ def _charts(trials: pd.DataFrame, summaries: dict[str, Summary], confusion: pd.D
         refitted = (("accuracy", "Accuracy"), ("refit_accuracy", "Refitted"))
         charts.append(Dots("With a refitted threshold", refitted, rows, task.chance))
     if scoring.has_finite_margins(trials) and task == SAME_DIFFERENT:  # the chart's axis names those two choices
-        classes = [(name, int(label)) for name, each in summaries.items() for label in each.confusion.index]
-        by_class = tuple((name, "all", label, f"{name}, {task.choices[label]}") for name, label in classes)
+        labels = [(name, int(label)) for name, each in summaries.items() for label in each.confusion.index]
+        by_class = tuple((name, "all", label, f"{name}, {task.choices[label]}") for name, label in labels)
         charts.append(Margins("Margins by class", by_class))
     if len(task.choices) <= MOST_CHOICES_SHOWN:
         charts.append(_confusion_chart(confusion, task))
@@ -176,11 +184,12 @@ def _confusion_chart(confusion: pd.DataFrame, task: Task) -> Heatmap:
     answers = list(_in_order_shown(task).values())
     if "unanswered" in confusion:
         answers.append("no answer")
+    is_one_set = task.classifies and confusion["stimuli"].nunique() == 1
     return Heatmap(
         "Confusion",
         "Truth",
         "Answer",
-        rows=tuple(confusion["stimuli"] + ", " + confusion["truth"]),
+        rows=tuple(confusion["truth"] if is_one_set else confusion["stimuli"] + ", " + confusion["truth"]),
         columns=tuple(answers),
         values=tuple(map(tuple, (counts / counts.sum(axis=1, keepdims=True)).tolist())),
         texts=tuple(map(tuple, counts.astype(str).tolist())),

@@ -22,7 +22,7 @@ from probe.stimuli.options import CANVAS, Options
 from probe.stimuli.pictures.image_io import find_pictures, is_hidden, read_picture
 from probe.stimuli.pictures.pixels import TRANSFORMS
 from probe.tasks import SAME_DIFFERENT, Task
-from probe.trial_table import SLOTS, box_columns, objects_shown, slots_of
+from probe.trial_table import IMAGE_UNIT, SLOTS, box_columns, objects_shown, slots_of
 
 DESCRIPTION_FILE, CONTACT_SHEET = "set.json", "contact_sheet.png"
 SPLIT_NAMES = {
@@ -260,6 +260,7 @@ def from_table(folder: Path, present: list[str], task: Task, path: Path, table: 
     if table.empty:
         raise ProbeError(f"{path} lists no stimuli. Add a row for each image.")
     table = table.loc[:, (table != "").any() | table.columns.isin(["file", "label"])]
+    table = table.drop(columns=IMAGE_UNIT, errors="ignore")  # an export has it, but it follows from what is held out
     files = table["file"].map(_file_finder(folder, set(present)))
     check(files.isna(), "file", f"is not in {folder}")
     check(files.duplicated(), "file", "is listed twice")
