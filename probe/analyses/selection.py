@@ -1,4 +1,4 @@
-"""Choosing the few trials that a slow analysis can afford."""
+"""Choosing the sets that a look inside a model takes, and the few trials that a slow analysis can afford."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,9 @@ from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.errors import Unsuitable
 from probe.stats.folds import object_folds
 from probe.stimuli import StimulusSet
+from probe.stimuli.folders.class_set import ClassSet
 from probe.stimuli.options import TRIALS, Options
-from probe.tasks import DIFFERENT, SAME_DIFFERENT
+from probe.tasks import CLASSIFY, DIFFERENT, SAME_DIFFERENT, Task, class_names, classify
 from probe.trial_table import labels_in_turn, unit_ids
 lazy from probe.models.model import Model
 
@@ -22,6 +23,32 @@ def require_a_set(model: Model, stimuli: Stimuli) -> None:
         raise Unsuitable(
             f"{model.name} has {model.task.describe()}, which has no default set. Pass a folder of its stimuli."
         )
+
+
+def whatever_the_head(model: Model, stimuli: Stimuli, options: SetOptions) -> HeldOut:
+    """Still empty. For a suite that uses no answers, so that a folder may have other classes than the model's head."""
+    require_a_set(model, stimuli)
+    held_out = HeldOut.of(model, options)
+    if model.task.classifies and held_out.options["task"] == model.task and not isinstance(options.get("task"), Task):
+        held_out.options["task"] = CLASSIFY
+    return held_out
+
+
+def gathered(model: Model, stimuli: Stimuli, defaults: Sequence[str], trials: int, options: SetOptions) -> HeldOut:
+    """As `HeldOut.gather`, `whatever_the_head`."""
+    held_out = whatever_the_head(model, stimuli, options)
+    held_out.add(defaults if stimuli is None else stimuli, trials, optional=stimuli is None)
+    held_out.sets = with_joint_classes(held_out.sets)
+    return held_out.checked()
+
+
+def with_joint_classes(sets: list[StimulusSet]) -> list[StimulusSet]:
+    """Several folders of classes get one task, which has the classes of them all."""
+    tasks = [each.task for each in sets if isinstance(each, ClassSet)]
+    if len(set(tasks)) < 2:
+        return sets
+    joint = classify(dict.fromkeys(class_names(choice for task in tasks for choice in task.choices).values()))
+    return [each.under(joint) if isinstance(each, ClassSet) else each for each in sets]
 
 
 def has_pairs(sets: Sequence[StimulusSet]) -> bool:

@@ -56,15 +56,14 @@ def test_attention_takes_pairs_of_another_task_and_does_not_read_its_labels_as_s
     assert set(result.galleries[1].captions) == {"Left", "Right"}
 
 
-def test_attention_refuses_objects_that_have_no_partner():
+def test_attention_refuses_same_different_objects_that_have_no_partner():
     four = small_set("RMTS").sample(4)
     three = replace(four, trials=four.trials.drop(columns=four.trials.filter(regex="_d$").columns))
-    for stimuli in (three, replace(four, task=BRIGHTER)):
-        with pytest.raises(Unsuitable, match=f"has {len(stimuli.slots)}"):
-            analyses.attention(comparing_vit(), stimuli)
+    with pytest.raises(Unsuitable, match="has 3"):
+        analyses.attention(comparing_vit(), three)
 
 
-@pytest.mark.parametrize("suite", [analyses.attribution, analyses.patching, analyses.subspaces])
+@pytest.mark.parametrize("suite", [analyses.patching, analyses.subspaces])
 def test_the_other_suites_refuse_a_model_of_another_task(suite, colours):
     with pytest.raises(Unsuitable, match=r"brighter.*same-different"):
         suite(replace(comparing_vit(), task=BRIGHTER), replace(colours.sample(32), task=BRIGHTER))

@@ -107,12 +107,11 @@ def test_every_layer_and_baseline_is_tested_on_objects_that_no_probe_was_fitted_
 
 
 @pytest.mark.parametrize("suite", [analyses.probes, analyses.similarity])
-def test_a_set_of_another_task_is_refused_or_skipped(suite):
+def test_beside_pairs_a_set_of_another_task_is_refused_or_skipped(suite):
     model = probe.load(TINY_VIT)
     other = replace(small_set(), name="pets", task=Task("pets", "Which animal is it?", ("cat", "dog")))
-    for lenient in (False, True):
-        with pytest.raises(probe.ProbeError, match=r"cat, dog.*same-different"):
-            suite(model, other, trials=4, lenient=lenient)
+    with pytest.raises(probe.ProbeError, match=r"cat, dog.*same-different"):
+        suite(model, [other, small_set("SHA")], trials=4)
     result = suite(model, [other, small_set("SHA")], trials=4, lenient=True)
     assert "pets" in result.skipped[0]
     assert {"pets", "SHA"} & set(result.summary["stimuli"]) == {"SHA"}

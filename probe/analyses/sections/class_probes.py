@@ -23,6 +23,7 @@ from probe.stats.evidence import beats_chance
 from probe.stats.intervals import Estimate
 from probe.stats.logistic import predict
 from probe.stimuli import StimulusSet
+from probe.tasks import classify
 lazy from probe.models.model import Model
 
 # Both bound the features that are held at once. Only `trials` raises the first.
@@ -33,7 +34,8 @@ SHOWN_METRICS = (BALANCED, "accuracy", "auc")
 METRICS = {BALANCED: Metric("Balanced accuracy", "The mean of each class’s accuracy.", "%")}
 METHOD = [
     "Each probe is a logistic regression, multinomial for more than two classes, that names a picture’s class from "
-    f"its frozen features. It weights the classes equally. {probing.FITTING_METHOD}",
+    "its frozen features. It is fitted on a set’s training split, with the classes weighted equally, and tested on "
+    f"held-out pictures. {probing.FITTING_METHOD}",
     "Balanced accuracy is the mean of each class’s accuracy. Answers that ignore the picture score at most one over "
     "the number of classes tested, however common each class is.",
     probing.BASELINE_METHOD,
@@ -47,6 +49,7 @@ class Plan(NamedTuple):
     training: dict[str, StimulusSet]
     tests: dict[str, StimulusSet]
     left_out: list[str]
+    sizes: list[str]  # of the training sets, in words
 
 
 def run(
@@ -68,15 +71,17 @@ def _plan(held_out: HeldOut, wholes: list[StimulusSet], trials: int, target: str
             usable.append(whole)
     if not usable:
         held_out.checked()  # says why each was skipped
-    training = []
+    training, sizes = [], []
     for part in probing.training_parts(usable, "Put its pictures in train and test folders, or add a split column."):
         count = min(held_out.count(part, trials), max(trials, MOST_FITTED))
         training.append(part.sample(count, random_stream(held_out.seed, "fitting")))
+        of_all = "" if part.is_design or count >= len(part) else f" of the {len(part):,}"
+        sizes.append(f"{len(training[-1]):,}{of_all} training pictures of {part.name}")
     held_out.seen = frozenset(held_out.seen).union(*(part.keys() for part in training))
     held_out.add(usable, max(2, trials // 4))
     tests = held_out.checked().by_name()
     sets = probe_targets.relabelled([each for each in training if each.name in tests], held_out.sets, target)
-    return Plan(target, layer, _by_name(sets.training), _by_name(sets.tests), sets.left_out)
+    return Plan(target, layer, _by_name(sets.training), _by_name(sets.tests), sets.left_out, sizes)
 
 
 def _by_name(sets: Sequence[StimulusSet]) -> dict[str, StimulusSet]:
@@ -143,7 +148,8 @@ def _joined(parts: Sequence[Answers]) -> Answers:
 def summarise(scored: Mapping[Key, pd.DataFrame], plan: Plan) -> ByProbe:
     estimates = {}
     for (name, condition), table in scored.items():
-        metrics, chance = scoring.measure(table, plan.tests[name].task), _chance(plan.tests[name])
+        # As classes whatever the task, since their intervals suit many labels with a few trials each.
+        metrics, chance = scoring.measure(table, classify(plan.tests[name].task.choices)), _chance(plan.tests[name])
         balanced = metrics["adjusted_accuracy"].scaled(1 - chance, shift=chance).within(0, 1)
         estimates[name, condition] = metrics | {BALANCED: replace(balanced, metric=METRICS[BALANCED])}
     return estimates
@@ -157,7 +163,6 @@ def present(
     model: Model, held_out: HeldOut, plan: Plan, scored: Mapping[Key, pd.DataFrame], estimates: ByProbe
 ) -> Result:
     names, tests = list(plan.training), list(plan.tests.values())
-    sizes = listing([f"{len(fitting):,} training pictures of {name}" for name, fitting in plan.training.items()])
     cautions = [*plan.left_out, *probing.memorising_in_words(tests)]
     return Result(
         title="Probes",
@@ -171,7 +176,7 @@ def present(
         method=METHOD,
         notes=[
             f"The finding and the baselines read the layer “{plan.layer}”; for CLIP, “embedding” follows the "
-            f"projection. Probes were fitted on {sizes}."
+            f"projection. Probes were fitted on {listing(plan.sizes)}."
         ],
         skipped=held_out.skipped,
         labels=BASELINES | {trained_on(name): f"Trained on {name}" for name in names},

@@ -1,6 +1,6 @@
 """What probes of pairs and probes of classes share: the fit, the baselines, and the account by layer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,8 +30,7 @@ Key = tuple[str, str]  # a test set and a condition
 ByProbe = Mapping[Key, dict[str, Estimate]]
 
 FITTING_METHOD = (
-    "It is fitted on a set’s training objects and tested on other objects. Features are standardised, and the penalty "
-    "is chosen, inside three folds of the training objects. "
+    "Features are standardised, and the penalty is chosen, inside three folds of the training objects. "
     "A ViT block is read at its class token, and a CNN stage as its mean."
 )
 BASELINE_METHOD = (
@@ -118,9 +117,11 @@ def by_layer_in_words(name: str, layers: list[str], estimates: ByProbe, metric: 
     return f"{words} The baselines are {listing(floors)}." if floors else words
 
 
-def memorising_in_words(tests: Sequence[StimulusSet]) -> list[str]:
-    blind = [each.name for each in tests if not each.object_ids]
-    return [f"The objects of {listing(blind)} are unknown, so a probe may have memorised them."] if blind else []
+def memorising_in_words(tests: Sequence[StimulusSet]) -> Iterator[str]:
+    if blind := [each.name for each in tests if not each.object_ids]:
+        yield f"The objects of {listing(blind)} are unknown, so a probe may have memorised them."
+    if recurring := [each.name for each in tests if each.object_ids and each.hold_out == "images"]:
+        yield f"Only images of {listing(recurring)} are held out, so a probe may have memorised their objects."
 
 
 def accuracy_cell(accuracy: Estimate) -> str:

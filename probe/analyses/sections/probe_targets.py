@@ -11,7 +11,7 @@ from probe.analyses.own_columns import PREFIX
 from probe.analyses.wording import listing
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.stimuli import StimulusSet
-from probe.tasks import Task
+from probe.tasks import Task, class_names
 
 LABEL = "label"
 MOST_LEVELS = 12  # a column of more numbers is continuous, unless they only number its classes
@@ -42,7 +42,7 @@ def check(stimuli: StimulusSet, target: str) -> None:
             f"{where} is empty for {is_empty.sum():,} of {len(cells):,} pictures, such as "
             f"{stimuli.trials['trial'][is_empty].iloc[0]}. Fill those cells, or remove their rows."
         )
-    values = cells.drop_duplicates()
+    values = cells.map(class_names(cells)).drop_duplicates()
     if len(values) == 1:
         raise Unsuitable(f"{where} is “{values.iloc[0]}” throughout. Choose a column with two values or more.")
     if _is_continuous(values):
@@ -56,15 +56,22 @@ def check(stimuli: StimulusSet, target: str) -> None:
 
 def relabelled(training: Sequence[StimulusSet], tests: Sequence[StimulusSet], target: str) -> Relabelled:
     """The classes are the values that every probe meets in training, since it can give no other answer."""
-    met = set.intersection(*(set(_cells(each, target)) for each in training))
+    names = class_names(cell for each in (*training, *tests) for cell in _cells(each, target))
+    met = set.intersection(*(set(_cells(each, target).map(names)) for each in training))
     if len(met) < 2:
-        names = listing([each.name for each in training])
-        raise Unsuitable(f"A probe needs two values of {target} to fit on, in each of its sets: {names}. Add some.")
-    task, left_out = _task(training[0].task, target, met), []
+        sets = listing([each.name for each in training])
+        raise Unsuitable(f"A probe needs two values of {target} to fit on, in each of its sets: {sets}. Add some.")
+    task = training[0].task
+    if target == LABEL:
+        task = replace(task, choices=tuple(choice for choice in task.choices if names.get(choice) in met))
+    else:
+        values = tuple(value for value in dict.fromkeys(names.values()) if value in met)
+        task = Task(target, f"What is the picture’s {target}?", values)
+    left_out = []
 
     def under_task(stimuli: StimulusSet, split: str) -> StimulusSet:
         cells = _cells(stimuli, target)
-        labels = cells.map({choice: label for label, choice in task.words.items()})
+        labels = cells.map({cell: task.label_named(cell) for cell in cells.unique()})
         if (is_unmet := labels.isna()).any():
             values = listing([f"“{value}”" for value in cells[is_unmet].unique()], MOST_NAMED)
             left_out.append(
@@ -86,17 +93,8 @@ def relabelled(training: Sequence[StimulusSet], tests: Sequence[StimulusSet], ta
     )
 
 
-def _task(own: Task, target: str, values: set[str]) -> Task:
-    if target == LABEL:
-        return replace(own, choices=tuple(choice for choice in own.choices if choice in values))
-    ordered = pd.Series(sorted(values))
-    if (numbers := _numbers(ordered)).notna().all():
-        ordered = ordered[numbers.sort_values().index]
-    return Task(target, f"What is the picture’s {target}?", tuple(ordered))
-
-
 def _cells(stimuli: StimulusSet, target: str) -> pd.Series[str]:
-    """With one spelling for each value, and "" for none."""
+    """As text, with "" for no value."""
     trials = stimuli.trials
     if target == LABEL:
         return trials["label"].map(stimuli.task.words)
@@ -104,11 +102,9 @@ def _cells(stimuli: StimulusSet, target: str) -> pd.Series[str]:
     name = columns.get(target, columns.get(f"{PREFIX}{target}"))
     if name is None:
         raise unknown(f"column of {stimuli.name}", target, [each for each in columns if not each.startswith(PREFIX)])
-    cells = trials[name].astype(object).fillna("").astype(str).str.strip().str.casefold()
-    numbers = _numbers(cells)
-    if (numbers.notna() | cells.isin(["", *NO_NUMBER])).all() and numbers.notna().any():
-        return numbers.map(lambda number: "" if np.isnan(number) else f"{number:z.15g}")
-    return cells
+    cells = trials[name].astype(object).fillna("").astype(str).str.strip()
+    is_blank = cells.str.lower().isin(["", *NO_NUMBER])
+    return cells.mask(is_blank, "") if _numbers(cells[~is_blank]).notna().all() else cells
 
 
 def _numbers(cells: pd.Series[str]) -> pd.Series[float]:

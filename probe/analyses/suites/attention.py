@@ -81,8 +81,7 @@ def attention(model: Model, stimuli: Stimuli = None, *, trials: int = 512, **opt
 
     Pictures of another task that do not show two objects get each head's reach, and their objects' shares if any.
     """
-    selection.require_a_set(model, stimuli)
-    held_out = HeldOut.gather(model, stimuli, selection.DEFAULT_SETS, trials, options)
+    held_out = selection.gathered(model, stimuli, selection.DEFAULT_SETS, trials, options)
     task = held_out.sets[0].task
     held_out.map(lambda each: task.require(each.task, each.name))
     if task != SAME_DIFFERENT and not all(selection.has_boxes(each) and len(each.slots) == 2 for each in held_out.sets):

@@ -35,7 +35,7 @@ SHOWN_METRICS = ("accuracy", "auc")
 
 METHOD = [
     "Each probe is a logistic regression that tells “same” pairs from “different” ones by a picture’s frozen features. "
-    + probing.FITTING_METHOD,
+    "It is fitted on a set’s training objects and tested on other objects. " + probing.FITTING_METHOD,
     probing.BASELINE_METHOD,
     scoring.INTERVAL_METHOD + " They leave out the variation between training samples.",
 ]
@@ -66,11 +66,10 @@ def probes(
     if layer not in model.layers:
         raise unknown("layer", layer, model.layers)
     Options(trials=trials)  # refuses what is out of range
-    selection.require_a_set(model, stimuli)
-    held_out, target = HeldOut.of(model, options), probe_targets.column_name(target)
+    held_out, target = selection.whatever_the_head(model, stimuli, options), probe_targets.column_name(target)
     wholes = held_out.load(MAIN_SETS if stimuli is None else stimuli, optional=stimuli is None)
     if target != probe_targets.LABEL or not selection.has_pairs(wholes):
-        return class_probes.run(model, held_out, wholes, trials, target, layer, baselines)
+        return class_probes.run(model, held_out, selection.with_joint_classes(wholes), trials, target, layer, baselines)
     training = _split(held_out, wholes, trials)
     measured = measure(model, held_out, training, layer, baselines)
     return present(model, held_out, measured, summarise(measured))

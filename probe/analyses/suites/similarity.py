@@ -73,8 +73,7 @@ def similarity(
     """
     if layer not in model.layers:
         raise unknown("layer", layer, model.layers)
-    selection.require_a_set(model, stimuli)
-    held_out = HeldOut.gather(model, stimuli, MAIN_SETS, trials, options)
+    held_out = selection.gathered(model, stimuli, MAIN_SETS, trials, options)
     if not selection.has_pairs(held_out.sets):
         return class_similarity.run(model, held_out, layer)
     held_out.map(lambda each: SAME_DIFFERENT.require(each.task, each.name))
