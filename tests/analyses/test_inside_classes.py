@@ -184,6 +184,14 @@ def test_cosines_by_class_are_scikit_learns(monkeypatch):
     assert not OF_PAIRS.search(words(result))
 
 
+def test_one_cosine_within_a_class_bounds_nothing():
+    result = analyses.similarity(
+        backbone(Regions()), folder_of(marked([0, 0] + [1] * 7), label=list("aabcdefgh"), split="test")
+    )
+    assert value(result, "all", "within_cosine", "low") == -1
+    assert "more alike" not in result.finding
+
+
 @pytest.mark.parametrize(("classes", "each"), [(16, 2), (3, 20)])
 def test_the_interval_of_the_separation_covers_the_truth(classes, each):
     rng, labels = np.random.default_rng(0), np.arange(classes).repeat(each)
@@ -272,6 +280,15 @@ def test_attribution_finds_the_planted_evidence_for_the_models_own_answer():
 
     wrong = replace(stimuli, trials=stimuli.trials.assign(label=np.arange(12) // 4))
     assert "trust" not in analyses.attribution(model, wrong).finding
+
+
+def test_with_one_box_attribution_has_the_ink_order_and_attention_no_other_objects():
+    stimuli = hues(3, split="test", x_a=12, y_a=12, width_a=4, height_a=4)
+    result = analyses.attribution(probe.load(CentreHue(), preprocessing=RAW, task=stimuli.task), stimuli)
+    assert value(result, "integrated_gradients", "on_objects") == pytest.approx(1)
+    assert {"ink", "contrast"} & set(result.summary["condition"]) == {"ink"}
+    metrics = set(analyses.attention(comparing_vit(), stimuli).summary["metric"])
+    assert {"within", "other_objects", "other_lead"} & metrics == {"within"}
 
 
 def test_a_map_gains_nothing_by_finding_the_picture_within_its_padding():

@@ -1,6 +1,7 @@
 """Are the embeddings of one class more alike than those of two?"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from probe.arrays import Arrays, Float32
 from probe.errors import Unsuitable
 from probe.metrics import Metric
 from probe.stats import cosines
-from probe.stats.evidence import reliably_above, reliably_below
+from probe.stats.evidence import LEAST_TRIALS, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Units, mean
 from probe.stimuli import StimulusSet
 from probe.tasks import Task
@@ -27,6 +28,7 @@ MOST_CLASSES_SHOWN = 20  # the commonest; the saved table has all
 KINDS = {"within_cosine": "Within a class", "between_cosine": "Between classes"}
 SEPARATION, CHANGE = "separation", "separation_change"
 TERMS = {metric: f"{metric}_term" for metric in (*KINDS, SEPARATION)}  # columns of the trials, with these means
+REACH = dict.fromkeys(KINDS, 1) | {SEPARATION: 2, CHANGE: 4}  # how far from 0 each can lie
 
 Key = tuple[str, str]  # a set and a stage
 Summary = dict[Key, dict[str, Estimate]]
@@ -104,11 +106,13 @@ def summarise(measured: Measurement) -> Summary:
     summary = {}
     for (name, stage), table in measured.tables.items():
         units, every = Units(table), np.ones(len(table), bool)
-        found = {metric: mean(units, table[TERMS[metric]], every).within(-1, 1) for metric in KINDS}
-        found[SEPARATION] = mean(units, table[TERMS[SEPARATION]], every).within(-2, 2)
+        found = {metric: mean(units, table[TERMS[metric]], every) for metric in TERMS}
         if stage == "all" and (before := measured.tables.get((name, "before_tuning"))) is not None:
-            found[CHANGE] = mean(units, table[TERMS[SEPARATION]] - before[TERMS[SEPARATION]], every).within(-4, 4)
-        summary[name, stage] = found
+            found[CHANGE] = mean(units, table[TERMS[SEPARATION]] - before[TERMS[SEPARATION]], every)
+        # Two pictures of a class give one cosine, which says nothing of how cosines vary.
+        if units.independent(measured.cosines[name, stage].partners[0] > 0) < LEAST_TRIALS:
+            found = {metric: replace(each, low=-REACH[metric], high=REACH[metric]) for metric, each in found.items()}
+        summary[name, stage] = {metric: each.within(-REACH[metric], REACH[metric]) for metric, each in found.items()}
     return summary
 
 

@@ -30,7 +30,6 @@ from probe.stimuli.options import Options
 from probe.tasks import SAME_DIFFERENT
 lazy from probe.models.model import Model
 
-FOLDS = probing.FOLDS
 SHOWN_METRICS = ("accuracy", "auc")
 
 METHOD = [
