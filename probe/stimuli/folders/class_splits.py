@@ -41,8 +41,8 @@ def divide(trials: pd.DataFrame, originals: Indices, task: Task, hold_out: HoldO
         )
 
     train, val, test = np.bincount(splits)
-    note = f"It has no splits, so each class was divided 60/20/20: {train:,} images for training, {val:,} for "
-    note += f"validation and {test:,} for the test."
+    note = f"It has no splits, so each class was divided about 60/20/20: {train:,} images for training, {val:,} "
+    note += f"for validation and {test:,} for the test."
     if mixed:
         note += (
             f" The objects of {len(mixed):,} of its classes, such as “{task.choices[min(mixed)]}”, are too few or "
