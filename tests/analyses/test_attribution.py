@@ -149,7 +149,8 @@ def test_more_steps_take_no_larger_batches_and_add_up_better(checkpoint):
     model.backbone.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0])))
     for steps in (8, 128):
         explainer = Explainer(model, steps, 128)
-        explainer.passes.batch_size, subject = 4, Subject(explainer, STIMULI.images()[0], 1)
+        explainer.passes.batch_size = 4
+        subject = Subject(explainer, STIMULI.images()[0], 1)
         errors.append(abs(subject.integrated_gradients().sum() - subject.gap))
         largest.append(max(sizes))
     assert largest == [4, 4]
