@@ -143,7 +143,7 @@ def _parts_of_table(stimuli: StimulusSet, trained: Set[str]) -> Parts:
         return _hold_out_objects(source, trained) or (source.noting(OVERSTATES), validation)
     if source.task.classifies and (sizes := source.trials["label"].value_counts()).min() == 1:
         raise ProbeError(
-            f"The class “{source.task.choices[int(sizes.idxmin())]}” of {source.name} has only one picture to train "
+            f"The class “{source.task.choices[sizes.index[-1]]}” of {source.name} has only one picture to train "
             "on, which leaves none for validation. Add pictures, correct or remove the class, or add a val split."
         )
     if parts := _hold_out_objects(source, trained):

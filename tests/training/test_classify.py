@@ -44,7 +44,7 @@ def test_a_checkpoint_keeps_its_classes_and_is_tested_on_the_rest(trained, run):
     result = generalization(model, folder, seed=3)
     tested = probe.stimuli.load(folder, task="classify").split("test")
     assert result.trials["file"].tolist() == tested.trials["file"].tolist()
-    assert [value(result, condition, "accuracy") for condition in ("all", "class=red")] == [1, 1]
+    assert [value(result, condition, "accuracy") for condition in ("all", "label=red")] == [1, 1]
     assert value(result, "all", "accuracy", "low") == pytest.approx(stats.binomtest(6, 6).proportion_ci().low)
     assert "pair" not in " ".join([result.finding, *result.notes, *result.tables["stimuli"]["notes"]])
 
@@ -127,7 +127,7 @@ def test_accuracy_by_class_and_confusion_agree_with_scikit_learn():
 
     result = generalization(probe.Rule(never_blue, stimuli.task), "set", task="classify")
     truth, answers = result.trials["label"], result.trials["decision"]
-    by_class = [value(result, f"class={name}", "accuracy") for name in stimuli.task.choices]
+    by_class = [value(result, f"label={name}", "accuracy") for name in stimuli.task.choices]
     assert by_class == recall_score(truth, answers, average=None).tolist() == [0, 1, 1]
     np.testing.assert_equal(result.tables["confusion"].iloc[:, 2:].to_numpy(), confusion_matrix(truth, answers))
     assert "“blue” is reliably below" in result.details[0]

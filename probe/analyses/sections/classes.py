@@ -12,7 +12,7 @@ from probe.stats.evidence import LEAST_TRIALS, reliably_below
 from probe.stats.intervals import Estimate, Units, share
 from probe.tasks import NO_ANSWER, Task
 
-PREFIX = "class="
+PREFIX = "label="  # as `--by label` would name it
 MOST_CLASSES_SHOWN = 20  # with more, there is no chart, and the table starts folded
 MOST_NAMED = 4
 METHOD = (

@@ -28,6 +28,7 @@ def read_classes(folder: Path, name: str, forms: Collection[str], task: Task | N
     reader.refuse_options(folder, options)
     present, found = reader.pictures_in(folder), reader.trial_table(folder)
     export = reader.description_of(folder)
+    notes: list[str]
     if found and export.name:  # whose labels may be places
         trials, classes, notes = reader.from_table(folder, present, export.task, *found), export.task.choices, []
     elif found:

@@ -30,7 +30,8 @@ def divide(trials: pd.DataFrame, originals: Indices, task: Task, hold_out: HoldO
         links: list[tuple[int, object]] = list(enumerate(originals.tolist()))
         links += [(row, each) for row, shown in enumerate(objects) if labels[row] not in mixed for each in shown]
         splits = _assign(labels, first_linked(len(trials), links), lots)
-        lacking = {label for label, count in pd.Series(splits).groupby(labels).nunique().items() if count < len(SPLITS)}
+        splits_filled = pd.Series(splits).groupby(labels).nunique()
+        lacking = set(splits_filled.index[splits_filled < len(SPLITS)].tolist())
         if lacking <= mixed or not objects:
             break
         mixed |= lacking
