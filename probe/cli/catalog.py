@@ -1,5 +1,6 @@
 """`probe list` and `probe stimuli`. Neither imports torch."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,10 @@ from probe.cli.options import SET_HELP, Canvas, Data, Objects, ObjectSize, Stimu
 lazy from probe.analyses.registry import ANALYSES
 lazy from probe.models.loading.names import MODELS, RANDOM
 lazy from probe.stimuli.catalog import MODIFIERS
+lazy from probe.stimuli.factors import from_options
 lazy from probe.stimuli.sources.built_in import SOURCES
+
+CROSS_HELP = "Make a balanced factorial set over angle, scale, distance, mirrored or edit. Repeat it for each factor."
 
 
 def list_all(data: Data = None) -> None:
@@ -35,6 +39,7 @@ def list_all(data: Data = None) -> None:
 def stimuli(
     name: Annotated[str, Argument(metavar="SET", help=SET_HELP)],
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    cross: Annotated[list[str] | None, Option(metavar="FACTOR=V1,V2,...", help=CROSS_HELP)] = None,
     trials: TrialsPerSplit = None,
     seed: StimulusSeed = 0,
     objects: Objects = None,
@@ -44,7 +49,8 @@ def stimuli(
     data: Data = None,
 ) -> None:
     """Export a stimulus set as PNG files, with its trial table and a contact sheet."""
-    made = probe.stimuli.load(
+    make = partial(probe.stimuli.cross, **from_options(cross)) if cross else probe.stimuli.load
+    made = make(
         name,
         objects=objects,
         trials=trials,

@@ -86,7 +86,7 @@ class ComposedSet(StimulusSet):
         shown = [trials[f"object_{each}"] + "/" + trials[f"transform_{each}"] for each in self.slots]
         same = shown[0] == shown[1] if len(shown) == 2 else (shown[0] == shown[1]) == (shown[2] == shown[3])
         trials = trials.assign(trial=trials["trial"] + f"-swap-{slot}", label=same.astype(int))
-        return self._with_trials(self._fitting(self._naming_copies(trials)), comparable=False)
+        return self._with_trials(self._fitting(self.naming_copies(trials)), comparable=False)
 
     def moved(self, corners: Ints, name: str) -> Self:
         """The matched counterfactual in which the objects stand at these [trials, slots, (x, y)]."""
@@ -131,7 +131,7 @@ class ComposedSet(StimulusSet):
             for image, boxes, seed in zip(batch, self.boxes[rows], seeds, strict=True):
                 rng = np.random.default_rng(seed)
                 for x, y, width, height in boxes:
-                    _add_noise(image[y : y + height, x : x + width], self.composition.noise, rng)
+                    add_noise(image[y : y + height, x : x + width], self.composition.noise, rng)
         if self.composition.drawn_at:
             batch = _enlarged(batch, self.boxes[rows], self.canvas)
         # Noise and resizing bring back the colours and greys that a form took from the objects.
@@ -140,7 +140,7 @@ class ComposedSet(StimulusSet):
                 image[:] = form(image)
         return batch
 
-    def _naming_copies(self, trials: pd.DataFrame) -> pd.DataFrame:
+    def naming_copies(self, trials: pd.DataFrame) -> pd.DataFrame:
         """Where the pool has suspected copies, the table says so, for intervals and folds to count them as one."""
         if not any(member.copy_of for member in self.objects.values()):
             return trials
@@ -167,7 +167,7 @@ class ComposedSet(StimulusSet):
         return zip(trials[f"object_{slot}"].tolist(), trials[f"transform_{slot}"].tolist(), strict=True)
 
 
-def _add_noise(region: Pixels, deviation: float, rng: np.random.Generator) -> None:
+def add_noise(region: Pixels, deviation: float, rng: np.random.Generator) -> None:
     noisy = region + deviation * rng.standard_normal(region.shape, np.float32)
     np.copyto(region, noisy.round().clip(0, WHITE - 1), casting="unsafe", where=ink(region)[..., None])
 

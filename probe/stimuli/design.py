@@ -123,7 +123,7 @@ class Design(ComposedSet):
             columns.update(zip(box_columns(slot), box.T, strict=True))
         if self.composition.noise:
             columns["noise_seed"] = noise.integers(2**31, size=count)
-        return self._naming_copies(pd.DataFrame(columns))
+        return self.naming_copies(pd.DataFrame(columns))
 
 
 def _as_composed(stimuli: ComposedSet) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from probe.console import progress
 from probe.errors import ProbeError
 from probe.files import StrPath
 from probe.stimuli.composed import ComposedSet
+from probe.stimuli.factorial_set import FactorialSet
 from probe.stimuli.folders.image_folder import FinishedSet
 from probe.stimuli.folders.reader import CONTACT_SHEET, DESCRIPTION_FILE, Description
 from probe.stimuli.pictures.image_io import is_hidden
@@ -114,7 +115,7 @@ def _folder_of(label: int, task: Task) -> str:
 
 def _describe(stimuli: StimulusSet) -> Description:
     origins = {}
-    if isinstance(stimuli, ComposedSet):
+    if isinstance(stimuli, ComposedSet | FactorialSet):
         origins = {name: stimuli.objects[name].origin for name in stimuli.object_ids}
     elif isinstance(stimuli, FinishedSet | SceneSet):
         origins = dict(stimuli.origins)

@@ -57,7 +57,7 @@ class Contour:
         return replace(self, points=self.points + bump(self.points))
 
     def draw(self, rng: Rng) -> Pixels:
-        plane = _plane(self.points, self.stroke / 2, rng)
+        plane = plane_around(self.points, self.stroke / 2, rng)
         path = (self.points - plane[0, 0] + 0.5 + 0.5j) * SUPERSAMPLING
         height, width = (SUPERSAMPLING * side for side in plane.shape)
         tile = np.full((*plane.shape, 3), WHITE, np.float32)
@@ -95,7 +95,7 @@ class Picture:
         return replace(self, bump=Bump(centre, push, bump.reach / abs(np.linalg.det(self.matrix)) ** 0.5))
 
     def draw(self, rng: Rng) -> Pixels:
-        own = apply(np.linalg.inv(self.matrix), _plane(self.points, 3, rng))
+        own = apply(np.linalg.inv(self.matrix), plane_around(self.points, 3, rng))
         own = own - self.bump(own - self.bump.push) if self.bump else own
         channels = [
             map_coordinates(channel, [own.imag, own.real], order=1, mode="grid-constant", cval=WHITE)
@@ -120,7 +120,7 @@ def extent(points: Points) -> float:
     return float(max(np.ptp(points.real), np.ptp(points.imag), 1))
 
 
-def _plane(points: Points, margin: float, rng: Rng) -> Points:
+def plane_around(points: Points, margin: float, rng: Rng) -> Points:
     """The centres of pixels that cover the points. A random offset makes no two drawings equal to the pixel."""
     xs, ys = (
         np.arange(axis.min() - margin - 1 - rng.random(), axis.max() + margin + 2)
