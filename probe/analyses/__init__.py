@@ -17,6 +17,7 @@ from probe.analyses.suites.probes import probes
 from probe.analyses.suites.reflection import reflection
 from probe.analyses.suites.similarity import similarity
 from probe.analyses.suites.subspaces import subspaces
+from probe.analyses.suites.tolerance import tolerance
 
 __all__ = [
     "HeldOut",
@@ -36,4 +37,5 @@ __all__ = [
     "run",
     "similarity",
     "subspaces",
+    "tolerance",
 ]
