@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from probe.analyses import scoring
-from probe.analyses.charts import Chart, Curve, Curves
+from probe.analyses.charts import Chart, Psychometric
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, TableStyle, stack
-from probe.analyses.sections import trained_invariances
+from probe.analyses.sections import conditions_curves, trained_invariances
 from probe.analyses.wording import listing, percent
 from probe.errors import Unsuitable
 from probe.metrics import Metric
@@ -67,8 +67,7 @@ METRICS = {
     "false_same_rate": Metric(
         "Others called “same”", "The share of other objects, transformed alike, that were called “same”.", "%"
     ),
-    "threshold": Metric("Threshold", "The midpoint of the curve of copies called “same”, in the factor’s units."),
-    "slope": Metric("Slope", "The steepness of that curve, in log-odds for each unit of the factor."),
+    **conditions_curves.METRICS,
 }
 METHOD = [
     "Each object stands upright beside a transformed copy of itself, and beside another object that is transformed "
@@ -154,9 +153,10 @@ def measure(observer: Observer, shown: FactorialSet) -> Measured:
 def summarise(trials: pd.DataFrame) -> Summary:
     units = Units(trials)
     levels: Estimates = {}
-    for condition in filter(set(trials["condition"]).__contains__, LABELS):
-        metrics = scoring.measure(trials, units=units, rows=(trials["condition"] == condition).to_numpy())
-        levels[condition] = metrics | {"p_same": metrics["hit_rate"]}
+    for condition in LABELS:
+        if (rows := (trials["condition"] == condition).to_numpy()).any():
+            metrics = scoring.measure(trials, units=units, rows=rows)
+            levels[condition] = metrics | {"p_same": metrics["hit_rate"]}
     if _obstacle(levels[UNTRANSFORMED]):
         return Summary(levels, {})
     return Summary(levels, {name: _swept(sweep, trials, units, levels) for name, sweep in SWEEPS.items()})
@@ -286,6 +286,8 @@ def _details(name: str, summary: Summary) -> Iterator[str]:
             words += f" The curve is fitted only as far as {sweep.amount(swept.fitted_to)}."
         if swept.fit.lack is psychometric.Lack.STEP:
             words += " A sheer step fits as well as any curve, so there is no slope."
+        elif swept.fit.lack:
+            words += f" The share of copies gives no threshold: {conditions_curves.WHY_NONE[swept.fit.lack]}."
         yield words
 
 
@@ -297,17 +299,21 @@ def _teaching_in_words(observer: Observer) -> Iterator[str]:
 
 
 def _charts(name: str, summary: Summary) -> Iterator[Chart]:
+    def curve(levels: dict[str, float], metric: str, swept: Swept | None = None) -> conditions_curves.Curve:
+        points = sorted((level, summary.levels[key][metric]) for key, level in levels.items() if key in summary.levels)
+        first, last = levels[UNTRANSFORMED], swept.fitted_to if swept else levels[UNTRANSFORMED]
+        fit = swept.fit if swept else psychometric.Fit()
+        return conditions_curves.Curve(fit, SAME, points, (min(first, last), max(first, last)), unanswered=0)
+
     for factor, x_label in AXES.items():
-        levels = {
-            condition: level
-            for sweep in SWEEPS.values()
-            for condition, level in sweep.conditions().items()
-            if sweep.factor == factor and condition in summary.levels
-        }
-        points = tuple(sorted(levels.items(), key=lambda point: point[1]))
-        curves = (Curve("Copies", name, points, "p_same"), Curve("Other objects", name, points, "false_same_rate"))
-        caption = "Bands are 95% intervals. Other objects, transformed alike, are the floor."
-        yield Curves(f"{name}: {factor}", x_label, curves, caption, floor=0, y_label="Called “same”")
+        series, levels = [], dict[str, float]()
+        for key, sweep in SWEEPS.items():
+            if sweep.factor == factor:
+                levels |= sweep.conditions()
+                copies = curve(sweep.conditions(), "p_same", summary.sweeps.get(key))
+                series.append(conditions_curves.series(copies, f"{sweep.done.capitalize()} copies"))
+        floor = conditions_curves.series(curve(levels, "false_same_rate"), "Other objects")
+        yield Psychometric(f"{name}: {factor}", x_label, "Called “same”", (series[0], floor, *series[1:]))
 
 
 def _illustrate(result: Result, number: int, shown: FactorialSet) -> None:
