@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from probe.analyses.comparison import compare
+from probe.analyses.comparison import paired
 from probe.analyses.naming import told_apart
 from probe.analyses.people.between_models import together
 from probe.analyses.result import Result
@@ -34,4 +34,5 @@ def notebook_view(result: Result) -> str:
 def _page(results: Sequence[Result], title: str | None = None) -> Page:
     given = told_apart(results)
     shown = together(given)
-    return Page.of(given, shown, compare(shown), title)
+    differences, unpaired = paired(shown)
+    return Page.of(given, shown, differences, title, unpaired)

@@ -24,9 +24,12 @@ def disclose(model: Observer, result: Result, needs: Collection[str]) -> None:
     # A suite of one's own may leave its result's task at the default.
     task = model.task if result.task == SAME_DIFFERENT else result.task
     trials = _judged(result, task)
-    cautions = [*_of_labels(trials, task), *_of_answers(trials, result, task), *_of_unanswered(result.summary)]
+    summary = result.summary
+    if result.by:  # its cells would count the same trials again
+        summary = summary[~summary["condition"].str.contains("=")]
+    cautions = [*_of_labels(trials, task), *_of_answers(trials, result, task), *_of_unanswered(summary)]
     if "head" in needs or "answers" in needs:
-        cautions += _of_backwards(model, result.summary)
+        cautions += _of_backwards(model, summary)
     result.finding = " ".join([result.finding, *cautions])
 
 
@@ -82,7 +85,7 @@ def _of_unanswered(summary: pd.DataFrame) -> Iterator[str]:
         if len(missed):
             worst = missed.iloc[missed["value"].argmax()]
             count = f"{worst['value'] * worst['n']:,.0f} of {worst['n']:,}"
-            is_whole = rows["condition"].nunique() == 1
+            is_whole = rows["condition"][~rows["metric"].isin(["threshold", "slope"])].nunique() == 1
             counts.append(f"{count} on {name}" if is_whole else f"up to {count} in a condition on {name}")
     if counts:
         yield unanswered(counts, MOST_NAMED)

@@ -79,6 +79,25 @@ class Curves(Panel, frozen=True):
     shares: bool = True
 
 
+class Series(Struct, frozen=True):
+    words: str
+    points: tuple[tuple[float, float, float, float], ...]  # x, and the share with its interval
+    line: tuple[tuple[float, float], ...] = ()  # the fitted curve
+    threshold: tuple[float, float, float, float] | None = None  # the curve's middle height, and x with its interval
+
+
+class Psychometric(Panel, frozen=True):
+    """Shares against a number, with the curves that were fitted to them."""
+
+    x_label: str
+    y_label: str
+    series: tuple[Series, ...]
+    caption: str = (
+        "Dots are the levels, with 95% intervals. A solid line is the fitted curve, and its diamond the threshold, "
+        "with its interval. Where there is no threshold, a dotted line only joins the dots."
+    )
+
+
 class HeadGrid(Panel, frozen=True):
     """A value for each layer and head, by colour."""
 
@@ -129,4 +148,17 @@ class Map(Panel, frozen=True):
     caption: str = "Each mark is an image: a dot for “same”, and a cross for “different”. Thumbnails show a few."
 
 
-Chart = Dots | Margins | Curves | HeadGrid | Heatmap | Histograms | Scatter | Map | Kappas | Matrix | ShapeBias
+Chart = (
+    Dots
+    | Margins
+    | Curves
+    | Psychometric
+    | HeadGrid
+    | Heatmap
+    | Histograms
+    | Scatter
+    | Map
+    | Kappas
+    | Matrix
+    | ShapeBias
+)

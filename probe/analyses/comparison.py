@@ -1,47 +1,115 @@
 """Differences between models, paired on the trials that both were given."""
 
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from probe.analyses.naming import told_apart
-from probe.analyses.result import Result, stack
+from probe.analyses.result import Result, cell_name, crossings, stack
+from probe.analyses.wording import listing
+from probe.console import say
 from probe.stats.intervals import Units, difference, mean
 from probe.trial_table import identity_columns
 
 COLUMNS = ["model", "minus", "analysis", "stimuli", "condition", "metric", "value", "low", "high", "n"]
+REFERENCE = "_reference"
+MOST_NAMED = 4
+TOGETHER = "Run them together, with analyses.run([first, second], ...) or one probe analyze, to give them the same."
 
 
 def compare(results: Sequence[Result]) -> pd.DataFrame:
-    """Each model minus the first, for every analysis and task that several of them have."""
+    """Each model minus the first, for every analysis and task that several of them have.
+
+    Where results cannot be paired, a line on standard error says why. The table's `attrs["unpaired"]` has those lines.
+    """
     results = told_apart(list(results))
-    paired = [result for result in results if result.paired]
-    first = {(result.analysis, result.task): result.model for result in reversed(paired)}
-    # The first model may have a result for each set.
-    references = [result for result in paired if result.model == first[result.analysis, result.task]]
-    rows = []
-    for result, reference in product(paired, references):
-        is_alike = result.analysis == reference.analysis and result.task == reference.task
-        if is_alike and result.model != reference.model:
-            rows += [(result.model, reference.model, result.analysis, *row) for row in _differences(result, reference)]
-    own = [table for result in results for table in result.tables_with_role("differences").values()]
-    return stack([pd.DataFrame(rows, columns=COLUMNS), *own])
+    table, unpaired = paired(results)
+    lines = [line for each in unpaired.values() for line in each]
+    if table.empty and not lines:
+        lines = [f"There is nothing to compare: {_why_no_pair(results)}"]
+    for line in lines:
+        say(line)
+    table.attrs["unpaired"] = lines
+    return table
 
 
-def _differences(result: Result, reference: Result) -> list[tuple[object, ...]]:
-    keys = [name for name in identity_columns(result.trials) if name in reference.trials]
-    shared = result.trials_as_summarised.merge(reference.trials_as_summarised, on=keys, suffixes=("", "_reference"))
+def paired(results: Sequence[Result]) -> tuple[pd.DataFrame, dict[str, list[str]]]:
+    """The differences of results that have been told apart; and, by analysis, why there are none for some."""
+    pairable = [result for result in results if result.paired]
+    first = {(result.analysis, result.task): result.model for result in reversed(pairable)}
     rows: list[tuple[object, ...]] = []
+    unpaired: dict[str, list[str]] = {}
+    for result in pairable:
+        kind = (result.analysis, result.task)
+        if result.model == first[kind]:
+            continue
+        # The first model may have a result for each set.
+        references = [each for each in pairable if (each.analysis, each.task) == kind and each.model == first[kind]]
+        shared = [_shared_trials(result, reference) for reference in references]
+        for reference, trials in zip(references, shared, strict=True):
+            names = (result.model, reference.model, result.analysis)
+            rows += [(*names, *row) for row in _differences(result, reference, trials)]
+        met = {name for trials in shared for name in trials["stimuli"].unique()}
+        unpaired.setdefault(result.analysis, []).extend(_why_unpaired(result, references, met))
+    own = [table for result in results for table in result.tables_with_role("differences").values()]
+    return stack([pd.DataFrame(rows, columns=COLUMNS), *own]), unpaired
+
+
+def _shared_trials(result: Result, reference: Result) -> pd.DataFrame:
+    keys = [name for name in identity_columns(result.trials) if name in reference.trials]
+    return result.trials_as_summarised.merge(reference.trials_as_summarised, on=keys, suffixes=("", REFERENCE))
+
+
+def _differences(result: Result, reference: Result, shared: pd.DataFrame) -> Iterator[tuple[object, ...]]:
+    by = [column for column in result.by if column in reference.by]
     for (stimuli, condition), trials in shared.groupby(["stimuli", "condition"], sort=False):
         units = Units(trials.dropna(axis=1, how="all"))
-        for metric, column in result.paired.items():
-            if reference.paired.get(metric) != column:  # one of them was saved by another release
-                continue
-            ours, theirs = trials[column].astype(float), trials[f"{column}_reference"].astype(float)
-            if (known := (ours.notna() & theirs.notna()).to_numpy()).any():
-                binary = np.isin([ours[known], theirs[known]], [0, 1]).all()
-                gap = difference(units, ours, theirs, known) if binary else mean(units, ours - theirs, known)
-                rows.append((stimuli, condition, metric, gap.value, gap.low, gap.high, gap.n))
-    return rows
+        cells = {condition: np.ones(len(trials), bool)}
+        for crossed in crossings(by):
+            levels = trials[list(crossed)]
+            # Bins follow the trials, so two results may put one trial in different cells.
+            agreed = (levels.to_numpy() == trials[[column + REFERENCE for column in crossed]].to_numpy()).all(axis=1)
+            for parts in levels[agreed].dropna().drop_duplicates().itertuples(index=False):
+                cells[cell_name(str(condition), *parts)] = agreed & (levels == list(parts)).all(axis=1).to_numpy()
+        if by:  # in the order of the levels, which the summary has
+            in_order = result.summary["condition"][result.summary["stimuli"] == stimuli]
+            cells = {name: cells[name] for name in [condition, *in_order.unique()] if name in cells}
+        for name, rows in cells.items():
+            for metric, column in result.paired.items():
+                if reference.paired.get(metric) != column:  # one of them was saved by another release
+                    continue
+                ours, theirs = trials[column].astype(float), trials[column + REFERENCE].astype(float)
+                if (known := rows & (ours.notna() & theirs.notna()).to_numpy()).any():
+                    binary = np.isin([ours[known], theirs[known]], [0, 1]).all()
+                    gap = difference(units, ours, theirs, known) if binary else mean(units, ours - theirs, known)
+                    yield stimuli, name, metric, gap.value, gap.low, gap.high, gap.n
+
+
+def _why_unpaired(result: Result, references: Sequence[Result], met: set[str]) -> Iterator[str]:
+    """`met` are the sets on which some trials are shared."""
+    ours = list(result.trials["stimuli"].unique())
+    theirs = [name for reference in references for name in reference.trials["stimuli"].unique()]
+    start = f"{result.model} and {references[0].model} share no trials of {result.analysis}"
+    if not set(ours) & set(theirs):
+        yield (
+            f"{start}: the one was tested on {listing(ours, MOST_NAMED)}, and the other on "
+            f"{listing(theirs, MOST_NAMED)}. {TOGETHER}"
+        )
+    elif apart := [name for name in ours if name in theirs and name not in met]:
+        yield (
+            f"{start} on {listing(apart, MOST_NAMED)}: they were shown other pictures or objects, as happens with "
+            f"another seed or number of trials, or when each leaves out what it was trained on. {TOGETHER}"
+        )
+
+
+def _why_no_pair(results: Sequence[Result]) -> str:
+    suites = list(dict.fromkeys(result.analysis for result in results))
+    tasks = list(dict.fromkeys(result.task.describe() for result in results))
+    if len({result.model for result in results}) < 2:
+        return "it takes the results of two models."
+    if len(tasks) > 1:
+        return f"these results share no trials, since they are of {listing(tasks)}."
+    if len(suites) > 1:
+        return f"no two models have a suite with paired figures in common, among {listing(suites)}."
+    return f"{suites[0]} gives no figures for each trial that could be paired."

@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+import pandas as pd
+
 from probe.analyses.result import Result
 from probe.stimuli import StimulusSet
 
@@ -16,6 +18,14 @@ def with_spare_copies(stimuli: StimulusSet) -> StimulusSet:
     own = [name for name in trials.columns if not OURS.fullmatch(str(name)) and f"{PREFIX}{name}" not in trials]
     trials = trials.assign(**{f"{PREFIX}{name}": trials[name] for name in own})
     return replace(stimuli, trials=trials.drop(columns=ANSWERS, errors="ignore"))
+
+
+def as_given(trials: pd.DataFrame) -> dict[str, str]:
+    """For each column of a set, the column that has its values now, whatever a suite has written since."""
+    names = [str(name) for name in trials.columns]
+    # A user's own `given_x` has a copy too, which tells it from the copy of `x`.
+    copies = {name for name in names if name.startswith(PREFIX) and f"{PREFIX}{name}" not in names}
+    return {name: name for name in names if name not in copies} | {copy.removeprefix(PREFIX): copy for copy in copies}
 
 
 def keep_what_was_overwritten(result: Result) -> None:

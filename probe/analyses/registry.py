@@ -19,6 +19,7 @@ from probe.analyses.caveats import disclose
 from probe.analyses.held_out import count_left_to_the_suite
 from probe.analyses.own_columns import keep_what_was_overwritten
 from probe.analyses.result import HOOKED, SUMMARY_COLUMNS, Result
+from probe.analyses.wording import listing
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import is_script, script_at
 from probe.models.hooks import analysing
@@ -75,6 +76,10 @@ class Analysis:
         """Its annotations are not evaluated, since they may name what only a type checker imports."""
         return inspect.signature(self.run, annotation_format=Format.STRING)
 
+    def takes(self, option: str) -> bool:
+        """By name, as only some suites take `by`, `layer` and `target`."""
+        return option in self.signature.parameters
+
     @property
     def needs_answers(self) -> bool:
         return not {"answers", "head"}.isdisjoint(self.needs)
@@ -115,6 +120,9 @@ def analysis[Observed: Observer, **P](
             if not isinstance(model, Observer):
                 raise ProbeError(f"{name} takes a model from probe.load or an Observer, not a {type(model).__name__}.")
             described.check(model)
+            is_built_in = function.__module__.startswith("probe.")
+            if is_built_in and not described.takes("by") and options.pop("by", None):
+                raise ProbeError(none_takes("by", [described]))
             given = described.signature.bind_partial(model, *args, **options).arguments
             with analysing(), count_left_to_the_suite("trials" not in given | options):
                 result = function(model, *args, **options)
@@ -137,6 +145,13 @@ def analysis[Observed: Observer, **P](
         return run  # type: ignore[return-value]
 
     return register
+
+
+def none_takes(option: str, chosen: Sequence[Analysis]) -> str:
+    """What to say of an option that would have no effect."""
+    others = [name for name, each in ANALYSES.items() if each.takes(option)]
+    remedy = f"Leave it out, or choose from: {', '.join(others)}." if others else "Leave it out."
+    return f"--{option} does not apply to {listing([each.name for each in chosen])}. {remedy}"
 
 
 def in_suites(suites: Sequence[str]) -> list[Analysis]:

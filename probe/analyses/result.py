@@ -1,7 +1,8 @@
 """What an analysis returns. It saves without pickle, and needs no model to be plotted or reported."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import combinations
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -89,6 +90,8 @@ class Result:
     metrics: dict[str, Metric] = field(default_factory=dict)  # one that is not described is shown as a plain number
     paired: dict[str, str] = field(default_factory=dict)  # metric -> the column of `trials` whose mean it is
     keeps_given_conditions: bool = False  # `condition` in `trials` is then the user's, and the summary's is "all"
+    by: list[str] = field(default_factory=list)  # columns of `trials` that hold each trial's level, as "angle=30"
+    tabled_apart: list[str] = field(default_factory=list)  # metrics that a report keeps out of the others' table
     charts: list[Chart] = field(default_factory=list)
     galleries: list[Gallery] = field(default_factory=list)
     viewers: list[Viewer] = field(default_factory=list)
@@ -218,6 +221,17 @@ def layer_name(number: int, unit: str = "layer") -> str:
 
 def head_name(layer: int, head: int) -> str:
     return f"head_{layer}_{head}"
+
+
+def cell_name(condition: str, *parts: str) -> str:
+    """Such as "angle=30,distance=80", or "mirrored,angle=30" within a suite's own condition."""
+    return ",".join(parts if condition == WHOLE_SET and parts else (condition, *parts))
+
+
+def crossings[T](columns: Sequence[T]) -> list[tuple[T, ...]]:
+    """Those whose cells a result gives: each column, each two, and all together."""
+    sizes = [size for size in range(1, len(columns) + 1) if size <= 2 or size == len(columns)]
+    return [crossed for size in sizes for crossed in combinations(columns, size)]
 
 
 def summary_rows(stimuli: str, condition: str, estimates: Mapping[str, Estimate]) -> pd.DataFrame:

@@ -1,13 +1,14 @@
 """Runs suites of analyses on one model or several."""
 
-from collections.abc import Sequence
-from typing import Any, Unpack
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack, cast
 
 import pandas as pd
 
-from probe.analyses.held_out import SetOptions, Stimuli
-from probe.analyses.registry import Analysis, in_suites, names_all
+from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
+from probe.analyses.registry import Analysis, in_suites, names_all, none_takes
 from probe.analyses.result import SUMMARY_COLUMNS, Result
+from probe.analyses.sections.conditions_columns import By, require_columns
 from probe.errors import ProbeError, Unsuitable
 from probe.observers import Observer
 
@@ -19,11 +20,14 @@ def run(
     *,
     trials: int | None = None,
     layer: str | None = None,
+    by: By = None,
+    target: str | None = None,
     **options: Unpack[SetOptions],
 ) -> list[Result]:
     """One result for each analysis and model. All models get the same trials, which none of them has seen.
 
-    Under the suite `all`, an analysis that does not apply gives a result that says why.
+    Under the suite `all`, an analysis that does not apply gives a result that says why. `layer`, `by` and `target`
+    go to the suites that take them.
     """
     models = list(models) if isinstance(models, Sequence) else [models]
     suites = suites.split(",") if isinstance(suites, str) else suites
@@ -35,8 +39,8 @@ def run(
     keywords["lenient"] = lenient
 
     work = [(each, model) for each in chosen for model in models]
-    if layer and not any(_layer_option(each, layer) for each in chosen):
-        raise ProbeError("None of these suites reads a layer. Leave --layer out.")
+    for_some = {name: value for name, value in {"layer": layer, "by": by, "target": target}.items() if value}
+    check_options(chosen, for_some)
     for each in chosen:
         try:
             each.signature.bind(None, stimuli, **keywords)
@@ -47,11 +51,16 @@ def run(
     if not lenient:
         for each, model in work:
             each.check(model)
+    if by and models and stimuli is not None and not all(each.takes("by") for each in chosen):
+        # The suites that would notice a misspelt column may not be the first to run.
+        held_out = HeldOut.of(models[0], cast(SetOptions, keywords | {"trials": None}))
+        require_columns(held_out.load(stimuli, optional=False), by)
     done = {}
     # Analyses of embeddings go first, since what they leave in the cache also gives the others their margins.
     for each, model in sorted(work, key=lambda pair: "embeddings" not in pair[0].needs):
+        own = {name: value for name, value in for_some.items() if each.takes(name)}
         try:
-            done[each.name, model.name] = each.run(model, stimuli, **keywords | _layer_option(each, layer))
+            done[each.name, model.name] = each.run(model, stimuli, **keywords | own)
         except Unsuitable as error:
             if not lenient:
                 raise
@@ -71,8 +80,12 @@ def _check_names(observers: Sequence[Observer]) -> None:
         names.add(observer.name)
 
 
-def _layer_option(each: Analysis, layer: str | None) -> dict[str, str]:
-    return {"layer": layer} if layer and "layer" in each.signature.parameters else {}
+def check_options(chosen: Sequence[Analysis], options: Iterable[str]) -> None:
+    """Refuses one that none of the chosen suites takes."""
+    for option in options:
+        if not any(each.takes(option) for each in chosen):
+            reads_no_layer = "None of these suites reads a layer. Leave --layer out."
+            raise ProbeError(reads_no_layer if option == "layer" else none_takes(option, chosen))
 
 
 def _not_run(each: Analysis, model: Observer, reason: Unsuitable) -> Result:

@@ -3,7 +3,7 @@
 import base64
 import html
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -49,6 +49,7 @@ class Section:
     results: list[Result]
     tables: list[SummaryTable]
     differences: list[SummaryTable]
+    unpaired: list[str] = field(default_factory=list)  # why some models have no differences
     plates: list[Plate] = field(default_factory=list)  # those that compare the models
     own_plates: list[list[Plate]] = field(default_factory=list)  # by result
 
@@ -95,13 +96,24 @@ class Page:
     results: list[Result]  # those that are shown
 
     @classmethod
-    def of(cls, given: Sequence[Result], shown: list[Result], differences: pd.DataFrame, title: str | None) -> Page:
-        """`shown` are the `given` results, with what came of comparing them. The provenance is that of the given."""
+    def of(
+        cls,
+        given: Sequence[Result],
+        shown: list[Result],
+        differences: pd.DataFrame,
+        title: str | None,
+        unpaired: Mapping[str, list[str]],
+    ) -> Page:
+        """`shown` are the `given` results, with what came of comparing them. The provenance is that of the given.
+
+        `unpaired` says, by analysis, why some models have no differences.
+        """
         by_analysis: dict[str, list[Result]] = {}
         for result in shown:
             by_analysis.setdefault(result.analysis, []).append(result)
         sections = [
-            _section(group, differences[differences["analysis"] == name]) for name, group in by_analysis.items()
+            _section(group, differences[differences["analysis"] == name], unpaired.get(name, []))
+            for name, group in by_analysis.items()
         ]
         by_observer = {result.model: result for result in given if result.has_observer}
         observers = [Observed.of(result) for result in by_observer.values()]
@@ -163,10 +175,11 @@ def _training_curves(observers: Sequence[Observed]) -> Plate:
     return Plate("Validation is on whole images.", panels)
 
 
-def _section(results: list[Result], differences: pd.DataFrame) -> Section:
+def _section(results: list[Result], differences: pd.DataFrame, unpaired: list[str]) -> Section:
     section, name = Section(results, summary_tables(results), []), results[0].analysis
     if section.in_full:
         section.differences = difference_tables(differences, results)
+        section.unpaired = unpaired
         section.plates = _plates(name, _shared_charts(results))
         for number, result in enumerate(results, start=1):
             own = [(chart, [result]) for chart in result.charts if not isinstance(chart, Dots)]

@@ -23,6 +23,7 @@ from probe.analyses.charts import (
     Map,
     Margins,
     Matrix,
+    Psychometric,
     Scatter,
     ShapeBias,
 )
@@ -50,6 +51,8 @@ def height(chart: Chart, results: Sequence[Result]) -> float:
             return 1.1 + (0.6 if any("\n" in text for row in chart.texts for text in row) else 0.3) * len(chart.rows)
         case Curves():
             return 2.5 + legend_height([curve.words for curve in chart.curves])
+        case Psychometric():
+            return 2.7 + legend_height([series.words for series in chart.series])
         case HeadGrid():
             return 3.1
         case Histograms():
@@ -72,6 +75,8 @@ def draw(axes: Axes, chart: Chart, results: Sequence[Result]) -> Keys:
             return _margins(axes, chart, results[0])
         case Curves():
             return _curves(axes, chart, results[0])
+        case Psychometric():
+            return _psychometric(axes, chart)
         case HeadGrid():
             return _head_grid(axes, chart)
         case Heatmap():
@@ -151,6 +156,23 @@ def _curves(axes: Axes, chart: Curves, result: Result) -> Keys:
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid()
     return keys if len(keys) > 1 else {}
+
+
+def _psychometric(axes: Axes, chart: Psychometric) -> Keys:
+    for series, colour in zip(chart.series, colours(len(chart.series)), strict=True):
+        x, shares, low, high = np.transpose(series.points)
+        axes.vlines(x, low, high, colour, linewidth=1, alpha=0.5)
+        axes.plot(x, shares, "o" if series.line else "o:", color=colour, markersize=3.5, linewidth=1)
+        if series.line:
+            axes.plot(*np.transpose(series.line), color=colour, linewidth=1.4)
+        if series.threshold:
+            middle, threshold, *ends = series.threshold
+            axes.plot(ends, [middle, middle], "|-", color=colour, linewidth=1.4)
+            axes.plot(threshold, middle, "D", color=colour, markerfacecolor="white", markersize=5)
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label, ylim=(-0.03, 1.03))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.grid()
+    return colour_keys([series.words for series in chart.series])
 
 
 def _head_grid(axes: Axes, chart: HeadGrid) -> Keys:

@@ -110,12 +110,13 @@ def _tables(figures: Iterable[_Figure], results: Sequence[Result]) -> list[Summa
     """Rows that lead with the same metric share a table. The folded tables come last."""
     labels = {condition: words for result in results for condition, words in result.labels.items()}
     folded = {start: words for result in results for start, words in result.folded.items()}
-    rows: dict[_Place, list[_Figure]] = {}
+    apart = {name for result in results for name in result.tabled_apart}
+    rows: dict[tuple[_Place, bool], list[_Figure]] = {}
     for figure in figures:
         if figure.metric.tabled:
-            rows.setdefault(figure.place, []).append(figure)
+            rows.setdefault((figure.place, figure.column.name in apart), []).append(figure)
     by_lead: dict[tuple[str, _Column], dict[_Place, list[_Figure]]] = {}
-    for place, row in rows.items():
+    for (place, _), row in rows.items():
         fold = next((words for start, words in folded.items() if place.condition.startswith(start)), "")
         by_lead.setdefault((fold, row[0].column), {})[place] = row
     tables = [_table(part, labels, fold) for (fold, _), part in by_lead.items()]

@@ -7,19 +7,21 @@ simulation noise, it pairs conditions and models by construction, and it can cou
 where the product of two weights counts it three times. See docs/statistics.md.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from probe.arrays import Float64, Mask
+from probe.arrays import Float64, Indices, Mask
 from probe.metrics import Metric
 from probe.trial_table import unit_ids
 
 TAIL = 0.025
+LEAST_FOR_STUDENT = 10  # independent trials in each cell of an interaction
+INTERACTION_FLOOR = 0.6  # by simulation: with 1, the intervals for two dozen objects cover 99%
 
 
 class Units:
@@ -50,13 +52,14 @@ class Units:
         by_unit = np.bincount(self._unit, influence[self._trial]) ** 2
         return float(np.clip(3 * by_unit.sum() ** 2 / max((by_unit**2).sum(), 1e-300), 1, self.count(rows) - 1))
 
-    def variance(self, influence: Float64, rows: Mask) -> float:
+    def variance(self, influence: Float64, rows: Mask, floor: float = 1) -> float:
+        """At least `floor` times what it would be if different pairs of objects were independent."""
         by_unit = np.bincount(self._unit, influence[self._trial]) ** 2
         by_cast = np.bincount(self._cast, influence) ** 2
         shared = by_unit.sum() - (self._cast_size - 1) @ by_cast
         # Centring on the sample's own mean hides a share of the variance that grows as the units get fewer.
         units, per_trial = self.count(rows), self._cast_size[self._cast[rows]].mean()
-        return float(np.maximum(shared, by_cast.sum()) * units / max(units - per_trial**2, 1))
+        return float(np.maximum(shared, floor * by_cast.sum()) * units / max(units - per_trial**2, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +114,43 @@ def share(units: Units, outcomes: ArrayLike, rows: Mask) -> Estimate:
     values = np.asarray(outcomes, float)
     mean = values[rows].mean()
     return _bounded(units, rows, mean, np.where(rows, values - mean, 0) / rows.sum())
+
+
+def weighted_share(units: Units, outcomes: ArrayLike, strata: Indices, weights: Float64, rows: Mask) -> Estimate:
+    """The mean of each stratum's share, with these weights. The design fixes the strata, so they add no variance.
+
+    `rows` must hold some trials of every stratum that has a weight, and none of any other.
+    """
+    values, own = np.asarray(outcomes, float)[rows], strata[rows]
+    trials = np.bincount(own)[own]
+    value = float(np.clip((weights[own] * values / trials).sum(), 0, 1))
+    # A stratum's own mean soaks up some of its noise, and all that of a lone trial.
+    centred = (values - np.bincount(own, values)[own] / trials) * np.sqrt(trials / np.maximum(trials - 1, 1))
+    residuals = np.where(trials > 1, centred, values - value) * np.sqrt(1 - 1 / len(values))
+    influence = np.zeros(units.size)
+    influence[rows] = weights[own] * residuals / trials
+    return _bounded(units, rows, value, influence)
+
+
+def contrast(
+    units: Units, outcomes: ArrayLike, cells: Sequence[Mask], signs: Sequence[int], strata: Indices
+) -> Estimate | None:
+    """The signed sum of the cells' shares, as if each had the same mix of `strata`. None if they share no stratum."""
+    counts = np.array([np.bincount(strata[cell], minlength=strata.max() + 1) for cell in cells])
+    shared = counts.all(axis=0)
+    if not shared.any():
+        return None
+    weights = np.where(shared, 1 / (1 / counts.clip(1)).sum(axis=0), 0)  # Cochran's: a stratum counts as it is known
+    shares = [weighted_share(units, outcomes, strata, weights / weights.sum(), cell & shared[strata]) for cell in cells]
+    total = weighted_sum(shares, signs)
+    # A sum of four shares is nearly normal, and their own bounds would add up to too much. An object's difficulty
+    # cancels in it, so that it can vary less than it would if the pairs were independent.
+    variance = units.variance(total.influence, total.rows, INTERACTION_FLOOR)
+    fewest = min(units.independent(each.rows) for each in shares)
+    if len(cells) > 2 and variance > 1e-20 and fewest >= LEAST_FOR_STUDENT:
+        reach = special.stdtrit(units.independent(total.rows) - 1, 1 - TAIL) * np.sqrt(variance)
+        total = replace(total, low=total.value - reach, high=total.value + reach)
+    return total.within(-len(cells) / 2, len(cells) / 2)
 
 
 def difference(units: Units, first: ArrayLike, second: ArrayLike, rows: Mask) -> Estimate:

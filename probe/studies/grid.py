@@ -9,6 +9,8 @@ from pathlib import Path
 from probe import stimuli as stimulus_sets
 from probe.analyses.held_out import HeldOut
 from probe.analyses.registry import in_suites
+from probe.analyses.running import check_options
+from probe.analyses.sections.conditions_columns import require_columns
 from probe.errors import ProbeError, unknown
 from probe.files import is_script
 from probe.stimuli.catalog import locate
@@ -118,11 +120,11 @@ class GridLayout:
         if main_suites:
             with self._key("analysis.suites"):
                 suites = self._located_suites(main_suites)
-            calls.append({"suites": suites} | self._test_sets("analysis", grid.analysis, grid.training_sets, task))
+            calls.append(self._call("analysis", suites, grid.analysis, grid.training_sets, task))
         for name, table in grid.suite.items():
             with self._key(f"suite.{name}"):
                 suites = self._located_suites([name])
-            calls.append({"suites": suites} | self._test_sets(f"suite.{name}", table, [], task))
+            calls.append(self._call(f"suite.{name}", suites, table, [], task))
         with self._key("suite"):
             once_each([each.name for call in calls for each in in_suites(call["suites"])])
             if not calls:
@@ -135,8 +137,8 @@ class GridLayout:
         in_suites(suites)  # refuses one that does not exist
         return suites
 
-    def _test_sets(self, where: str, table: Suite, by_default: list[str], task: Task) -> Raw:
-        """The sets and their options. Each is loaded once now, so that a mistake does not wait for the training."""
+    def _call(self, where: str, suites: list[str], table: Suite, by_default: list[str], task: Task) -> Raw:
+        """The suites, sets and options. Each set is loaded now, so that a mistake does not wait for the training."""
         options = self._set_options(where, table)
         excluded = frozenset(self.seen if self.file.same_trials else ())
         held_out = HeldOut(excluded, options | {"trials": None, "task": task}, skipped=self.skipped)
@@ -150,14 +152,20 @@ class GridLayout:
                 held_out.checked()
         self.tested |= names
 
+        if table.by:
+            with self._key(f"{where}.by"):
+                check_options(in_suites(suites), ["by"])
+                require_columns(held_out.sets, table.by)
+            options["by"] = table.by
         if counts := self._trial_counts(where, table, names):
             options["trials_of"] = counts
         at_hand = [source for spelling, source in sources.items() if names[spelling]]
-        return {"stimuli": at_hand or None, "exclude": excluded} | options
+        return {"suites": suites, "stimuli": at_hand or None, "exclude": excluded} | options
 
     def _set_options(self, where: str, table: Suite) -> Raw:
         """Test sets look like the training sets, unless the table differs."""
-        own = {key: value for key, value in table.given().items() if key not in ("suites", "stimuli", "trials_of")}
+        of_the_call = ("suites", "stimuli", "trials_of", "by")
+        own = {key: value for key, value in table.given().items() if key not in of_the_call}
         self._combinations(where, own, Options)  # refuses what is out of range
         looks = {key: value for key, value in self.grid.stimuli.given().items() if key in Appearance.__struct_fields__}
         return looks | own | {"data": self.data}

@@ -41,6 +41,7 @@ class Suite(Appearance, frozen=True, kw_only=True):
     objects: int | None = None
     trials: int | None = None
     trials_of: dict[str, int] | None = None  # for the sets that get another count
+    by: str | Names | None = None  # the columns to break the results down by
     seed: int | None = None
 
 

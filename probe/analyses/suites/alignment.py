@@ -11,6 +11,7 @@ from probe.analyses.charts import Chart, Curve, Curves, Dots
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack
+from probe.analyses.sections import conditions
 from probe.analyses.wording import listing, points
 from probe.arrays import Mask
 from probe.errors import Unsuitable
@@ -58,13 +59,24 @@ UNKNOWN_GRID_NOTE = "This observer names no patch size, so it is tested on a 16 
 
 
 @analysis(needs=["answers", "same-different"])
-def alignment(model: Observer, stimuli: Stimuli = None, *, trials: int = 192, **options: Unpack[SetOptions]) -> Result:
+def alignment(
+    model: Observer,
+    stimuli: Stimuli = None,
+    *,
+    trials: int = 192,
+    by: conditions.By = None,
+    **options: Unpack[SetOptions],
+) -> Result:
     """The effects of the patch grid, of a shared phase, and of the distance between the objects."""
     held_out = HeldOut.gather(model, stimuli, ["SQU"], trials, options)
+    conditions.prepare(held_out, by)
     shown = held_out.map(lambda each: lay_out(each, _patch_on_canvas(model, each), held_out.seed))
-    measured = {name: measure(model, conditions) for name, conditions in shown.items()}
+    measured = {name: measure(model, each) for name, each in shown.items()}
     estimates = {name: summarise(each.trials, each.by_distance) for name, each in measured.items()}
-    return present(model, held_out, measured, estimates)
+    # The objects were moved, so a distance in the set's own table no longer holds.
+    moved = {name: conditions.with_distance(each.trials) for name, each in measured.items()}
+    breakdowns = {name: conditions.summarise(each, model.task, by, within=CONDITIONS) for name, each in moved.items()}
+    return conditions.present(present(model, held_out, measured, estimates), breakdowns)
 
 
 class Measured(NamedTuple):

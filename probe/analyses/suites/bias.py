@@ -13,6 +13,7 @@ from probe.analyses.charts import Dots, Heatmap
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.registry import analysis
 from probe.analyses.result import PAPER_STYLE, Result, stack
+from probe.analyses.sections import conditions
 from probe.analyses.wording import listing, percent, points
 from probe.metrics import Metric
 from probe.observers import Observer
@@ -47,20 +48,31 @@ METHOD = [
 
 
 @analysis(needs=["answers", "same-different"])
-def bias(model: Observer, stimuli: Stimuli = None, *, trials: int = 256, **options: Unpack[SetOptions]) -> Result:
+def bias(
+    model: Observer,
+    stimuli: Stimuli = None,
+    *,
+    trials: int = 256,
+    by: conditions.By = None,
+    **options: Unpack[SetOptions],
+) -> Result:
     """The weight that the model gives to colour, texture and shape.
 
-    Each set that is given by name or folder is also tested in its greyscale and masked forms.
+    Each set that is given by name or folder is also tested in its greyscale and masked forms. `by` breaks
+    those down, and not the dissociation sets.
     """
     held_out = HeldOut.of(model, options)
-    forms = _add_forms(held_out, "SHA" if stimuli is None else stimuli, trials)
+    _add_forms(held_out, "SHA" if stimuli is None else stimuli, trials)
+    conditions.prepare(held_out.checked(), by)
+    forms = list(held_out.sets)
     dissociated = held_out.add(list(SETS.values()), max(2, trials // 2), objects=None)
     held_out.map(lambda each: each.prepare())
     measured = measure(model, forms, dissociated)
-    return present(model, held_out, measured, summarise(measured))
+    breakdowns = {name: conditions.summarise(scored, model.task, by) for name, scored in measured.forms.items()}
+    return conditions.present(present(model, held_out, measured, summarise(measured)), breakdowns)
 
 
-def _add_forms(held_out: HeldOut, stimuli: Stimuli, trials: int) -> list[StimulusSet]:
+def _add_forms(held_out: HeldOut, stimuli: Stimuli, trials: int) -> None:
     sources = as_list(stimuli)
     held_out.add(sources, trials)
     for source in sources:
@@ -71,7 +83,6 @@ def _add_forms(held_out: HeldOut, stimuli: Stimuli, trials: int) -> list[Stimulu
             taken = {each.name.lower() for each in held_out.sets}
             if not re.search("(?i)-[GM]-", name) and Path(name).name.lower() not in taken:
                 held_out.add([name], trials, optional=True)
-    return list(held_out.checked().sets)
 
 
 class Measured(NamedTuple):

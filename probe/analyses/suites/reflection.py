@@ -11,6 +11,7 @@ from probe.analyses.charts import Chart, Dots, Margins
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import PAPER_STYLE, Result, TableStyle, stack
+from probe.analyses.sections import conditions as by_columns
 from probe.analyses.sections import trained_invariances
 from probe.analyses.wording import listing, percent
 from probe.errors import Unsuitable
@@ -52,19 +53,31 @@ METHOD = [
 
 
 @analysis(needs=["answers", "same-different"])
-def reflection(model: Observer, stimuli: Stimuli = None, *, trials: int = 256, **options: Unpack[SetOptions]) -> Result:
+def reflection(
+    model: Observer,
+    stimuli: Stimuli = None,
+    *,
+    trials: int = 256,
+    by: by_columns.By = None,
+    **options: Unpack[SetOptions],
+) -> Result:
     """Whether mirror images count as the same object, with rotations as the control.
 
     `trials` is the size of each condition, half of them identical pairs.
     """
     held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
+    by_columns.prepare(held_out, by)
     # A box that is found does not say which of a table's two ids it holds, and a copy's interval needs to know.
     held_out.change(lambda each: each if each.object_ids else each.with_boxes())
     conditions = held_out.map(lay_out)  # all of them first, so that an unsuitable set is refused at once
     measured = {name: measure(model, each) for name, each in conditions.items()}
     meaning = trained_invariances.meaning_of(model)
     estimates = {name: summarise(each.trials, meaning) for name, each in measured.items()}
-    return present(model, held_out, measured, estimates)
+    breakdowns = {
+        name: by_columns.summarise(each.trials, model.task, by, _units(each.trials), within=CONDITIONS)
+        for name, each in measured.items()
+    }
+    return by_columns.present(present(model, held_out, measured, estimates), breakdowns)
 
 
 class Conditions(NamedTuple):
@@ -111,9 +124,13 @@ def measure(observer: Observer, conditions: Conditions) -> Measured:
     return Measured(conditions, scored, trials[["stimuli", *trials.columns.drop("stimuli")]])
 
 
+def _units(trials: pd.DataFrame) -> Units:
+    """Without object ids, the images of one layout still show one object."""
+    return Units(trials.assign(trial=trials["layout"]))
+
+
 def summarise(trials: pd.DataFrame, meaning: Meaning) -> Estimates:
-    # Without object ids, the images of one layout still show one object.
-    units = Units(trials.assign(trial=trials["layout"]))
+    units = _units(trials)
     estimates, copies = {}, {}
     for condition in trials["condition"].unique():
         rows = (trials["condition"] == condition).to_numpy()
