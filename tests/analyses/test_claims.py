@@ -35,7 +35,7 @@ CLAIMS = {
     "reflection": "mostly",
     "similarity": "similarity predicts|It predicts|it finds|moved",
     "subspaces": "a subspace for|dimensions|a probe reads|direction at layer|best",
-    "tolerance": "accepts|fall off|rise again",
+    "tolerance": "accepts|their threshold|rise again",
 }
 SIDE = 64
 

@@ -51,10 +51,12 @@ def test_planted_thresholds_and_slopes_come_back(pool):
         return 0.02 + 0.96 * special.expit(falls).prod(axis=0)
 
     result = analyses.tolerance(Planted(for_copies), pool, trials=240)
+    covered = []
     for name, threshold, slope in zip(SWEEPS, (40, 0.75, 1.4, 0.2), (-0.15, 25, -12, -30), strict=True):
         assert value(result, name, "threshold") == pytest.approx(threshold, rel=0.08)
-        assert holds(result, name, "threshold", threshold)
-        assert holds(result, name, "slope", slope)
+        assert value(result, name, "slope") == pytest.approx(slope, rel=0.3)
+        covered += [holds(result, name, "threshold", threshold), holds(result, name, "slope", slope)]
+    assert sum(covered) >= 7  # of eight 95% intervals
     assert holds(result, "angle=90", "false_same_rate", 0.03)
     assert f"turned by {value(result, 'angle', 'threshold'):.3g}°" in result.finding
     assert "rise again" not in result.finding
@@ -69,8 +71,9 @@ def test_a_rule_that_compares_areas_in_the_pictures_has_its_own_limits():
 
     def same_colour_and_nearly_the_area(picture):
         parts, _ = ndimage.label(picture[..., 1] < 128)
-        reds = [np.median(picture[..., 0][parts == number]) for number in (1, 2)]
-        small, large = sorted(np.bincount(parts.ravel())[1:])[-2:]
+        areas = np.bincount(parts.ravel())[1:]
+        figures = areas.argsort()[-2:]  # a sharp tip may come off
+        reds, (small, large) = [np.median(picture[..., 0][parts == 1 + each]) for each in figures], areas[figures]
         return bool(abs(reds[0] - reds[1]) < 5 and large < 1.38**2 * small)
 
     result = analyses.tolerance(probe.Rule(same_colour_and_nearly_the_area), "figures", trials=24)
@@ -87,10 +90,10 @@ def test_a_rise_at_a_half_turn_does_not_move_the_threshold(pool):
     result = analyses.tolerance(observer, pool)
     assert thresholds(result).index.tolist() == ["angle"]
     assert holds(result, "angle", "threshold", 25)
-    assert "rise again for copies turned 180°" in result.finding
+    assert "rise again for copies turned by 180°" in result.finding
     assert len(result.trials) <= 1800
     assert len(result.galleries[0].captions) == result.trials["condition"].nunique() == 24
-    assert "Turned 180°" in probe.report(result, "r.html").read_text()
+    assert "Turned by 180°" in probe.report(result, "r.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -138,3 +141,24 @@ def test_seen_objects_are_kept_out_and_a_fixed_table_is_not_run_whole(pool):
 def test_a_set_that_cannot_be_transformed_is_refused(name):
     with pytest.raises(Unsuitable, match=name):
         analyses.tolerance(Planted(lambda trials: 1), name, objects=12)
+
+
+def test_two_observers_are_compared_on_the_same_copies(pool):
+    strict, lax = (
+        Planted(lambda trials: trials["angle"] < 25, lambda trials: 0),
+        Planted(lambda trials: 1, lambda trials: 0),
+    )
+    lax.name = "lax"
+    differences = analyses.compare(analyses.run([strict, lax], "tolerance", pool, trials=8))
+    changed = differences[differences["value"] != 0]
+    assert set(changed["condition"]) == {f"angle={angle}" for angle in (30, 45, 60, 90, 135, 180)}
+    assert (set(changed["metric"]), set(changed["value"])) == ({"p_same"}, {1})
+
+
+def test_a_crossed_set_and_its_export_break_down_alike(pool):
+    crossed = probe.stimuli.cross(pool.of_split("test"), angle=[0, 30, 60], mirrored=[0, 1], trials=48)
+    probe.stimuli.export(crossed, "out")
+    observer = Planted(lambda trials: trials["angle"].astype(float) < 45, lambda trials: 0)
+    for stimuli in (crossed, "out"):
+        result = analyses.generalization(observer, stimuli, by="angle,mirrored")
+        assert [value(result, cell, "accuracy") for cell in ("angle=30", "angle=60,mirrored=1")] == [1, 0.5]

@@ -44,6 +44,9 @@ class Sweep(NamedTuple):
     def amount(self, level: float) -> str:
         return f"{level:.3g}{self.unit}"
 
+    def by(self, amount: str) -> str:
+        return f"{self.done} {'to' if self.factor == 'scale' else 'by'} {amount}"
+
 
 SWEEPS = {
     "angle": Sweep("angle", (5, 10, 20, 30, 45, 60, 90, 135, 180), "turned", "°"),
@@ -56,7 +59,7 @@ LABELS = {
     UNTRANSFORMED: "Untransformed",
     **{name: sweep.done.capitalize() for name, sweep in SWEEPS.items()},
     **{
-        condition: f"{sweep.done.capitalize()} {sweep.amount(level)}"
+        condition: sweep.by(sweep.amount(level)).capitalize()
         for sweep in SWEEPS.values()
         for condition, level in sweep.conditions().items()
         if condition != UNTRANSFORMED
@@ -147,6 +150,8 @@ def measure(observer: Observer, shown: FactorialSet) -> Measured:
     left_out = pd.DataFrame({"stimuli": shown.name, "condition": counts.index, "symmetric": counts.to_numpy()})
     tested = shown.where(~is_symmetric)
     [trials] = scoring.score(observer, tested)
+    says_same, is_copy = (trials["decision"] == SAME).astype(float), trials["label"] == SAME
+    trials = trials.assign(copy_called_same=says_same.where(is_copy), other_called_same=says_same.where(~is_copy))
     return Measured(tested, trials.drop(columns="symmetric", errors="ignore"), left_out)
 
 
@@ -209,7 +214,7 @@ def present(
         skipped=held_out.skipped,
         labels=LABELS,
         metrics=METRICS,
-        paired={"accuracy": "correct"},
+        paired={"p_same": "copy_called_same", "false_same_rate": "other_called_same"},
         charts=[chart for name, summary in summaries.items() for chart in _charts(name, summary)],
         tables={"stimuli": held_out.table(), "left_out": stack(each.left_out for each in measured.values())},
         table_styles={"left_out": TableStyle("Objects left out")},
@@ -225,7 +230,7 @@ def _fitted(summary: Summary) -> Estimates:
 
 
 def _tabled(summary: Summary) -> Estimates:
-    kept = ("p_same", "false_same_rate", "accuracy", "auc", "unanswered")
+    kept = ("p_same", "false_same_rate", "auc", "unanswered")
     return {condition: {key: each[key] for key in kept if key in each} for condition, each in summary.levels.items()}
 
 
@@ -239,16 +244,16 @@ def _finding(observer: str, name: str, summary: Summary) -> str:
     for key, swept in summary.sweeps.items():
         sweep = SWEEPS[key]
         if swept.fit.threshold:
-            thresholds.append(f"when {sweep.done} {_threshold_in_words(sweep, swept.fit)}")
+            thresholds.append(f"when {sweep.by(_threshold_in_words(sweep, swept.fit))}")
         elif _keeps_copies(swept, summary.levels):
             kept.append(f"{sweep.done} (to {sweep.amount(swept.fitted_to)})")
         else:
             unclear.append(sweep.done)
         if swept.rises_again:
-            again.append(f"{sweep.done} {sweep.amount(swept.levels[swept.rises_again])}")
+            again.append(sweep.by(sweep.amount(swept.levels[swept.rises_again])))
     sentences = [f"On {name}, {observer} accepts untransformed copies ({shares})."]
     if thresholds:
-        sentences.append(f"Its answers of “same” fall off {listing(thresholds)}.")
+        sentences.append(f"Its answers of “same” to copies pass their threshold {listing(thresholds)}.")
     if again:
         sentences.append(f"They rise again for copies {listing(again)}.")
     if kept:
@@ -262,8 +267,8 @@ def _threshold_in_words(sweep: Sweep, fit: psychometric.Fit) -> str:
     assert fit.threshold
     value, low, high = fit.threshold.value, fit.threshold.low, fit.threshold.high
     if not fit.slope:  # the midpoint of a step could lie anywhere in its interval
-        return f"by between {low:.3g} and {sweep.amount(high)}"
-    return f"by {sweep.amount(value)} ({low:.3g} to {high:.3g})"
+        return f"between {low:.3g} and {sweep.amount(high)}"
+    return f"{sweep.amount(value)} ({low:.3g} to {high:.3g})"
 
 
 def _keeps_copies(swept: Swept, estimates: Estimates) -> bool:
@@ -280,7 +285,7 @@ def _details(name: str, summary: Summary) -> Iterator[str]:
             yield f"{name}: no {sweep.done} copy could be tested."
             continue
         copies, others = (percent(summary.levels[last][metric]) for metric in ("p_same", "false_same_rate"))
-        words = f"{name}: {sweep.done} by {sweep.amount(swept.levels[last])}, {copies} of copies are called “same”, "
+        words = f"{name}: {sweep.by(sweep.amount(swept.levels[last]))}, {copies} of copies are called “same”, "
         words += f"and {others} of other objects."
         if swept.rises_again and swept.fit.threshold:
             words += f" The curve is fitted only as far as {sweep.amount(swept.fitted_to)}."
