@@ -1,8 +1,7 @@
 """`probe list` and `probe stimuli`. Neither imports torch."""
 
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -49,7 +48,8 @@ def stimuli(
     data: Data = None,
 ) -> None:
     """Export a stimulus set as PNG files, with its trial table and a contact sheet."""
-    make = partial(probe.stimuli.cross, **from_options(cross)) if cross else probe.stimuli.load
+    factors: dict[str, Any] = from_options(cross or [])
+    make = probe.stimuli.cross if factors else probe.stimuli.load
     made = make(
         name,
         objects=objects,
@@ -59,6 +59,7 @@ def stimuli(
         stroke=stroke,
         seed=seed,
         data=data,
+        **factors,
     )
     probe.stimuli.export(made, out)
     count = f" of {len(made.object_ids):,} objects" if made.object_ids else ""

@@ -56,6 +56,11 @@ class ComposedSet(StimulusSet):
     def objects_in_use(self) -> list[Object]:
         return [self.objects[name] for name in self.object_ids]
 
+    @property
+    def origins(self) -> dict[str, str]:
+        """By the id of each object in the trials. An export records them."""
+        return {name: self.objects[name].origin for name in self.object_ids}
+
     def split(self, name: str) -> Self:
         part = super().split(name)
         return replace(part, groups={name: self.groups[name]}) if name in self.groups else part

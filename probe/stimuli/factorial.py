@@ -55,6 +55,8 @@ def crossed(pool: StimulusSet, factors: Mapping[str, Levels], trials: int | None
 
 def as_pool(stimuli: StimulusSet) -> ComposedSet:
     """Refuses a set whose objects cannot be transformed and paired anew."""
+    if isinstance(stimuli, FactorialSet):
+        raise Unsuitable(f"{stimuli.name} is crossed already. Pass its pool, or break it down with --by.")
     if not isinstance(stimuli, ComposedSet) or stimuli.composition.drawn_at:
         raise Unsuitable(
             f"The objects of {stimuli.name} cannot be redrawn one by one. Use SQU, say, or a folder of objects."

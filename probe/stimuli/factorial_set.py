@@ -32,6 +32,10 @@ class FactorialSet(StimulusSet):
     def objects(self) -> dict[str, Object]:
         return self.pool.objects
 
+    @property
+    def origins(self) -> dict[str, str]:
+        return self._untransformed.origins
+
     def images(self, rows: Rows = ALL) -> Pixels:
         chosen = np.arange(len(self))[rows]
         batch = np.full((len(chosen), self.canvas, self.canvas, 3), WHITE, np.uint8)
@@ -50,12 +54,12 @@ class FactorialSet(StimulusSet):
         return self._drawn(self._drawings[row][self.slots.index(slot)])
 
     def keys(self) -> frozenset[str]:
-        return self.pool._with_trials(self.trials).keys()
+        return self._untransformed.keys()
 
     def trials_among(self, seen: Set[str]) -> NDArray[np.bool_]:
         """A whole block, since what was left of one would be all "same"."""
         blocks = self.trials["block"]
-        return blocks.isin(blocks[self.pool._with_trials(self.trials).trials_among(seen)]).to_numpy()
+        return blocks.isin(blocks[self._untransformed.trials_among(seen)]).to_numpy()
 
     def unseen_by(self, seen: Set[str]) -> Self:
         # A model from elsewhere may have trained on an export of a generated set, without recording it.
@@ -78,6 +82,11 @@ class FactorialSet(StimulusSet):
 
     def with_copy(self, transform: str = "identity") -> Self:
         raise Unsuitable(f"The copies of {self.name} are transformed already. Use a plain set of pairs.")
+
+    @property
+    def _untransformed(self) -> ComposedSet:
+        """The same trials in the pool, which knows their objects in any pose."""
+        return self.pool._with_trials(self.trials)
 
     @cached_property
     def _drawings(self) -> list[tuple[Drawing, Drawing]]:

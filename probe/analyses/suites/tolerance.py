@@ -28,7 +28,7 @@ from probe.tasks import SAME
 
 DEFAULT_SETS = ("SQU",)
 UNTRANSFORMED = "untransformed"
-PLAIN = {"angle": 0, "scale": 1, "edit": 0}
+PLAIN: dict[str, float] = {"angle": 0, "scale": 1, "edit": 0}
 
 
 class Sweep(NamedTuple):
@@ -324,8 +324,8 @@ def _charts(name: str, summary: Summary) -> Iterator[Chart]:
 def _illustrate(result: Result, number: int, shown: FactorialSet) -> None:
     """One object at every level, or at as many as symmetry leaves."""
     copies = shown.trials[shown.trials["label"] == SAME]
-    block, member = copies.value_counts(["block", "object_a"], sort=False).idxmax()
-    rows = copies.index[(copies["block"] == block) & (copies["object_a"] == member)]
+    layouts = copies.groupby(["block", "object_a"], sort=False).ngroup()
+    rows = copies.index[layouts == layouts.mode().iloc[0]]
     example = shown.where(shown.trials.index.isin(rows))
     captions = example.trials["condition"].map(LABELS).tolist()
     result.add_gallery(f"{shown.name}: a copy at each level", f"levels_{number}", example.images(), captions)

@@ -14,12 +14,8 @@ from probe import tables
 from probe.console import progress
 from probe.errors import ProbeError
 from probe.files import StrPath
-from probe.stimuli.composed import ComposedSet
-from probe.stimuli.factorial_set import FactorialSet
-from probe.stimuli.folders.image_folder import FinishedSet
 from probe.stimuli.folders.reader import CONTACT_SHEET, DESCRIPTION_FILE, Description
 from probe.stimuli.pictures.image_io import is_hidden
-from probe.stimuli.scenes.scene_set import SceneSet
 from probe.stimuli.stimulus_set import StimulusSet
 from probe.tasks import Task
 from probe.trial_table import box_columns
@@ -114,17 +110,12 @@ def _folder_of(label: int, task: Task) -> str:
 
 
 def _describe(stimuli: StimulusSet) -> Description:
-    origins = {}
-    if isinstance(stimuli, ComposedSet | FactorialSet):
-        origins = {name: stimuli.objects[name].origin for name in stimuli.object_ids}
-    elif isinstance(stimuli, FinishedSet | SceneSet):
-        origins = dict(stimuli.origins)
     return Description(
         name=stimuli.name,
         canvas=stimuli.canvas,
         notes=stimuli.notes,
         credit=stimuli.credit,
         paired_with_others=stimuli.paired_with_others,
-        origins=origins,
+        origins=dict(getattr(stimuli, "origins", {})),  # a set of the user's own class may have none
         task=stimuli.task,
     )
