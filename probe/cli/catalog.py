@@ -1,7 +1,7 @@
 """`probe list` and `probe stimuli`. Neither imports torch."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,7 +10,10 @@ from probe.cli.options import SET_HELP, Canvas, Data, Objects, ObjectSize, Stimu
 lazy from probe.analyses.registry import ANALYSES
 lazy from probe.models.loading.names import MODELS, RANDOM
 lazy from probe.stimuli.catalog import MODIFIERS
+lazy from probe.stimuli.factors import from_options
 lazy from probe.stimuli.sources.built_in import SOURCES
+
+CROSS_HELP = "Make a balanced factorial set over angle, scale, distance, mirrored or edit. Repeat it for each factor."
 
 
 def list_all(data: Data = None) -> None:
@@ -35,6 +38,7 @@ def list_all(data: Data = None) -> None:
 def stimuli(
     name: Annotated[str, Argument(metavar="SET", help=SET_HELP)],
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    cross: Annotated[list[str] | None, Option(metavar="FACTOR=V1,V2,...", help=CROSS_HELP)] = None,
     trials: TrialsPerSplit = None,
     seed: StimulusSeed = 0,
     objects: Objects = None,
@@ -44,7 +48,9 @@ def stimuli(
     data: Data = None,
 ) -> None:
     """Export a stimulus set as PNG files, with its trial table and a contact sheet."""
-    made = probe.stimuli.load(
+    factors: dict[str, Any] = from_options(cross or [])
+    make = probe.stimuli.cross if factors else probe.stimuli.load
+    made = make(
         name,
         objects=objects,
         trials=trials,
@@ -53,6 +59,7 @@ def stimuli(
         stroke=stroke,
         seed=seed,
         data=data,
+        **factors,
     )
     probe.stimuli.export(made, out)
     count = f" of {len(made.object_ids):,} objects" if made.object_ids else ""
