@@ -84,7 +84,8 @@ def fit(
     # How far the deviance may exceed its least value within each interval.
     for_midpoint, for_steepness = spread.allowance("midpoint"), spread.allowance("steepness")
     grid = coarse.zoomed(max(for_midpoint, for_steepness), smooth)
-    excess = grid.deviance - min(pooled.deviance(smooth.at(pooled.x)) - smooth_deviance + least, grid.deviance.min())
+    least_pooled = least + float(pooled.deviance(smooth.at(pooled.x))) - smooth_deviance
+    excess = grid.deviance - min(least_pooled, float(grid.deviance.min()))
     steps_allowed = steps.deviance - least < for_midpoint
     ends = [curve.midpoint, *_limits(grid.midpoints, excess.min(axis=1), for_midpoint)]
     ends += [*steps.low[steps_allowed], *steps.high[steps_allowed]]

@@ -85,7 +85,7 @@ def test_a_planted_curve_comes_back_and_the_whole_set_keeps_its_figures():
 
 
 def test_a_planted_interaction_comes_back_and_an_additive_observer_has_none():
-    stimuli = design(20, angle=[0, 90], distance=[80, 160])
+    stimuli = design(40, angle=[0, 90], distance=[80, 160])
 
     def observer(interaction):
         def answer(trials):

@@ -137,10 +137,10 @@ def _effects_in_words(part: Part, among: int) -> Iterator[str]:
         ]
         if reliable:
             yield _effect_in_words(*max(reliable, key=lambda pair: round(abs(pair[0].estimates[pair[1]].value), 9)))
-        elif effects and len(columns) == 1:
-            yield f"no level of {columns[0]} differs reliably from “{effects[0].firsts[0]}”."
-        elif effects:
+        elif effects and len(columns) == 2:
             yield f"no interaction of {listing(columns)} is reliable."
+        elif effects and not (columns[0] in part.curves and part.curves[columns[0]].fit.threshold):
+            yield f"no single level of {columns[0]} differs reliably from “{effects[0].firsts[0]}”."
 
 
 def _effect_in_words(effect: Effect, outcome: str) -> str:
@@ -186,14 +186,14 @@ def _charts(result: Result, name: str, breakdown: Breakdown) -> Iterator[Chart]:
 
 
 def _psychometric(title: str, column: str, curves: Mapping[str, Curve], task: Task) -> Iterator[Psychometric]:
-    curves = {words: curve for words, curve in curves.items() if len(curve.points) > 1}
-    pairs = {curve.label: f"“{task.words[curve.label]}” pairs" for curve in curves.values() if curve.label is not None}
-    is_alike = len({curve.label for curve in curves.values()}) == 1
+    curves = {words: curve for words, curve in curves.items() if len(curve.points) > 2}
+    pairs = {words: conditions_curves.pairs_in_words(curve, task) for words, curve in curves.items()}
+    is_alike = len(set(pairs.values())) == 1
     y_label = "Answered “same”" if task == SAME_DIFFERENT else "Accuracy"
-    if is_alike:
-        y_label = ", ".join([y_label, *pairs.values()])
+    if is_alike and any(pairs.values()):
+        y_label += f" (of {next(iter(pairs.values()))})"
     series = [
-        conditions_curves.series(curve, words if is_alike else f"{words} ({pairs.get(curve.label, 'all pairs')})")
+        conditions_curves.series(curve, words if is_alike else f"{words} ({pairs[words] or 'all pairs'})")
         for words, curve in curves.items()
     ]
     if series:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -126,7 +127,7 @@ def _with_distance_in_its_own_pixels(stimuli: StimulusSet) -> StimulusSet:
     return replace(stimuli, trials=stimuli.trials.assign(**dict.fromkeys([DISTANCE, PREFIX + DISTANCE], distance)))
 
 
-def _read(name: str, values: pd.Series[object]) -> Column:
+def _read(name: str, values: pd.Series[Any]) -> Column:
     text = values.astype(object).where(values.notna(), "").astype(str).str.split().str.join(" ")
     blank = (text == "").to_numpy()
     if _NAMES.fullmatch(name):

@@ -97,10 +97,14 @@ def _label_is_a_step(x: Float64, of_label: dict[int, Mask]) -> bool:
     return bool((same.max() < different.min() or different.max() < same.min()) and np.ptp(different) > 0)
 
 
+def pairs_in_words(curve: Curve, task: Task) -> str:
+    return "" if curve.label is None else f"“{task.words[curve.label]}” pairs"
+
+
 def outcome_in_words(curve: Curve, task: Task) -> str:
     if task != SAME_DIFFERENT:
         return "accuracy"
-    return "the share of “same” answers" + ("" if curve.label is None else f" to “{task.words[curve.label]}” pairs")
+    return "the share of “same” answers" + ("" if curve.label is None else f" to {pairs_in_words(curve, task)}")
 
 
 def in_words(curve: Curve, name: str, task: Task) -> str:
@@ -108,6 +112,8 @@ def in_words(curve: Curve, name: str, task: Task) -> str:
     outcome, fit = outcome_in_words(curve, task), curve.fit
     if fit.threshold is None or fit.curve is None:
         assert fit.lack
+        if fit.lack == Lack.LEVELS:
+            return f"{name} gives no threshold: {WHY_NONE[fit.lack]}."
         return f"{name} gives no threshold for {outcome}: {WHY_NONE[fit.lack]}."
     start, end = fit.curve.at(curve.span)
     words = f"{outcome} {'rises' if end > start else 'falls'} with {name} from {start:.0%} to {end:.0%}, "
