@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 import probe
 from benchmarks.bench import MODELS, Bench
 from benchmarks.timing import Comparison, Reading, once
-from probe.analyses.suites.probes import FOLDS
+from probe.analyses.sections.probe_fitting import FOLDS
 from probe.stats import cosines as all_pairs
 from probe.stats import logistic
 from probe.stats.folds import object_folds

@@ -108,7 +108,7 @@ def _heads_shared(theirs: list, ours: list) -> str:
 
 def _integrated(load: Callable, captum_steps: int | None) -> Reading:
     explainer = Explainer(model := load(), 64, 128)
-    subjects = [Subject(explainer, image, 1.0) for image in _trials(model, 4).images()]
+    subjects = [Subject(explainer, image, 1) for image in _trials(model, 4).images()]
     captum = IntegratedGradients(lambda images: model.margins_from(model.backbone(images)))
 
     def total(subject: Subject) -> float:
@@ -118,5 +118,5 @@ def _integrated(load: Callable, captum_steps: int | None) -> Reading:
         return float(captum.attribute(inputs, baseline, n_steps=captum_steps, internal_batch_size=8).sum())
 
     reading = once(lambda: [total(subject) for subject in subjects])
-    gaps = np.array([float(subject.margin - explainer.baseline_margin) for subject in subjects])
+    gaps = np.array([float(subject.gap) for subject in subjects])
     return reading._replace(remark=f"completeness error {abs(reading.answer - gaps).sum() / abs(gaps).sum():.1%}")

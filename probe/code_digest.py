@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, TypeVarTuple
 
 import psutil
 import xxhash
@@ -37,7 +37,7 @@ def code_digest(*computers: Callable[..., Any]) -> str:
     try:
         starts = [start for computer in computers for start in _definition_of(computer)]
         texts = [computer.__qualname__ for computer in computers] + list(_reached_from(starts))
-    except OSError, SyntaxError, TypeError, _Unidentified:
+    except OSError, SyntaxError, TypeError, ValueError, _Unidentified:
         return uuid.uuid4().hex
     return xxhash.xxh3_128_hexdigest(repr(sorted(texts)).encode())
 
@@ -58,7 +58,7 @@ class _Unidentified(Exception):
 def _definition_of(computer: Callable[..., Any]) -> list[Reference]:
     computer = inspect.unwrap(computer)
     path = Path(inspect.getfile(computer))
-    if inspect.ismethod(computer) or getattr(computer, "__closure__", None):
+    if inspect.ismethod(computer) or _holds_values(computer):
         raise _Unidentified
     if _is_library(path):
         return []
@@ -66,6 +66,12 @@ def _definition_of(computer: Callable[..., Any]) -> list[Reference]:
     if outermost not in _read(path).definitions:
         raise _Unidentified
     return [(path, (outermost,))]
+
+
+def _holds_values(computer: Callable[..., Any]) -> bool:
+    """A generic function closes over its own type parameters, which change no result."""
+    cells = getattr(computer, "__closure__", None) or ()
+    return any(not isinstance(cell.cell_contents, TypeVar | ParamSpec | TypeVarTuple) for cell in cells)
 
 
 def _reached_from(starts: list[Reference]) -> set[str]:

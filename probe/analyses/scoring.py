@@ -14,7 +14,7 @@ from probe.arrays import AnyFloat, Float64, Mask
 from probe.console import say
 from probe.metrics import Metric
 from probe.observers import Answers, Observer
-from probe.stats.decisions import choice_metrics, class_metrics, same_different_metrics
+from probe.stats.decisions import choice_metrics, same_different_metrics
 from probe.stats.intervals import Estimate, Estimates, Units, share
 from probe.stimuli import FinishedSet, StimulusSet
 from probe.stimuli.pictures.pixels import Pixels
@@ -123,11 +123,8 @@ def measure(
     rows = np.ones(len(scored), bool) if rows is None else rows
     decisions = scored["decision"] if "decision" in scored else (scored["margin"] > 0).astype(int)
     margins = scored["margin"] if "margin" in scored and scored["margin"][rows].notna().all() else None
-    classifies = task.classifies if task else (scored[TASK_COLUMN] == CLASSIFY).all()
     if task == SAME_DIFFERENT:
         estimates = same_different_metrics(units, decisions, scored["label"], rows, margins)
-    elif classifies:
-        estimates = class_metrics(units, decisions, scored["label"], rows, margins)
     else:
         estimates = choice_metrics(units, decisions, scored["label"], rows, margins)
     if (decisions[rows] == NO_ANSWER).any():

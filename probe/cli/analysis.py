@@ -18,6 +18,7 @@ from probe.cli.options import (
     Device,
     Epsilon,
     Heads,
+    HoldOut,
     Labels,
     NoCache,
     Normalization,
@@ -29,6 +30,7 @@ from probe.cli.options import (
     Size,
     StimulusSeed,
     Stroke,
+    TaskName,
     hints_for,
 )
 lazy from probe.analyses import Result
@@ -56,6 +58,12 @@ def analyze(
     trials: Annotated[int | None, Option(help="Images for each set and condition.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE.html", help="The report (reports/MODEL-SUITE.html).")] = None,
     layer: Annotated[str | None, Option(help="What probes and similarity read, such as before_projection.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN[,COLUMN]", help="Break behavioural results down by columns of the table.")
+    ] = None,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="What probes read, in place of the label.")] = None,
+    task: TaskName = None,
+    hold_out: HoldOut = None,
     seed: StimulusSeed = 0,
     objects: Objects = None,
     object_size: ObjectSize = None,
@@ -85,8 +93,8 @@ def analyze(
     headless = suites == ["all"] or not any(each.needs_answers for each in chosen)
     loaded = _load(dict(zip(models, names, strict=True)), device, precision, not no_cache, headless, context.params)
     results = probe.analyses.run(
-        loaded, suites, stimuli or None, trials=trials, layer=layer, seed=seed, objects=objects,
-        object_size=object_size, canvas=canvas, stroke=stroke, data=data,
+        loaded, suites, stimuli or None, trials=trials, layer=layer, by=by, target=target, task=task, hold_out=hold_out,
+        seed=seed, objects=objects, object_size=object_size, canvas=canvas, stroke=stroke, data=data,
     )  # fmt: skip
     show(results, probe.report(results, out))
 
@@ -94,7 +102,7 @@ def analyze(
 def predict(
     context: Context,
     model: Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)],
-    pictures: Annotated[list[Path], Argument(metavar="IMAGE_OR_DIR...", help="Pictures of two objects.")],
+    pictures: Annotated[list[Path], Argument(metavar="IMAGE_OR_DIR...", help="Pictures, or folders of them.")],
     device: Device = "auto",
     precision: Precision = "auto",
     no_cache: NoCache = False,

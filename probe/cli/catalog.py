@@ -6,7 +6,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import probe
-from probe.cli.options import SET_HELP, Canvas, Data, Objects, ObjectSize, StimulusSeed, Stroke, TrialsPerSplit
+from probe.cli.options import (
+    SET_HELP,
+    Canvas,
+    Data,
+    Objects,
+    ObjectSize,
+    StimulusSeed,
+    Stroke,
+    TaskName,
+    TrialsPerSplit,
+)
 lazy from probe.analyses.registry import ANALYSES
 lazy from probe.models.loading.names import MODELS, RANDOM
 lazy from probe.stimuli.catalog import MODIFIERS
@@ -39,6 +49,7 @@ def stimuli(
     name: Annotated[str, Argument(metavar="SET", help=SET_HELP)],
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     cross: Annotated[list[str] | None, Option(metavar="FACTOR=V1,V2,...", help=CROSS_HELP)] = None,
+    task: TaskName = None,
     trials: TrialsPerSplit = None,
     seed: StimulusSeed = 0,
     objects: Objects = None,
@@ -59,6 +70,7 @@ def stimuli(
         stroke=stroke,
         seed=seed,
         data=data,
+        task=task,
         **factors,
     )
     probe.stimuli.export(made, out)

@@ -24,7 +24,10 @@ StimulusSeed = Annotated[int, Option(help="Draws the objects, their splits, the 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished checkpoint.")]
 TaskName = Annotated[
     str | None,
-    Option(metavar="NAME", help="same-different, or classify for a folder of classes. By default, the checkpoint's."),
+    Option(
+        metavar="NAME",
+        help="same-different, odd-one-out, or classify for a folder of classes. By default, the model's.",
+    ),
 ]
 HoldOut = Annotated[
     str | None,

@@ -20,24 +20,7 @@ def share_by_label(units: Units, outcomes: ArrayLike, labels: ArrayLike, rows: M
 def choice_metrics(
     units: Units, decisions: ArrayLike, labels: ArrayLike, rows: Mask, margins: ArrayLike | None = None
 ) -> dict[str, Estimate]:
-    """For any task. `margins` are for two choices, and favour label 1."""
-    labels = np.asarray(labels)
-    by_label = _shares_of_labels(units, np.asarray(decisions) == labels, labels, rows)
-    metrics = {"accuracy": _pooled(by_label)}
-    if len(by_label) == 1:
-        return metrics
-    if margins is not None:
-        metrics["auc"] = auc(units, np.asarray(margins, float), rows & (labels == 1), rows & (labels == 0))
-    # Answers that ignore the picture give accuracies that add up to 1 at most, however often each label occurs.
-    weight = 1 / (len(by_label) - 1)
-    metrics["adjusted_accuracy"] = weighted_sum(by_label, [weight] * len(by_label), shift=-weight).within(-weight, 1)
-    return metrics
-
-
-def class_metrics(
-    units: Units, decisions: ArrayLike, labels: ArrayLike, rows: Mask, margins: ArrayLike | None = None
-) -> dict[str, Estimate]:
-    """As `choice_metrics`, for labels that may be many and have a few trials each.
+    """For any task, whose labels may be many and have a few trials each. `margins` are for two, and favour label 1.
 
     The trials are taken together. Adding up each class's interval would let 32 right answers of 32, in 16 classes,
     be compatible with an accuracy of 16%.
@@ -49,6 +32,7 @@ def class_metrics(
         return metrics
     if margins is not None:
         metrics["auc"] = auc(units, np.asarray(margins, float), rows & (labels == 1), rows & (labels == 0))
+    # Answers that ignore the picture give accuracies that add up to 1 at most, however often each label occurs.
     weight = 1 / (classes - 1)
     balanced = _mean_of_classes(units, correct, labels, rows)
     metrics["adjusted_accuracy"] = balanced.scaled(classes * weight, shift=-weight).within(-weight, 1)

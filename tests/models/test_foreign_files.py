@@ -89,8 +89,10 @@ def test_wrappers_leave_the_logits_as_they_are(vit, wrapping):
 
 def test_the_format_is_told_by_the_content_and_not_the_extension(vit):
     safetensors.torch.save_file(vit.state_dict(), "safe.pt")
-    for file in ("safe.pt", saved(vit, "zip.safetensors"), saved(vit, "old", _use_new_zipfile_serialization=False)):
+    for file in ("safe.pt", saved(vit, "zip.safetensors")):
         assert_equal(load_vit(file), vit, HALF)
+    with pytest.raises(probe.ProbeError, match=r"before 1\.6.*save it again"):
+        load_vit(saved(vit, "old", _use_new_zipfile_serialization=False))
 
 
 @pytest.mark.parametrize("precision", [torch.float16, torch.bfloat16, torch.float64])

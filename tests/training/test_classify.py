@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix, recall_sc
 import probe
 from probe.analyses import generalization
 from probe.errors import Unsuitable
-from probe.stats.decisions import class_metrics
+from probe.stats.decisions import choice_metrics
 from probe.stats.evidence import beats_chance
 from probe.stats.intervals import Units
 from probe.tasks import classify
@@ -149,9 +149,9 @@ def test_intervals_cover_the_truth_and_guessing_is_not_claimed(sizes):
     covered, claimed = [], []
     for _ in range(300):
         answers = np.where(rng.random(len(labels)) < rates[labels], labels, (labels + 1) % len(sizes))
-        metrics = class_metrics(units, answers, labels, rows)
+        metrics = choice_metrics(units, answers, labels, rows)
         covered.append([metrics[name].low <= truth <= metrics[name].high for name, truth in truths.items()])
-        claimed.append(beats_chance(class_metrics(units, rng.choice(labels, len(labels)), labels, rows)))
+        claimed.append(beats_chance(choice_metrics(units, rng.choice(labels, len(labels)), labels, rows)))
     assert np.mean(covered, axis=0).min() >= 0.93
     assert np.mean(claimed) <= 0.05
     expected = balanced_accuracy_score(labels, answers, adjusted=True)

@@ -13,6 +13,7 @@ import torch
 
 from probe.errors import ProbeError
 
+OLD_TORCH_MARK = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 _NUMPY_BUILDERS = np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]
 # Plain data that training code keeps beside its weights. NumPy 1 spelled its module without the underscore.
 PLAIN_DATA: list[Any] = [
@@ -29,14 +30,20 @@ def read_tensor_file(path: Path) -> Any:
         raise ProbeError(f"There is no checkpoint at {path}. Check the path, or make one with `probe train`.")
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            if file.read(9)[8:] == b"{":  # the header's length, and then the header
+            start = file.read(32)
+            if start[8:9] == b"{":  # the header's length, and then the header
                 return safetensors.torch.load_file(path)
+            if OLD_TORCH_MARK in start:
+                raise ProbeError(
+                    f"{path} is in the format of torch before 1.6, which torch cannot read safely. If you trust it, "
+                    "load it with torch.load(..., weights_only=False), and save it again with torch.save."
+                )
             file.seek(0)
             # Leaving the block would also withdraw what the user had allowed.
             added = [each for each in PLAIN_DATA if each not in torch.serialization.get_safe_globals()]
             with torch.serialization.safe_globals(added):
                 return torch.load(file, map_location="cpu", weights_only=True)
-    except PermissionError:
+    except PermissionError, ProbeError:
         raise
     except Exception as error:  # a damaged zip or pickle can raise almost anything
         if code := re.search(r"GLOBAL ([\w.]{1,200}) |TorchScript", str(error)):

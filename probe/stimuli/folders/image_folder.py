@@ -150,6 +150,10 @@ class FinishedSet(StimulusSet):
             shown = [not self._keys_of(file).whole.isdisjoint(seen) for file in self.listed.index]
             known = set(objects_shown(self.listed)[shown].to_numpy().ravel())
             met |= objects_shown(self.trials).isin(known).any(axis=1).to_numpy()
+        if self.origins and "x_a" in self.listed:  # an object that is known in one pose is known in all
+            ids = objects_shown(self.trials)
+            is_known = are_seen([keys for each in self.image_keys() for keys in each.objects], seen)
+            met |= ids.isin(set(ids.to_numpy().ravel()[is_known])).any(axis=1).to_numpy()
         return met
 
     def with_copy(self, transform: str = "identity") -> Self:
