@@ -62,11 +62,12 @@ def present(result: Result, breakdowns: Mapping[str, Breakdown]) -> Result:
     result.gather_descriptions()
 
     among = sum(len(effect.estimates) for _, _, part in parts for effect in part.effects)
+    needs_no_place = len(parts) == 1 and result.summary["stimuli"].nunique() == 1
     for name, task, part in parts:
         place = name if part.condition == WHOLE_SET else f"{name}, “{_words(result, part)}”"
         for column, curve in part.curves.items():
             sentence = conditions_curves.in_words(curve, column, task) + _mixed_in_words(part, column)
-            if curve.fit.threshold and len(parts) == 1:
+            if curve.fit.threshold and needs_no_place:
                 result.finding += f" {sentence[0].upper()}{sentence[1:]}"
             else:
                 result.details.append(f"{place}: {sentence}")
