@@ -160,7 +160,11 @@ class HeldOut:
 
     def change(self, function: Callable[[StimulusSet], StimulusSet]) -> None:
         """Each set gives way to what the function makes of it, or is skipped as in `map`."""
-        self.sets = list(self.map(function).values())
+        changed = self.map(function)
+        for stimuli in self.sets:
+            for note in changed[stimuli.name].notes[len(stimuli.notes) :]:
+                say(f"{stimuli.name}: {note}")
+        self.sets = list(changed.values())
 
     def table(self) -> pd.DataFrame:
         """What a report says of each set."""

@@ -19,13 +19,14 @@ from probe.analyses.caveats import disclose
 from probe.analyses.held_out import count_left_to_the_suite
 from probe.analyses.own_columns import keep_what_was_overwritten
 from probe.analyses.result import HOOKED, SUMMARY_COLUMNS, Result
+from probe.analyses.scoring import is_model
 from probe.analyses.wording import listing
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import is_script, script_at
 from probe.models.hooks import analysing
 from probe.observers import Observer
 from probe.stimuli import StimulusSet
-from probe.tasks import SAME_DIFFERENT
+from probe.tasks import CLASSIFY, SAME_DIFFERENT, as_task, asks_for_classes
 lazy from probe.models.model import Model
 
 
@@ -84,7 +85,14 @@ class Analysis:
     def needs_answers(self) -> bool:
         return not {"answers", "head"}.isdisjoint(self.needs)
 
-    def check(self, observer: Observer) -> None:
+    def check(self, observer: Observer, task: Any = None) -> None:
+        """`task` is the one that the user named, if any."""
+        asked = CLASSIFY if asks_for_classes(task) else as_task(task or observer.task).name
+        if asked != observer.task.name and asked != SAME_DIFFERENT.name:
+            if "same-different" in self.needs:
+                raise Unsuitable(f"{self.name} needs same-different pairs, and the task is {asked}.")
+            if self.needs_answers and is_model(observer):
+                raise observer.lacks_head(asked)
         for need in map(NEEDS.__getitem__, self.needs):
             if need.needs_insides and not observer.has_insides:
                 raise Unsuitable(f"{observer.name} only answers trials, and {self.name} looks inside a model.")
@@ -119,7 +127,7 @@ def analysis[Observed: Observer, **P](
         def run(model: Observed, *args: P.args, **options: P.kwargs) -> Result:
             if not isinstance(model, Observer):
                 raise ProbeError(f"{name} takes a model from probe.load or an Observer, not a {type(model).__name__}.")
-            described.check(model)
+            described.check(model, options.get("task"))
             is_built_in = function.__module__.startswith("probe.")
             if is_built_in and not described.takes("by") and options.pop("by", None):
                 raise ProbeError(none_takes("by", [described]))

@@ -50,7 +50,7 @@ def run(
             ) from error
     if not lenient:
         for each, model in work:
-            each.check(model)
+            each.check(model, options.get("task"))
     if by and models and stimuli is not None and not all(each.takes("by") for each in chosen):
         # The suites that would notice a misspelt column may not be the first to run.
         held_out = HeldOut.of(models[0], cast(SetOptions, keywords | {"trials": None}))

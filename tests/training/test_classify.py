@@ -19,7 +19,7 @@ from probe.stats.intervals import Units
 from probe.tasks import classify
 from tests.classes import COLOURS, draw_classes, draw_left_of
 from tests.formats import OLD_CHECKPOINT
-from tests.support import TINY_VIT, value
+from tests.support import TINY_VIT, draw_objects, value
 
 
 @pytest.fixture(scope="module")
@@ -156,3 +156,13 @@ def test_intervals_cover_the_truth_and_guessing_is_not_claimed(sizes):
     assert np.mean(claimed) <= 0.05
     expected = balanced_accuracy_score(labels, answers, adjusted=True)
     assert metrics["adjusted_accuracy"].value == pytest.approx(expected)
+
+
+def test_a_model_without_a_head_is_told_how_to_train_one_for_classes(run):
+    for name in ("cat", "dog"):
+        draw_objects(Path("pets", name), 5, seed=len(name) + ord(name[0]))
+    status, _, message = run(
+        "analyze", TINY_VIT, "--suite", "generalization", "--task", "classify", "--stimuli", "pets"
+    )
+    assert status == 1
+    assert "--task classify" in message

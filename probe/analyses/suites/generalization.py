@@ -11,7 +11,7 @@ from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import PAPER_STYLE, Result, TableStyle, stack
 from probe.analyses.scoring import MAIN_SETS
-from probe.analyses.sections import classes, rotation, trained_invariances
+from probe.analyses.sections import classes, conditions, rotation, trained_invariances
 from probe.analyses.wording import extremes, listing, points
 from probe.errors import Unsuitable
 from probe.metrics import Metric
@@ -37,7 +37,12 @@ THRESHOLD_METHOD = (
 
 @analysis(needs=["answers"])
 def generalization(
-    model: Observer, stimuli: Stimuli = None, *, trials: int = 512, **options: Unpack[SetOptions]
+    model: Observer,
+    stimuli: Stimuli = None,
+    *,
+    trials: int = 512,
+    by: conditions.By = None,
+    **options: Unpack[SetOptions],
 ) -> Result:
     """Accuracy on any sets of any task, and how much of a failure is only a misplaced threshold."""
     if stimuli is None and model.task != SAME_DIFFERENT:
@@ -45,10 +50,12 @@ def generalization(
             f"{model.name} has {model.task.describe()}, which has no default set. Pass a folder of its stimuli."
         )
     held_out = HeldOut.gather(model, stimuli, MAIN_SETS, trials, options)
+    conditions.prepare(held_out, by)
     held_out.map(lambda each: each.prepare())
     scored = held_out.map(lambda each: measure(model, each))
     summaries = {each.name: summarise(each, scored[each.name]) for each in held_out.sets}
-    return present(model, held_out, scored, summaries)
+    breakdowns = {name: conditions.summarise(each, model.task, by) for name, each in scored.items()}
+    return conditions.present(present(model, held_out, scored, summaries), breakdowns)
 
 
 def measure(observer: Observer, stimuli: StimulusSet) -> pd.DataFrame:

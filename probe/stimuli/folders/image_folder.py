@@ -11,7 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
-from probe.console import progress, say
+from probe.console import progress
 from probe.errors import Unsuitable
 from probe.randomness import random_stream
 from probe.stimuli.folders.image_keys import ImageKeys, digest_of, keys_of_objects
@@ -93,7 +93,6 @@ class FinishedSet(StimulusSet):
                 f" In {len(unclear):,} of {len(self):,} images, such as {unclear.iloc[0]}, that was ambiguous, and they"
                 " are left out. Objects that lie close together are therefore rarer here than in the whole set."
             )
-        say(f"{self.name}: {note}")
         clear = self.where(is_clear).noting(note)
         files = clear.trials["file"].drop_duplicates()
         boxes = pd.DataFrame([found[file] for file in files], files, [*box_columns("a"), *box_columns("b"), *FILE_SIZE])
