@@ -125,7 +125,14 @@ SAME_DIFFERENT = Task(
     synonyms={"diff": "different", "false": "different", "true": "same"},
 )
 DIFFERENT, SAME = SAME_DIFFERENT.labels
-TASKS = {task.name: task for task in [SAME_DIFFERENT]}
+_QUARTERS = ("top-left", "top-right", "bottom-left", "bottom-right")
+ODD_ONE_OUT = Task(
+    "odd-one-out",
+    "In which quarter is the object that differs from the other three?",
+    _QUARTERS,
+    synonyms={quarter.replace("-", joint): quarter for quarter in _QUARTERS for joint in (" ", "_", "")},
+)
+TASKS = {task.name: task for task in [SAME_DIFFERENT, ODD_ONE_OUT]}  # those that any pool of objects can be shown in
 
 
 def as_task(task: Task | str) -> Task:

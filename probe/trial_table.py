@@ -2,9 +2,13 @@
 
 from itertools import takewhile
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+
+from probe.arrays import Ints
 
 SLOTS = ascii_lowercase
 BOX_FIELDS = ("x", "y", "width", "height")
@@ -24,6 +28,17 @@ def slot_columns(trials: pd.DataFrame, *fields: str) -> list[str]:
     """Those of `object_a`, `object_b` and so on that the table has, for the field "object"."""
     names = (f"{field}_{slot}" for slot in slots_of(trials) for field in fields)
     return [name for name in names if name in trials]
+
+
+def in_slots(trials: pd.DataFrame, field: str, slots: Ints) -> NDArray[Any]:
+    """For each trial, this field of one slot, which goes by its number."""
+    return np.asarray(trials[slot_columns(trials, field)].to_numpy()[np.arange(len(trials)), slots])
+
+
+def with_in_slots(trials: pd.DataFrame, field: str, slots: Ints, values: NDArray[Any]) -> pd.DataFrame:
+    """The table in which `in_slots` gives these values."""
+    columns = enumerate(slot_columns(trials, field))
+    return trials.assign(**{name: trials[name].mask(slots == number, values) for number, name in columns})
 
 
 def objects_shown(trials: pd.DataFrame) -> pd.DataFrame:

@@ -7,19 +7,20 @@ import pandas as pd
 
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.errors import Unsuitable
+from probe.observers import Observer
 from probe.stats.folds import object_folds
 from probe.stimuli import StimulusSet
 from probe.stimuli.folders.class_set import ClassSet
 from probe.stimuli.options import TRIALS, Options
-from probe.tasks import CLASSIFY, DIFFERENT, SAME_DIFFERENT, Task, class_names, classify
+from probe.tasks import CLASSIFY, DIFFERENT, SAME_DIFFERENT, TASKS, Task, class_names, classify
 from probe.trial_table import labels_in_turn, unit_ids
 lazy from probe.models.model import Model
 
 DEFAULT_SETS = ("SQU",)
 
 
-def require_a_set(model: Model, stimuli: Stimuli) -> None:
-    if stimuli is None and model.task != SAME_DIFFERENT:
+def require_a_set(model: Observer, stimuli: Stimuli) -> None:
+    if stimuli is None and model.task not in TASKS.values():
         raise Unsuitable(
             f"{model.name} has {model.task.describe()}, which has no default set. Pass a folder of its stimuli."
         )

@@ -37,6 +37,7 @@ from probe.cli.options import (
     Values,
     hints_for,
 )
+from probe.tasks import ODD_ONE_OUT
 lazy from probe.demo import REPORT, run_demo
 lazy from probe.files import default_path, distinct_names, slug
 lazy from probe.studies.plan import Plan
@@ -121,7 +122,8 @@ def train(
         data=data,
     )
     del start  # training opens its own
-    usual = Path("checkpoints", slug(f"{distinct_names([model])[0]}-{made.name}-seed{seed}") + ".pt")
+    set_name = f"{made.name}-{made.task.name}" if made.task == ODD_ONE_OUT else made.name  # a pool serves both tasks
+    usual = Path("checkpoints", slug(f"{distinct_names([model])[0]}-{set_name}-seed{seed}") + ".pt")
     out = out or default_path(usual, [model, stimuli, f"seed{seed}", *(part or ())])
     with _naming_the_architecture_flag():
         tuned = probe.train(

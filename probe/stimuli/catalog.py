@@ -21,7 +21,7 @@ from probe.stimuli.folders.class_reader import read_classes
 from probe.stimuli.folders.image_folder import FinishedSet
 from probe.stimuli.folders.object_folder import folder_objects, masked_tile, with_copies_marked
 from probe.stimuli.folders.reader import holds_finished_stimuli, read_finished, task_of
-from probe.stimuli.layouts import pairing, placement
+from probe.stimuli.layouts import pairing, placement, quarters
 from probe.stimuli.objects import Group, Object, distinct, split_in_proportion, with_their_copies
 from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, Options, as_hold_out, flag
 from probe.stimuli.pictures import pixels
@@ -30,13 +30,13 @@ from probe.stimuli.scenes.scene_set import SceneSet
 from probe.stimuli.sources.built_in import SOURCES, Source
 from probe.stimuli.sources.squiggles import STROKE
 from probe.stimuli.stimulus_set import StimulusSet
-from probe.tasks import SAME_DIFFERENT, Task, as_task, asks_for_classes
+from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT, TASKS, Task, as_task, asks_for_classes
 
 MODIFIERS = {
     "same-rotation": "photorealistic and folders of meshes only: both objects are turned alike",
     "G": "greyscale",
     "M": "masked: every pixel that is not white becomes grey",
-    "flipped": '"different" is an object and its left-right mirror image',
+    "flipped": '"different", or the odd one, is the object’s left-right mirror image',
     "aligned": "objects lie on the patch grid",
 }
 FORMS = {"G": pixels.greyscale, "M": pixels.masked}
@@ -44,6 +44,7 @@ FORMS = {"G": pixels.greyscale, "M": pixels.masked}
 # A generator is asked for this many objects for each one wanted before it is taken to have run dry.
 _ATTEMPTS = 3
 _COPIES_NAMED = 5
+_FIXED_RULES = (pairing.as_given, pairing.match_to_sample)  # whose "different" is not just two objects
 
 
 def load(
@@ -62,9 +63,9 @@ def load(
 ) -> StimulusSet:
     """A built-in set, or a folder of object pictures, of meshes, or of finished stimuli.
 
-    `trials` counts the images of each split. `data` is a folder to read instead of downloading. With a `task` other
-    than same-different, a folder holds finished stimuli whose labels are that task's choices. `default_task` does
-    the same, but gives way to a set that has a task of its own, as a built-in one or an export does.
+    `trials` counts the images of each split. `data` is a folder to read instead of downloading. A pool of objects
+    is shown as same-different pairs, or under the `task` "odd-one-out". With any other task, a folder holds finished
+    stimuli whose labels are its choices. `default_task` does the same, but gives way where the set cannot have it.
 
     Under "classify", the choices are the folder's own classes. `hold_out="images"` lets the objects of finished
     stimuli recur in training and test.
@@ -80,22 +81,23 @@ def load(
             raise Unsuitable(
                 f"{base} is a set of pairs, and classify needs a folder of classes. Pass one as --stimuli."
             )
-        if asked:
+        if asked and asked not in TASKS.values():
             asked.require(SAME_DIFFERENT, base)
-        return _make("-".join([base, *modifiers]), SOURCES[base], modifiers, options)
+        usual = default_task if default_task in TASKS.values() else SAME_DIFFERENT
+        return _make("-".join([base, *modifiers]), SOURCES[base], modifiers, options, asked or usual)
     title = "-".join([Path(os.path.abspath(base)).name, *modifiers])  # noqa: PTH100 (a link keeps its own name)
     if not (finds_classes or (asked and asked.classifies)):  # classes are matched by name, even those of an export
         asked = task_of(base, asked, default_task)
     if asked is None or asked.classifies:
         return _finished(partial(read_classes, base, title, modifiers, asked, options), base, modifiers)
-    if asked == SAME_DIFFERENT and find_meshes(base):
+    if asked in TASKS.values() and find_meshes(base):
         note = "A reconstruction of the paper's photorealistic design, with the meshes of this folder."
         source = Source(description="", solids=partial(read_meshes, base), published=False, note=note)
-        return _make(title, source, modifiers, options)
+        return _make(title, source, modifiers, options, asked)
     if holds_finished_stimuli(base, asked):
         return _finished(partial(read_finished, base, title, modifiers, asked, options), base, modifiers)
     source = Source(description="", pool=partial(folder_objects, base), objects=None, published=False)
-    return _make(title, source, modifiers, options)
+    return _make(title, source, modifiers, options, asked)
 
 
 def _finished(read: Callable[[], FinishedSet], folder: Path, modifiers: Sequence[str]) -> FinishedSet:
@@ -148,12 +150,15 @@ def _normal(name: str) -> str:
 _BUILTINS = {_normal(name): name for name in SOURCES}
 
 
-def _make(name: str, source: Source, modifiers: Sequence[str], options: Options) -> StimulusSet:
+def _make(name: str, source: Source, modifiers: Sequence[str], options: Options, task: Task) -> StimulusSet:
     options.refuse(name, "hold_out")
+    if task == ODD_ONE_OUT and (source.solids or source.composition.rule in _FIXED_RULES):
+        kind = "rendered scenes of two objects" if source.solids else "pairs with a meaning of their own"
+        raise Unsuitable(f"{name} has {kind}, so it has no odd-one-out form. Use SQU, say, or a folder of objects.")
     if not source.solids:
         if "same-rotation" in modifiers:
             raise ProbeError(f"The objects of {name} are flat. -same-rotation is for photorealistic and for meshes.")
-        return _compose(name, source, modifiers, options)
+        return _compose(name, source, modifiers, options, task)
     scenes = SceneSet.of(name, source.solids, set(modifiers), options)
     if (options.trials or 0) > len(scenes):
         raise ProbeError(f"{name} has {len(scenes):,} images. Lower --trials.")
@@ -163,8 +168,8 @@ def _make(name: str, source: Source, modifiers: Sequence[str], options: Options)
     return replace(chosen, is_design=True)
 
 
-def _compose(name: str, source: Source, modifiers: Sequence[str], options: Options) -> Design:
-    composition = _composition(name, source, modifiers, options)
+def _compose(name: str, source: Source, modifiers: Sequence[str], options: Options, task: Task) -> Design:
+    composition = _composition(name, source, modifiers, options, task)
     size, canvas = options.object_size or source.object_size, options.canvas or CANVAS
     wanted = options.objects or source.objects
     flipped = composition.rule is pairing.mirror_image
@@ -199,13 +204,15 @@ def _compose(name: str, source: Source, modifiers: Sequence[str], options: Optio
         name=name,
         trials=pd.DataFrame(),
         canvas=canvas,
+        task=task,
         credit=source.credit,
         composition=composition,
         at_published_size=wanted == source.objects and (options.trials or TRIALS) == TRIALS,
-        beyond_exports=partial(_compose, name, source, modifiers, further) if has_more else None,
+        beyond_exports=partial(_compose, name, source, modifiers, further, task) if has_more else None,
         groups=groups,
         paired_with_others=composition.rule in (pairing.any_other, pairing.unlike_in_every_feature),
-        comparable=(source.published or source.pairs is not None)
+        comparable=task == SAME_DIFFERENT
+        and (source.published or source.pairs is not None)
         and (size, canvas, options.stroke or STROKE) == (source.object_size, CANVAS, STROKE),
     )
     count = len(stimuli.objects)
@@ -215,11 +222,22 @@ def _compose(name: str, source: Source, modifiers: Sequence[str], options: Optio
         needed = options.objects or composition.least_objects
         noun = "object" if count == 1 else "objects"
         raise Unsuitable(f"{name} has {count:,} {kind} {noun}; {needed:,} are needed. {remedy}")
+    if task == ODD_ONE_OUT and composition.drawn_at:
+        _require_small_figures(stimuli, composition.drawn_at)
     notes = _notes(source, options, count, len(symmetric)) + _copies_in_words(name, stimuli.objects.values())
     return replace(stimuli, notes=notes).redrawn(options.trials or TRIALS, random_stream(options.seed, "trials"))
 
 
-def _composition(name: str, source: Source, modifiers: Sequence[str], options: Options) -> Composition:
+def _require_small_figures(stimuli: Design, drawn_at: int) -> None:
+    """Of all of them, or whether the set could be used would depend on the draw."""
+    if any(2 * max(member.tile.shape[:2]) > drawn_at for member in stimuli.objects.values()):
+        raise Unsuitable(
+            f"Some figures of {stimuli.name} are too large for a quarter of the canvas, so it has no odd-one-out form. "
+            "Use another set."
+        )
+
+
+def _composition(name: str, source: Source, modifiers: Sequence[str], options: Options, task: Task) -> Composition:
     composition = replace(source.composition, forms=tuple(FORMS[key] for key in modifiers if key in FORMS))
     if not source.has_stroke:
         options.refuse(name, "stroke")
@@ -232,11 +250,14 @@ def _composition(name: str, source: Source, modifiers: Sequence[str], options: O
                 f"{name} is drawn at {composition.drawn_at} px and enlarged, so it can be neither aligned nor smaller."
             )
     if "flipped" in modifiers:
-        if composition.rule in (pairing.as_given, pairing.match_to_sample):
+        if composition.rule in _FIXED_RULES:
             raise ProbeError(f'{name} cannot be flipped, since it gives "different" a meaning of its own.')
         composition = replace(composition, rule=pairing.mirror_image)
     if "aligned" in modifiers and composition.place is placement.anywhere:
         composition = replace(composition, place=placement.aligned)
+    if task == ODD_ONE_OUT:
+        is_aligned = composition.place is placement.aligned
+        composition = replace(composition, place=quarters.aligned if is_aligned else quarters.anywhere)
     if not composition.drawn_at:
         placement.check_room(composition.place, options.object_size or source.object_size, options.canvas or CANVAS)
     return composition
@@ -282,7 +303,7 @@ def _copies_in_words(name: str, objects: Iterable[Object]) -> tuple[str, ...]:
     named = "; ".join(", ".join(kind[:_COPIES_NAMED]) for kind in kinds[:_COPIES_NAMED])
     note = (
         f"{sum(map(len, kinds)):,} pictures seem to be copies of each other, such as {named}. Copies share a split and "
-        "count as one object. The columns copy_of_a and copy_of_b of the trials name them all."
+        "count as one object. The copy_of_ columns of the trials name them all."
     )
     say(f"{name}: {note}")
     return (note,)

@@ -18,6 +18,7 @@ from probe.stimuli.pictures.likeness import look_of
 from probe.stimuli.pictures.pixels import TRANSFORMS, WHITE, Pixels, ink
 from probe.stimuli.pictures.recognition import are_seen
 from probe.stimuli.stimulus_set import ALL, Rows, StimulusSet
+from probe.tasks import ODD_ONE_OUT
 from probe.trial_table import objects_shown
 
 
@@ -89,8 +90,12 @@ class ComposedSet(StimulusSet):
             raise ProbeError(f"{self.name} has no object '{min(missing)}'. See its `objects`.")
         trials = self.trials.assign(**{f"object_{slot}": list(ids), f"transform_{slot}": "identity"})
         shown = [trials[f"object_{each}"] + "/" + trials[f"transform_{each}"] for each in self.slots]
-        same = shown[0] == shown[1] if len(shown) == 2 else (shown[0] == shown[1]) == (shown[2] == shown[3])
-        trials = trials.assign(trial=trials["trial"] + f"-swap-{slot}", label=same.astype(int))
+        if self.task == ODD_ONE_OUT:
+            labels = _odd_ones(np.column_stack(shown))
+        else:
+            same = shown[0] == shown[1] if len(shown) == 2 else (shown[0] == shown[1]) == (shown[2] == shown[3])
+            labels = same.to_numpy(int)
+        trials = trials.assign(trial=trials["trial"] + f"-swap-{slot}", label=labels)
         return self._with_trials(self._fitting(self.naming_copies(trials)), comparable=False)
 
     def moved(self, corners: Ints, name: str) -> Self:
@@ -170,6 +175,14 @@ class ComposedSet(StimulusSet):
     @staticmethod
     def _shown(trials: pd.DataFrame, slot: str) -> zip[tuple[str, str]]:
         return zip(trials[f"object_{slot}"].tolist(), trials[f"transform_{slot}"].tolist(), strict=True)
+
+
+def _odd_ones(shown: NDArray[np.str_]) -> Ints:
+    """For [trials, slots], the slot that differs from all the others, which must be alike."""
+    copies = (shown[:, :, None] == shown[:, None]).sum(axis=2)
+    if (copies.max(axis=1) != shown.shape[1] - 1).any():
+        raise ProbeError("These objects leave some trials without one odd one out. Replace only the odd one.")
+    return np.asarray(copies.argmin(axis=1), np.int64)
 
 
 def add_noise(region: Pixels, deviation: float, rng: np.random.Generator) -> None:

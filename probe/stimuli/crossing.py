@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from probe.errors import ProbeError
+from probe.errors import ProbeError, Unsuitable
 from probe.files import StrPath
 from probe.stimuli.catalog import load
 from probe.stimuli.factorial import crossed
 from probe.stimuli.factorial_set import FactorialSet
 from probe.stimuli.factors import checked
 from probe.stimuli.stimulus_set import StimulusSet
+from probe.tasks import ODD_ONE_OUT
 
 LOADING = ("objects", "object_size", "canvas", "stroke", "data", "task")
 
@@ -26,4 +27,6 @@ def cross(
         pool = load(pool, seed=seed, **options)
     elif options:
         raise ProbeError(f"{pool.name} is loaded already, so {min(options)} comes too late. Pass its name instead.")
+    if pool.task == ODD_ONE_OUT:
+        raise Unsuitable(f"--cross makes pairs, and {pool.name} is shown as odd-one-out. Leave --cross or --task out.")
     return crossed(pool, factors, trials, seed)

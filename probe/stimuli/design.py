@@ -12,9 +12,10 @@ from probe.arrays import Ints
 from probe.errors import Unsuitable
 from probe.randomness import random_stream
 from probe.stimuli.composed import ComposedSet
-from probe.stimuli.layouts import pairing
+from probe.stimuli.layouts import pairing, quarters
 from probe.stimuli.objects import Group, Object, box_for
 from probe.stimuli.pictures.recognition import UNRECORDED
+from probe.tasks import ODD_ONE_OUT
 from probe.trial_table import SLOTS, box_columns, objects_shown
 
 Groups = Mapping[str, Sequence[Group]]  # by split
@@ -106,7 +107,10 @@ class Design(ComposedSet):
 
     def _draw(self, split: str, count: int, rng: np.random.Generator) -> pd.DataFrame:
         pairs, places, noise = rng.spawn(3)
-        drawn = list(islice(self.composition.rule(self.groups[split], pairs), count))
+        trials = self.composition.rule(self.groups[split], pairs)
+        if self.task == ODD_ONE_OUT:
+            trials = quarters.odd_ones(trials, pairs.spawn(1)[0])
+        drawn = list(islice(trials, count))
         side = self.composition.drawn_at or self.canvas
         sizes = _box_sizes(drawn, side)
         corners = self.composition.place(sizes, side, places)

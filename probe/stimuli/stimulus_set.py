@@ -11,14 +11,24 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
+from probe.arrays import Ints
 from probe.errors import ProbeError, Unsuitable
 from probe.randomness import random_stream
 from probe.stimuli.options import HoldOut
 from probe.stimuli.pictures import pixels
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.pictures.recognition import UNRECORDED
-from probe.tasks import SAME_DIFFERENT, Task
-from probe.trial_table import box_columns, labels_in_turn, objects_shown, slots_of, unit_ids
+from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT, Task
+from probe.trial_table import (
+    box_columns,
+    in_slots,
+    labels_in_turn,
+    objects_shown,
+    slot_columns,
+    slots_of,
+    unit_ids,
+    with_in_slots,
+)
 
 Rows = slice | Sequence[int] | NDArray[np.integer]
 ALL = slice(None)
@@ -59,6 +69,13 @@ class StimulusSet(ABC):
         trials = self.trials
         if not self.paired_with_others or ("transform_a" in trials and (trials["transform_a"] != "identity").any()):
             raise Unsuitable(f'{self.name} gives "different" a meaning of its own. Use a plain set of pairs.')
+
+    @property
+    def copied_slots(self) -> Ints:
+        """For each trial, the slot that `with_copy` copies from: a, or one of the three that are not the odd one."""
+        if self.task != ODD_ONE_OUT:
+            return np.zeros(len(self), np.int64)
+        return (self.trials["label"].to_numpy(np.int64) + 1) % len(self.task.choices)
 
     def __len__(self) -> int:
         return len(self.trials)
@@ -112,8 +129,25 @@ class StimulusSet(ABC):
     def with_copy(self, transform: str = "identity") -> Self:
         """The matched counterfactual: at the same positions, object b becomes a transformed copy of a.
 
-        Trials whose box b cannot hold the copy are left out. The rest keep their index.
+        In odd-one-out, the odd one becomes a transformed copy of the others. Trials whose box cannot hold the copy
+        are left out. The rest keep their index.
         """
+
+    def with_odd_in(self, quarters: Ints) -> Self:
+        """The matched counterfactual in which each trial's odd one trades places with the copy in this quarter.
+
+        Trials whose boxes differ in size are left out. The rest keep their index.
+        """
+        ODD_ONE_OUT.require(self.task, self.name)
+        self.task.check(np.unique(quarters), "The list of quarters", "Correct it.")
+        trials, odd = self.trials, self.trials["label"].to_numpy(np.int64)
+        traded = trials.assign(trial=trials["trial"] + "-traded", label=quarters)
+        for field in ("object", "transform", "copy_of"):
+            if f"{field}_a" in trials:
+                traded = with_in_slots(traded, field, odd, in_slots(trials, field, quarters))
+                traded = with_in_slots(traded, field, quarters, in_slots(trials, field, odd))
+        sizes = self.boxes[..., 2:]
+        return self._with_trials(traded[(sizes == sizes[:, :1]).all(axis=(1, 2))], comparable=False)
 
     def prepare(self) -> None:  # noqa: B027 (most sets have nothing to do)
         """Make now, under one progress bar, any images that are slow to make. `images` works without it."""
@@ -208,9 +242,10 @@ class StimulusSet(ABC):
     def _copied(self, trials: pd.DataFrame, transform: str) -> Self:
         """The set of `with_copy`, which is no longer the one that its name stands for."""
         form = "a copy" if transform == "identity" else f"a copy ({transform.replace('_', ' ')})"
+        replaced, source = ("the odd one", "the others") if self.task == ODD_ONE_OUT else ("object b", "object a")
         return self._with_trials(
             trials,
-            notes=(*self.notes, f"In each trial, object b was replaced by {form} of object a."),
+            notes=(*self.notes, f"In each trial, {replaced} was replaced by {form} of {source}."),
             comparable=False,
             paired_with_others=transform == "identity",
         )
@@ -219,6 +254,8 @@ class StimulusSet(ABC):
         """The table of `with_copy`."""
         if transform not in pixels.TRANSFORMS:
             raise ProbeError(f"Unknown transform '{transform}'. Choose from: {', '.join(pixels.TRANSFORMS)}.")
+        if self.task == ODD_ONE_OUT:
+            return self._odd_copy_trials(transform)
         self.require_plain_pairs()
         trials = self.trials
         copied = trials.assign(
@@ -227,3 +264,18 @@ class StimulusSet(ABC):
         return copied.assign(
             **{f"{each}_b": trials[f"{each}_a"] for each in ("object", "copy_of") if f"{each}_a" in trials}
         )
+
+    def _odd_copy_trials(self, transform: str) -> pd.DataFrame:
+        if transform == "identity":
+            raise ProbeError("Four copies have no odd one. Name a transform, or move the odd one with `with_odd_in`.")
+        transforms = self.trials[slot_columns(self.trials, "transform")]
+        if not self.paired_with_others or (transforms != "identity").any(axis=None):
+            raise Unsuitable(f"The odd one of {self.name} is not simply another object. Use a plain set, such as SQU.")
+        trials, odd = self.trials, self.trials["label"].to_numpy(np.int64)
+        copied = trials.assign(trial=trials["trial"] + f"-{transform}")
+        for number, slot in enumerate(self.slots):
+            copied[f"transform_{slot}"] = np.where(odd == number, transform, "identity")
+        for field in ("object", "copy_of"):
+            if f"{field}_a" in trials:
+                copied = with_in_slots(copied, field, odd, in_slots(trials, field, self.copied_slots))
+        return copied

@@ -96,7 +96,8 @@ class GridLayout:
 
     def _training_sets(self) -> list[TrainingSet]:
         table, found = self.grid.stimuli.given(), list[TrainingSet]()
-        forms, notices = self._combinations("stimuli", table, Options), HeldOut(set(), {}, skipped=self.skipped)
+        sizes = {key: value for key, value in table.items() if key != "task"}
+        forms, notices = self._combinations("stimuli", sizes, Options), HeldOut(set(), {}, skipped=self.skipped)
         with self._key("training_sets"):
             for name, varied in itertools.product(self.grid.training_sets, forms):
                 options: Raw = table | varied | {"data": self.data, "default_task": self.starting_task}

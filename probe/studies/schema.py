@@ -33,6 +33,7 @@ class Appearance(Table, frozen=True, kw_only=True):
 class TrainingSets(Appearance, frozen=True, kw_only=True):
     objects: int | list[int] | None = None  # each value of a list gets runs of its own
     trials: int | list[int] | None = None
+    task: str | None = None  # by default, that of the models
     seed: int | None = None
 
 

@@ -19,7 +19,7 @@ from probe.stimuli.objects import SPLIT_SHARES, SPLITS, with_their_copies
 from probe.stimuli.pictures.likeness import looks_among
 from probe.stimuli.pictures.recognition import UNRECORDED, first_of_its_kind
 from probe.stimuli.transforms.meaning import NEED_A_CONTOUR
-from probe.tasks import SAME_DIFFERENT
+from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT
 from probe.training.recipe import Recipe
 
 Parts = tuple[StimulusSet, StimulusSet]  # training, validation
@@ -68,6 +68,11 @@ def fit_meaning(recipe: Recipe, training: StimulusSet, named: Collection[str]) -
     """Pictures have no line to redraw. A recipe does without what needs one, unless the user `named` that field."""
     if not recipe.meaning:
         return recipe, training
+    if training.task == ODD_ONE_OUT:
+        raise ProbeError(
+            'A meaning of "same" (--recipe strict, --same, --different or --vary) is taught on pairs, not on '
+            "odd-one-out. Leave it out. For an odd one that is a mirror image, train on a set such as SQU-flipped."
+        )
     if not (isinstance(training, ComposedSet) and training.paired_with_others and training.task == SAME_DIFFERENT):
         raise ProbeError(
             f'{training.name} has labels of its own, so it cannot be given another meaning of "same". '

@@ -5,7 +5,7 @@ from typing import NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
-from probe.analyses import paper, scoring
+from probe.analyses import paper, scoring, selection
 from probe.analyses.charts import Chart, Dots, Heatmap, Margins
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
@@ -13,7 +13,6 @@ from probe.analyses.result import PAPER_STYLE, Result, TableStyle, stack
 from probe.analyses.scoring import MAIN_SETS
 from probe.analyses.sections import classes, conditions, rotation, trained_invariances
 from probe.analyses.wording import extremes, listing, points
-from probe.errors import Unsuitable
 from probe.metrics import Metric
 from probe.observers import Observer
 from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above
@@ -45,10 +44,7 @@ def generalization(
     **options: Unpack[SetOptions],
 ) -> Result:
     """Accuracy on any sets of any task, and how much of a failure is only a misplaced threshold."""
-    if stimuli is None and model.task != SAME_DIFFERENT:
-        raise Unsuitable(
-            f"{model.name} has {model.task.describe()}, which has no default set. Pass a folder of its stimuli."
-        )
+    selection.require_a_set(model, stimuli)
     held_out = HeldOut.gather(model, stimuli, MAIN_SETS, trials, options)
     conditions.prepare(held_out, by)
     held_out.map(lambda each: each.prepare())

@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
+from probe.arrays import Ints
 from probe.console import progress
 from probe.errors import Unsuitable
 from probe.randomness import random_stream
@@ -24,7 +25,7 @@ from probe.stimuli.pictures.pair_boxes import find_boxes
 from probe.stimuli.pictures.pixels import TRANSFORMS, Pixels, filled, greyscale, ink, masked
 from probe.stimuli.pictures.recognition import UNRECORDED, are_seen
 from probe.stimuli.stimulus_set import ALL, HOW_TO_GIVE_BOXES, Rows, StimulusSet
-from probe.tasks import SAME_DIFFERENT
+from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT
 from probe.trial_table import IMAGE_UNIT, box_columns, objects_shown
 
 FILE_SIZE = ["file_width", "file_height"]
@@ -47,6 +48,7 @@ class FinishedSet(StimulusSet):
     origins: Mapping[str, str] = field(default_factory=dict)  # by object id; an export records them
     origins_by_file: Mapping[str, Set[str]] = field(default_factory=dict)  # for one split of an export
     pastes_copy: bool = False  # set by `with_copy`
+    moves_odd_one: bool = False  # set by `with_odd_in`
     _keys_by_file: dict[str, ImageKeys] = field(default_factory=dict)  # shared by all parts of the set
 
     def images(self, rows: Rows = ALL) -> Pixels:
@@ -159,9 +161,16 @@ class FinishedSet(StimulusSet):
         if self.boxes.size == 0:
             return self._copied(self._copy_trials(transform), transform)
         listed = self.listed.loc[self.trials["file"]]
-        first, second = (listed[box_columns(slot)[2:]].to_numpy() for slot in "ab")
-        fits = ((first[:, ::-1] if transform == "rotated_90" else first) == second).all(axis=1)
+        first, *others = (listed[box_columns(slot)[2:]].to_numpy() for slot in self.slots)
+        fits = np.all((first[:, ::-1] if transform == "rotated_90" else first) == np.array(others), axis=(0, 2))
         return replace(self._copied(self._copy_trials(transform)[fits], transform), pastes_copy=True)
+
+    def with_odd_in(self, quarters: Ints) -> Self:
+        traded = super().with_odd_in(quarters)
+        # Boxes of one size on the canvas may differ in a larger file.
+        listed = self.listed.loc[traded.trials["file"]]
+        sizes = np.array([listed[box_columns(slot)[2:]].to_numpy() for slot in self.slots])
+        return replace(traded.where((sizes == sizes[0]).all(axis=(0, 2))), moves_odd_one=True)
 
     def _how_to_get_unseen(self, seen: Set[str]) -> str:
         if self.hold_out == "objects" and not self.holding_out("images").trials_among(seen).all():
@@ -181,7 +190,7 @@ class FinishedSet(StimulusSet):
     def _picture(self, row: int) -> Image.Image:
         file = self.trials["file"].iloc[row]
         image = read_picture(self.folder / file)
-        if not (self.grey or self.masked or self.pastes_copy):
+        if not (self.grey or self.masked or self.pastes_copy or self.moves_odd_one):
             return image
         picture = np.asarray(image)
         if self.grey:
@@ -190,11 +199,26 @@ class FinishedSet(StimulusSet):
             if (silhouette := silhouette_of(picture, is_lossy(file))) is None:
                 raise Unsuitable(f"-M needs objects on a plain ground, and {file} has none. Leave that ending out.")
             picture = filled(silhouette)
-        if self.pastes_copy:
+        if self.task == ODD_ONE_OUT and (self.pastes_copy or self.moves_odd_one):
+            picture = self._rearranged(picture.copy(), row)
+        elif self.pastes_copy:
             picture = picture.copy()
             first, second = self._cut_out(picture, file)
             second[:] = TRANSFORMS[self.trials["transform_b"].iloc[row]](first)
         return Image.fromarray(picture)
+
+    def _rearranged(self, picture: Pixels, row: int) -> Pixels:
+        """Changes an odd-one-out picture in place, from what its file shows to what the table says."""
+        trial = self.trials.iloc[row]
+        boxes, in_file, wanted = (
+            self._cut_out(picture, trial["file"]),
+            self.listed["label"][trial["file"]],
+            trial["label"],
+        )
+        boxes[in_file][:], boxes[wanted][:] = boxes[wanted].copy(), boxes[in_file].copy()
+        if self.pastes_copy:
+            boxes[wanted][:] = TRANSFORMS[trial[f"transform_{self.slots[wanted]}"]](boxes[self.copied_slots[row]])
+        return picture
 
     def _found_boxes(self, file: str) -> list[int] | None:
         """Box a, box b and the picture's size."""

@@ -18,10 +18,11 @@ from probe import tables
 from probe.errors import ProbeError, Unsuitable
 from probe.files import read_text
 from probe.stimuli.folders.image_folder import FILE_SIZE, FinishedSet
+from probe.stimuli.layouts.quarters import QUARTERS
 from probe.stimuli.options import CANVAS, Options
 from probe.stimuli.pictures.image_io import find_pictures, is_hidden, read_picture
 from probe.stimuli.pictures.pixels import TRANSFORMS
-from probe.tasks import SAME_DIFFERENT, Task
+from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT, TASKS, Task
 from probe.trial_table import IMAGE_UNIT, SLOTS, box_columns, objects_shown, slots_of
 
 DESCRIPTION_FILE, CONTACT_SHEET = "set.json", "contact_sheet.png"
@@ -58,12 +59,18 @@ def task_of(folder: Path, given: Task | None, default: Task) -> Task:
 def holds_finished_stimuli(folder: Path, task: Task) -> bool:
     if _has_label_folders(folder, task) or any(map(_lists_stimuli, tables_in(folder))):
         return True
-    if task != SAME_DIFFERENT:
+    if task not in TASKS.values():
         raise Unsuitable(
             f"{folder} holds no stimuli for {task.describe()}. Put them in a folder for each choice, or list them in "
             "a CSV with the columns 'file' and 'label'."
         )
-    _refuse_disguised_stimuli(folder)
+    for other in TASKS.values():
+        if _has_label_folders(folder, other):
+            raise Unsuitable(
+                f"{folder} holds finished stimuli of {other.name}, and the task is {task.name}. "
+                f"Pass --task {other.name}, or a folder of objects."
+            )
+    _refuse_disguised_stimuli(folder, task)
     return False
 
 
@@ -75,15 +82,17 @@ def _lists_stimuli(path: Path) -> bool:
     return any({"file", "label"} <= {cell.strip('" ') for cell in re.split("[,;\t|]", line)} for line in lines)
 
 
-def _refuse_disguised_stimuli(folder: Path) -> None:
-    """Pictures of pairs must not be taken for pictures of objects, which would give numbers and no error."""
+def _refuse_disguised_stimuli(folder: Path, task: Task) -> None:
+    """Pictures of trials must not be taken for pictures of objects, which would give numbers and no error."""
     parents = sorted({path.parent for path in find_pictures(folder)} - {folder})
     for parent in parents:
-        if _label_of_folder(parent.name, SAME_DIFFERENT) is not None:
+        if any(_label_of_folder(parent.name, each) is not None for each in TASKS.values()):
             root = parent.parents[int(parent.parent.name.lower() in SPLIT_NAMES)]
             raise ProbeError(f"{folder} has finished stimuli further down. Pass {root}, or move them out.")
     if {parent.name for parent in parents} == {"0", "1"}:
         raise ProbeError(f"The folders 0 and 1 in {folder} look like labels. Call them different and same.")
+    if task == ODD_ONE_OUT and {parent.name for parent in parents} in (set("0123"), set("1234")):
+        raise ProbeError(f"The numbered folders in {folder} look like labels. Call them {', '.join(task.choices)}.")
     for path in tables_in(folder):
         if re.search("same|label", "".join(read_text(path).lower().splitlines()[:1])):
             raise ProbeError(f"{path} seems to hold labels. Call its columns 'file' and 'label', or move it.")
@@ -140,6 +149,8 @@ def finished_set[S: FinishedSet](
     listed = trials.set_index("file")
     if "x_a" in trials:
         listed[FILE_SIZE] = description.canvas if description.name else _checked_sizes(folder, trials)
+        if task == ODD_ONE_OUT:
+            _check_quarters(listed)
     source = [f"Read from an export of {description.name}."] if description.name else []
     stimuli = kind(
         name=name,
@@ -148,7 +159,7 @@ def finished_set[S: FinishedSet](
         task=task,
         notes=(*source, *notes, *description.notes),
         credit=description.credit,
-        paired_with_others=description.paired_with_others and len(slots_of(trials)) <= 2,
+        paired_with_others=description.paired_with_others and (len(slots_of(trials)) <= 2 or task == ODD_ONE_OUT),
         folder=folder,
         listed=listed,
         grey="G" in forms,
@@ -293,6 +304,8 @@ def from_table(folder: Path, present: list[str], task: Task, path: Path, table: 
     slots = slots_of(table)
     if task == SAME_DIFFERENT:  # whose objects come in pairs
         slots = SLOTS[: max(2, len(slots) + len(slots) % 2)]
+    elif task == ODD_ONE_OUT and any(f"x_{slot}" in table for slot in slots):  # a box for each quarter
+        slots = SLOTS[: len(task.choices)]
     ids, boxes = [f"object_{slot}" for slot in slots], [name for slot in slots for name in box_columns(slot)]
     for together in (ids, boxes):
         if 0 < len(missing := [name for name in together if name not in table]) < len(together):
@@ -331,6 +344,17 @@ def _file_finder(folder: Path, present: set[str]) -> Callable[[str], str | None]
         return by_spelling.get(spelling(listed)) or (listed if is_file else None)
 
     return find
+
+
+def _check_quarters(listed: pd.DataFrame) -> None:
+    """The label says which box holds the odd one only if the boxes are in the order of the quarters."""
+    for slot, quarter, place in zip(SLOTS, ODD_ONE_OUT.choices, QUARTERS, strict=False):
+        corner, size = np.hsplit(listed[box_columns(slot)].to_numpy(), 2)
+        is_beyond_middle = 2 * corner + size > listed[FILE_SIZE].to_numpy()
+        if (astray := (is_beyond_middle != place).any(axis=1)).any():
+            raise ProbeError(
+                f"Box {slot} of {listed.index[astray][0]} is not in the {quarter} quarter. Correct the CSV."
+            )
 
 
 def _checked_sizes(folder: Path, trials: pd.DataFrame) -> NDArray[np.int64]:
