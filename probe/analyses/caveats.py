@@ -36,7 +36,7 @@ def disclose(model: Observer, result: Result, needs: Collection[str]) -> None:
 def _judged(result: Result, task: Task) -> pd.DataFrame:
     """The trials that have a right answer. A suite of one's own may lack any of these columns."""
     trials = result.trials.reindex(columns=["stimuli", "condition", "label", "decision"])
-    if "decision" not in result.trials and "margin" in result.trials:
+    if "decision" not in result.trials and "margin" in result.trials and len(task.choices) == 2:
         trials["decision"] = (result.trials["margin"] > 0).astype(int).where(result.trials["margin"].notna())
     trials = trials.astype({"stimuli": object, "condition": object}).fillna({"stimuli": "the set", "condition": "all"})
     # A set that is scored only by its share of "same" answers, as a dissociation set is, has one label by design.

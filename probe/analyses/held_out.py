@@ -158,6 +158,10 @@ class HeldOut:
         self.checked()
         return results
 
+    def require(self, task: Task) -> None:
+        """Sets of another task are refused, or skipped as in `map`."""
+        self.map(lambda each: task.require(each.task, each.name))
+
     def change(self, function: Callable[[StimulusSet], StimulusSet]) -> None:
         """Each set gives way to what the function makes of it, or is skipped as in `map`."""
         changed = self.map(function)

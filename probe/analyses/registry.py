@@ -26,7 +26,7 @@ from probe.files import is_script, script_at
 from probe.models.hooks import analysing
 from probe.observers import Observer
 from probe.stimuli import StimulusSet
-from probe.tasks import CLASSIFY, SAME_DIFFERENT, as_task, asks_for_classes
+from probe.tasks import CLASSIFY, SAME_DIFFERENT, TASKS, as_task, asks_for_classes
 lazy from probe.models.model import Model
 
 
@@ -44,6 +44,11 @@ NEEDS = {
     "same-different": Need(
         lambda observer: observer.task == SAME_DIFFERENT,
         "has the task {task}, and this suite needs same-different pairs.",
+        needs_insides=False,
+    ),
+    "comparison": Need(
+        lambda observer: observer.task in TASKS.values(),
+        "has the task {task}, and this suite needs same-different pairs or odd-one-out.",
         needs_insides=False,
     ),
     "head": Need(lambda model: model.judges_pairs, _NO_HEAD),
@@ -91,6 +96,8 @@ class Analysis:
         if asked != observer.task.name and asked != SAME_DIFFERENT.name:
             if "same-different" in self.needs:
                 raise Unsuitable(f"{self.name} needs same-different pairs, and the task is {asked}.")
+            if "comparison" in self.needs and asked not in TASKS:
+                raise Unsuitable(f"{self.name} needs same-different pairs or odd-one-out, and the task is {asked}.")
             if self.needs_answers and is_model(observer):
                 raise observer.lacks_head(asked)
         for need in map(NEEDS.__getitem__, self.needs):

@@ -78,7 +78,8 @@ def halves(stimuli: StimulusSet) -> tuple[StimulusSet, StimulusSet]:
     """The trials of one half of the objects, and those of the other."""
     shows = object_folds(stimuli.trials, 2)
     first, second = (stimuli.where(~shows[:, other]) for other in (1, 0))
-    if not (first.trials["label"] == DIFFERENT).any() or second.trials["label"].nunique() < 2:
+    can_patch = (first.trials["label"] == DIFFERENT).any() if stimuli.task == SAME_DIFFERENT else len(first) > 0
+    if not can_patch or second.trials["label"].nunique() < len(stimuli.task.choices):
         raise Unsuitable(f"{stimuli.name} has too few objects to find heads on some and test them on others. Add some.")
     return first, second
 

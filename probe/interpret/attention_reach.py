@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from probe.arrays import Arrays, Indices, Ints
@@ -17,16 +18,19 @@ from probe.stimuli import StimulusSet
 
 
 @measurement
-def reach(model: Model, stimuli: StimulusSet, frames: Ints, with_objects: bool) -> Arrays:
+def reach(model: Model, stimuli: StimulusSet, frames: Ints, with_objects: bool, odd: Ints | None = None) -> Arrays:
     """By trial. `head_NAME` is [trials, layers, heads], and `even_NAME` is what uniform attention would give.
 
     The names are `distance`, `entropy`, `to_prefix` and `to_padding`, over the patches that show the picture, and
     `with_objects`, `within`, `other_objects`, `other_lead`, `background` and `prefix`, over the objects' patches.
     `rollout_NAME` is the share of the output's attention that ends at `prefix` tokens, on the `padding`, and on the
     `picture`, or else on the `background` and on each slot's object.
+
+    `odd` is the slot of each trial's odd one. It adds `to_odd` and `to_copy` (one other copy), over the copies'
+    patches, and `prefix_to_odd` and `prefix_to_copy`, over the prefix tokens.
     """
     sites = regions.sites_ending(model, PATTERN)
-    tally = _Tally(model, stimuli, frames, with_objects, len(sites), model.sites[sites[0]])
+    tally = _Tally(model, stimuli, frames, with_objects, odd, len(sites), model.sites[sites[0]])
     with model.patching({site: partial(tally.add, layer) for layer, site in enumerate(sites)}):
         model.embeddings(stimuli)
     return tally.found
@@ -36,10 +40,17 @@ class _Tally:
     """Reduces each layer's pattern as it passes, so that none is kept."""
 
     def __init__(
-        self, model: Model, stimuli: StimulusSet, frames: Ints, with_objects: bool, layers: int, site: Site
+        self,
+        model: Model,
+        stimuli: StimulusSet,
+        frames: Ints,
+        with_objects: bool,
+        odd: Ints | None,
+        layers: int,
+        site: Site,
     ) -> None:
         self.model, self.stimuli, self.frames, self.with_objects = model, stimuli, frames, with_objects
-        self.layers, self.site = layers, site
+        self.odd, self.layers, self.site = odd, layers, site
         self.distances = _distances(site).to(model.runtime.device)
         self.found: Arrays = {}
 
@@ -66,6 +77,8 @@ class _Tally:
             self.objects, self.background = owners[:, :-2], owners[:, -2]
             self.ends["background"] = self.background * self.picture
             self.ends |= dict(zip(self.stimuli.slots, self.objects.unbind(1), strict=True))
+            if self.odd is not None:
+                self.is_odd = F.one_hot(torch.tensor(self.odd[rows]), len(self.stimuli.slots)).to(self.objects)
         else:
             self.ends["picture"] = self.picture
         tokens = self.picture.shape[-1]
@@ -89,7 +102,25 @@ class _Tally:
             "to_prefix": over_patches(sent(pattern, self.prefix)),
             "to_padding": over_patches(sent(pattern, self.padding)),
         }
-        return found | self._of_objects(pattern) if self.with_objects else found
+        if self.with_objects:
+            found |= self._of_objects(pattern)
+        return found if self.odd is None else found | self._of_odd_one(pattern)
+
+    def _of_odd_one(self, pattern: Tensor) -> dict[str, Tensor]:
+        sources = torch.cat([self.objects, self.prefix[:, None]], dim=1)
+        queries = sources / sources.sum(-1, keepdim=True).clamp(min=1)
+        sent = queries[:, None] @ pattern @ self.objects[:, None].mT  # [batch, heads, from a source, to an object]
+        from_objects, from_prefix = sent[:, :, :-1], sent[:, :, -1]
+        count = self.is_odd.shape[1] - 1
+        copies = (1 - self.is_odd) / count  # weights that average over them
+        not_itself = 1 - torch.eye(count + 1, device=pattern.device)
+        between_copies = torch.einsum("bhst,bs,bt->bh", from_objects * not_itself, copies, 1 - self.is_odd)
+        return {
+            "to_odd": torch.einsum("bhst,bs,bt->bh", from_objects, copies, self.is_odd),
+            "to_copy": between_copies / (count - 1),
+            "prefix_to_odd": torch.einsum("bht,bt->bh", from_prefix, self.is_odd),
+            "prefix_to_copy": torch.einsum("bht,bt->bh", from_prefix, copies),
+        }
 
     def _of_objects(self, pattern: Tensor) -> dict[str, Tensor]:
         # Objects count equally, whatever their size. One that is wholly hidden does not count.

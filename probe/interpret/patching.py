@@ -1,6 +1,7 @@
-"""Activation patching between matched images, in which only object b is another.
+"""Activation patching between matched images: a "different" pair and its "same" match, or an odd one in two places.
 
-Arrays are [pairs, direction, ...]. Direction 0 runs the "different" image with activations of the "same" one.
+Arrays are [pairs, direction, ...]. Direction 0 runs the first image with activations of the second. A margin is the
+logit of the second image's label minus that of the first's.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,13 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probe.arrays import Arrays, Float32, Float64, Indices
+from probe.arrays import Arrays, Float32, Float64, Indices, Ints
 from probe.console import progress
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
 from probe.models.model import Model
 from probe.models.running.interventions import Passes
 from probe.stimuli import StimulusSet
+from probe.tasks import ODD_ONE_OUT
 
 Head = tuple[int, int]  # layer, head
 Z, MLP_OUT = "attn.hook_z", "hook_mlp_out"
@@ -51,36 +53,38 @@ def _towards_source(changes: Float32) -> Float64:
 
 
 @measurement
-def by_region(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays:
-    """`margins` unpatched, and `patched` [..., stream, region]: swapped object, partner, background, prefix tokens."""
-    passes, sites = Passes(model), streams(model)
+def by_region(model: Model, first: StimulusSet, second: StimulusSet) -> Arrays:
+    """`margins` unpatched, and `patched` [..., stream, region]: those of `swap_regions`, or of `trade_regions`."""
+    sites = streams(model)
 
-    def measure(rows: Indices, inputs: Tensor) -> dict[str, Tensor]:
+    def measure(passes: Passes, rows: Indices, inputs: Tensor) -> dict[str, Tensor]:
         margins, recorded = passes.record(inputs, sites)
-        covered = regions.covered_in(model, rows, different, same)
+        covered = regions.covered_in(model, rows, first, second)
         patched = []
         for name, activation in recorded.items():
             site = passes.sites[name]
             if activation.dim() == 4:  # networks differ in how they round an odd size
                 site = replace(site, grid=(activation.shape[2], activation.shape[3]))
-            parts = swap_regions(regions.coverage(covered, site), site.prefix_tokens)
+            pixels = regions.coverage(covered, site).repeat(2, 1, 1)
+            if first.task == ODD_ONE_OUT:
+                odd = torch.tensor(np.concatenate([_labels(first)[rows], _labels(second)[rows]]), device=pixels.device)
+                parts = trade_regions(pixels, odd, site.prefix_tokens)
+            else:
+                parts = swap_regions(pixels, site.prefix_tokens)
             patched.append(
-                torch.stack(
-                    [_patched(passes, inputs, margins, name, activation, part.repeat(2, 1)) for part in parts], -1
-                )
+                torch.stack([_patched(passes, inputs, margins, name, activation, part) for part in parts], -1)
             )
         return {"margins": margins, "patched": torch.stack(patched, 1)}
 
-    return _over_pairs("Patching regions", passes, different, same, measure)
+    return _over_pairs("Patching regions", model, first, second, measure)
 
 
 @measurement
-def by_mlp(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays:
+def by_mlp(model: Model, first: StimulusSet, second: StimulusSet) -> Arrays:
     """`margins`, `patched` [..., layer], and `readout` [..., layer]: the head's margin on each block's output."""
-    passes = Passes(model)
     outputs, after = (regions.sites_ending(model, ending) for ending in (MLP_OUT, "hook_resid_post"))
 
-    def measure(_: Indices, inputs: Tensor) -> dict[str, Tensor]:
+    def measure(passes: Passes, _: Indices, inputs: Tensor) -> dict[str, Tensor]:
         margins, recorded = passes.record(inputs, outputs + after)
         patched = [
             passes.resumed(inputs, site, recorded[site] - recorded[mlp] + _sources(recorded[mlp]))
@@ -89,18 +93,18 @@ def by_mlp(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays:
         readout = [passes.readout(recorded[site]) for site in after]
         return {"margins": margins, "patched": torch.stack(patched, -1), "readout": torch.stack(readout, -1)}
 
-    return _over_pairs("Patching MLPs", passes, different, same, measure)
+    return _over_pairs("Patching MLPs", model, first, second, measure)
 
 
 @measurement
-def estimate_heads(model: Model, different: StimulusSet, same: StimulusSet) -> Arrays:
+def estimate_heads(model: Model, first: StimulusSet, second: StimulusSet) -> Arrays:
     """Attribution patching, from one gradient: the first-order `change` of the margin [..., layer, head].
 
     `spread` is the root of the sum of squares of its parts at each token.
     """
-    passes, sites = Passes(model), regions.sites_ending(model, Z)
+    sites = regions.sites_ending(model, Z)
 
-    def measure(_: Indices, inputs: Tensor) -> dict[str, Tensor]:
+    def measure(passes: Passes, _: Indices, inputs: Tensor) -> dict[str, Tensor]:
         margins, recorded = passes.record(inputs.requires_grad_(), sites)
         outputs = list(recorded.values())
         gradients = torch.autograd.grad(margins.sum(), outputs)
@@ -113,16 +117,16 @@ def estimate_heads(model: Model, different: StimulusSet, same: StimulusSet) -> A
         )
         return {"change": by_token.sum(2), "spread": by_token.norm(dim=2)}
 
-    return _over_pairs("Ranking heads", passes, different, same, measure)
+    return _over_pairs("Ranking heads", model, first, second, measure)
 
 
 @measurement
-def by_head(model: Model, different: StimulusSet, same: StimulusSet, heads: Sequence[Head]) -> Arrays:
+def by_head(model: Model, first: StimulusSet, second: StimulusSet, heads: Sequence[Head]) -> Arrays:
     """`margins`, `patched` [..., head], and `mean_outputs` [layer, token, head, width] over all the images."""
-    passes, before, outputs = Passes(model), streams(model), regions.sites_ending(model, Z)
+    before, outputs = streams(model), regions.sites_ending(model, Z)
     total = torch.zeros((), device=model.runtime.device)
 
-    def measure(_: Indices, inputs: Tensor) -> dict[str, Tensor]:
+    def measure(passes: Passes, _: Indices, inputs: Tensor) -> dict[str, Tensor]:
         nonlocal total
         margins, recorded = passes.record(inputs, before + outputs)
         total = total + torch.stack([recorded[site].float().sum(0) for site in outputs])
@@ -132,8 +136,8 @@ def by_head(model: Model, different: StimulusSet, same: StimulusSet, heads: Sequ
             patched.append(passes.resumed(inputs, before[layer], recorded[before[layer]], swap))
         return {"margins": margins, "patched": torch.stack(patched, -1)}
 
-    found = _over_pairs("Patching heads", passes, different, same, measure)
-    return found | {"mean_outputs": finite(model, total / (2 * len(same)))}
+    found = _over_pairs("Patching heads", model, first, second, measure)
+    return found | {"mean_outputs": finite(model, total / (2 * len(second)))}
 
 
 class RankedHeads(NamedTuple):
@@ -144,9 +148,9 @@ class RankedHeads(NamedTuple):
     mean_outputs: Float32
 
 
-def rank_heads(model: Model, different: StimulusSet, same: StimulusSet, candidates: int) -> RankedHeads:
+def rank_heads(model: Model, first: StimulusSet, second: StimulusSet, candidates: int) -> RankedHeads:
     """One gradient picks the candidates, and patching each of them ranks them."""
-    estimated = estimate_heads(model, different, same)
+    estimated = estimate_heads(model, first, second)
     by_change = np.tensordot(TOWARDS_SOURCE, estimated["change"].mean(axis=0), 1)
     # A match is spoilt by a change of either sign, which a gradient's sum cancels. Its spread over tokens does not.
     by_spread = estimated["spread"][:, 1].mean(axis=0)
@@ -154,7 +158,7 @@ def rank_heads(model: Model, different: StimulusSet, same: StimulusSet, candidat
     in_turn = list(dict.fromkeys(np.column_stack(rankings).ravel().tolist()))
     heads = [divmod(index, by_change.shape[1]) for index in in_turn[:candidates]]
 
-    exact = by_head(model, different, same, heads)
+    exact = by_head(model, first, second, heads)
     order = np.argsort(-TOWARDS_SOURCE @ exact["patched"].mean(axis=0), kind="stable")
     return RankedHeads(
         [heads[place] for place in order],
@@ -167,30 +171,38 @@ def rank_heads(model: Model, different: StimulusSet, same: StimulusSet, candidat
 
 @measurement
 def ablated(model: Model, stimuli: StimulusSet, heads: Sequence[Head], mean_outputs: np.ndarray) -> Arrays:
-    """`margins` when these heads give their mean output."""
+    """The model's `scores` when these heads give their mean output."""
     sites, means = regions.sites_ending(model, Z), torch.tensor(mean_outputs, device=model.runtime.device)
 
     def ablate(layer: int, outputs: Tensor, _: Indices) -> Tensor:
         return _with_heads([head for its_layer, head in heads if its_layer == layer], means[layer], outputs)
 
-    return {"margins": model.margins(stimuli, {sites[layer]: partial(ablate, layer) for layer, _ in heads})}
+    with model.patching({sites[layer]: partial(ablate, layer) for layer, _ in heads}):
+        return {"scores": model.scores(stimuli)}
 
 
 def _over_pairs(
     title: str,
-    passes: Passes,
-    different: StimulusSet,
-    same: StimulusSet,
-    measure: Callable[[Indices, Tensor], dict[str, Tensor]],
+    model: Model,
+    first: StimulusSet,
+    second: StimulusSet,
+    measure: Callable[[Passes, Indices, Tensor], dict[str, Tensor]],
 ) -> Arrays:
-    """A batch holds some "different" images and then their "same" matches, so each is the other's source."""
-    batches = []
-    with progress(title, len(same)) as advance:
-        for rows in passes.batches(len(same), images_each=2):
-            found = measure(rows, passes.inputs_of(rows, different, same))
-            batches.append({name: finite(passes.model, torch.stack(both.chunk(2), 1)) for name, both in found.items()})
+    """A batch holds some first images and then their matches, so each is the other's source."""
+    passes, batches = Passes(model), []
+    with progress(title, len(second)) as advance:
+        for rows in passes.batches(len(second), images_each=2):
+            of_batch = passes
+            if first.task == ODD_ONE_OUT:
+                of_batch = passes.between(np.tile(_labels(first)[rows], 2), np.tile(_labels(second)[rows], 2))
+            found = measure(of_batch, rows, passes.inputs_of(rows, first, second))
+            batches.append({name: finite(model, torch.stack(both.chunk(2), 1)) for name, both in found.items()})
             advance(len(rows))
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _labels(stimuli: StimulusSet) -> Ints:
+    return stimuli.trials["label"].to_numpy(np.int64)
 
 
 def _sources(activation: Tensor) -> Tensor:
@@ -198,10 +210,27 @@ def _sources(activation: Tensor) -> Tensor:
 
 
 def swap_regions(pixels: Tensor, prefix_tokens: int) -> Iterator[Tensor]:
-    """A position that shows both objects changes with the swap, so it counts as the swapped object's."""
+    """The swapped object, its partner, the background, and any prefix tokens."""
     partner, swapped = (pixels > 0).unbind(1)
-    prefix = (torch.arange(pixels.shape[-1], device=pixels.device) < prefix_tokens).expand_as(swapped)
-    yield from (swapped, partner & ~swapped, ~(partner | swapped | prefix))
+    yield swapped
+    yield from _unswapped_regions(swapped, partner, prefix_tokens)
+
+
+def trade_regions(pixels: Tensor, odd: Tensor, prefix_tokens: int) -> Iterator[Tensor]:
+    """Both traded places, the odd one's, the traded copy's, the other copies, the background, and any prefix tokens.
+
+    `odd` is the slot of the odd one in each image of a batch.
+    """
+    shown, images = pixels > 0, torch.arange(len(odd), device=odd.device)
+    own, traded = shown[images, odd], shown[images, _sources(odd)]
+    yield from (own | traded, own, traded)
+    yield from _unswapped_regions(own | traded, shown.any(1), prefix_tokens)
+
+
+def _unswapped_regions(swapped: Tensor, objects: Tensor, prefix_tokens: int) -> Iterator[Tensor]:
+    """A position that also shows a swapped object changes with the swap, so it counts as that one's."""
+    prefix = (torch.arange(swapped.shape[-1], device=swapped.device) < prefix_tokens).expand_as(swapped)
+    yield from (objects & ~swapped, ~(objects | swapped | prefix))
     if prefix_tokens:
         yield prefix
 

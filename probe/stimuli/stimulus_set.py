@@ -36,6 +36,10 @@ HOW_TO_GIVE_BOXES = (
     "Add a CSV with the columns file, label, x_a, y_a, width_a, height_a, x_b, y_b, width_b and height_b, "
     "or pass the folder of objects."
 )
+HOW_TO_GIVE_QUARTERS = (
+    "Add a CSV with the columns file, label, x_a, y_a, width_a and height_a for the top-left box, and likewise b, c "
+    "and d in reading order, or pass the folder of objects."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -169,7 +173,8 @@ class StimulusSet(ABC):
     def boxes(self) -> NDArray[np.int64]:
         """[trials, slots, (x, y, width, height)]"""
         if "x_a" not in self.trials:
-            raise Unsuitable(f"{self.name} does not say where its objects are. {HOW_TO_GIVE_BOXES}")
+            how = HOW_TO_GIVE_QUARTERS if self.task == ODD_ONE_OUT else HOW_TO_GIVE_BOXES
+            raise Unsuitable(f"{self.name} does not say where its objects are. {how}")
         return np.stack([self.trials[box_columns(slot)].to_numpy(np.int64) for slot in self.slots], axis=1)
 
     def with_boxes(self) -> Self:

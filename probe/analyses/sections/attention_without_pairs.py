@@ -11,11 +11,13 @@ from probe.analyses.charts import Chart, Curve, Curves, HeadGrid
 from probe.analyses.held_out import HeldOut
 from probe.analyses.result import PLACES, Result, head_name, layer_name, stack, summary_rows
 from probe.analyses.sections import attention_heads as heads
+from probe.analyses.sections import odd_attention as odd
 from probe.analyses.sections.attention_heads import LEAD, ByHead, Examples
 from probe.arrays import AnyFloat, Arrays
 from probe.metrics import Metric
 from probe.stats.intervals import Estimate, Estimates, Units, mean, share
 from probe.stimuli import StimulusSet
+from probe.tasks import ODD_ONE_OUT
 lazy from probe.interpret.attention_reach import reach
 lazy from probe.interpret.regions import frames_of
 lazy from probe.models.model import Model
@@ -34,7 +36,9 @@ GRIDS = {
     "to_prefix": "to prefix tokens",
     "within": "to its own object",
     OTHER_LEAD: "another object minus its own",
+    **odd.GRIDS,
 }
+LEADS = (OTHER_LEAD, *odd.LEADS, odd.ROLLOUT_LEAD)  # each is a difference of two shares
 CAVEAT = "Attention shows where information can flow, and not what the answer depends on."
 
 METRICS = heads.METRICS | {
@@ -86,9 +90,11 @@ class Measured(NamedTuple):
 
 def measure(model: Model, stimuli: StimulusSet, examples: Examples) -> Measured:
     slots = stimuli.slots if selection.has_boxes(stimuli) else ""
-    found = reach(model, stimuli, frames_of(model, stimuli), bool(slots))
+    odd_slots = stimuli.trials["label"].to_numpy(np.int64) if slots and stimuli.task == ODD_ONE_OUT else None
+    found = reach(model, stimuli, frames_of(model, stimuli), bool(slots), odd_slots)
     # What even attention gives nothing is not there to attend to.
-    names = ["distance", *(name for name in OF_PATCHES | OF_OBJECTS if np.any(found.get(f"even_{name}", 0)))]
+    shares = OF_PATCHES | OF_OBJECTS | odd.FROM_COPIES | odd.FROM_PREFIX
+    names = ["distance", *(name for name in shares if np.any(found.get(f"even_{name}", 0)))]
     if "other_objects" in names:
         names.append(OTHER_LEAD)
     by_slot = {f"rollout_{slot}": found[f"rollout_{slot}"] for slot in slots}
@@ -96,6 +102,13 @@ def measure(model: Model, stimuli: StimulusSet, examples: Examples) -> Measured:
     ends = ["background" if slots else "picture", *(end for end in ("padding", "prefix") if f"to_{end}" in names)]
     rollout |= {f"rollout_{end}": found[f"rollout_{end}"] for end in ends}
     by_head, even = ({name: found[f"{kind}_{name}"] for name in names} for kind in ("head", "even"))
+    for lead, (to_odd, to_copy) in odd.LEADS.items():
+        if to_odd in names and to_copy in names:
+            by_head[lead], even[lead] = by_head[to_odd] - by_head[to_copy], even[to_odd] - even[to_copy]
+    if odd_slots is not None:
+        on_odd = np.choose(odd_slots, list(by_slot.values()))
+        on_copy = (rollout["rollout_objects"] - on_odd) / (len(slots) - 1)
+        rollout |= {"rollout_odd": on_odd, "rollout_copy": on_copy, odd.ROLLOUT_LEAD: on_odd - on_copy}
     return Measured(stimuli, examples, by_head, even, rollout, by_slot)
 
 
@@ -105,7 +118,7 @@ def summarise(measured: Measured) -> Estimates:
     def estimate(name: str, values: AnyFloat) -> Estimate:
         if name == "distance":
             return mean(units, values, every).within(0, np.inf)
-        if name == OTHER_LEAD:  # a difference of two shares
+        if name in LEADS:
             return share(units, (values.clip(-1, 1) + 1) / 2, every).scaled(2, -1)
         return share(units, values.clip(0, 1), every)
 
@@ -127,6 +140,8 @@ def _by_head(measured: Measured, estimates: Estimates) -> ByHead:
 def present(model: str, held_out: HeldOut, measured: list[Measured], estimates: list[Estimates]) -> Result:
     sets = list(zip(measured, estimates, strict=True))
     of_objects = [heads.SHARES_METHOD] if any("within" in each.by_head for each in measured) else []
+    if any("to_odd" in each.by_head for each in measured):
+        of_objects.append(odd.METHOD)
     result = Result(
         title="Attention",
         finding=" ".join([*(line for each, found in sets for line in _in_words(model, each, found)), CAVEAT]),
@@ -136,7 +151,7 @@ def present(model: str, held_out: HeldOut, measured: list[Measured], estimates: 
         skipped=held_out.skipped,
         labels={"uniform": "Uniform attention"} | {layer_name(layer): f"Layer {layer}" for layer in measured[0].layers},
         task=measured[0].stimuli.task,
-        metrics=METRICS,
+        metrics=METRICS | odd.METRICS,
         folded=PLACES,
         tables={"stimuli": held_out.table()},
     )
@@ -157,6 +172,8 @@ def _in_words(model: str, measured: Measured, estimates: Estimates) -> Iterator[
         lead = f"reliably gives another object, on average, {100 * LEAD:.0f} points more attention than its own"
         onset = estimates["all"].get("onset_layer")
         yield f"There, a head first {lead} in layer {onset.high:.0f}." if onset else f"There, no head {lead}."
+    if "to_odd" in measured.by_head:
+        yield from odd.in_words(_by_head(measured, estimates), estimates["all"])
 
 
 def _trials(measured: Measured) -> pd.DataFrame:
@@ -175,7 +192,11 @@ def _charts(measured: Measured, by_head: ByHead) -> Iterator[Chart]:
     caption = "The mean over a layer’s heads, with its 95% interval as a band."
     reaches = Curve("Attention", name, layers, "distance"), Curve("Uniform", name, (("uniform", 0),), "distance")
     yield Curves(f"{name}: distance", "Layer", reaches, caption, floor=0, y_label="Pixels", shares=False)
-    for title, metrics in (("a patch’s attention", OF_PATCHES), ("an object’s attention", OF_OBJECTS)):
+    for title, metrics in (
+        ("a patch’s attention", OF_PATCHES),
+        ("an object’s attention", OF_OBJECTS),
+        *odd.CURVES.items(),
+    ):
         curves = [Curve(words, name, layers, key) for key, words in metrics.items() if key in measured.by_head]
         if curves:
             y_label = curves[0].words if len(curves) == 1 else ""  # one curve gets no legend

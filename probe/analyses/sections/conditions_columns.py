@@ -17,7 +17,7 @@ from probe.arrays import Float64, Indices, Mask
 from probe.console import say
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.stimuli import FinishedSet, StimulusSet
-from probe.tasks import Task
+from probe.tasks import ODD_ONE_OUT, Task
 from probe.trial_table import box_columns
 
 By = str | Sequence[str] | None
@@ -74,6 +74,8 @@ def prepare(held_out: HeldOut, by: By) -> None:
     if DISTANCE in names:
         held_out.change(_with_distance_in_its_own_pixels)
         if not any(DISTANCE in _available(each.trials) for each in held_out.sets):
+            if held_out.sets[0].task == ODD_ONE_OUT:
+                raise ProbeError("--by distance is for two objects, and odd-one-out shows four. Name another column.")
             raise ProbeError(
                 f"--by distance needs the boxes of two objects, which {held_out.sets[0].name} does not give, and which "
                 "could not be found. Add boxes or a column called distance to its table."

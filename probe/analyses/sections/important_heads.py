@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 
 from probe.analyses import scoring
-from probe.analyses.charts import ACCURACY_AND_AUC, Chart, Dots, HeadGrid
+from probe.analyses.charts import Chart, Dots, HeadGrid
 from probe.analyses.result import head_name
 from probe.analyses.sections.patching_effects import Pairs, effect, effects, has_gap, leading_metric
 from probe.analyses.wording import listing, number, percent, points
 from probe.metrics import Metric
+from probe.observers import Answers
 from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Estimates, Units, difference, share
 from probe.stimuli import StimulusSet
+from probe.tasks import SAME_DIFFERENT
 lazy from probe.interpret.patching import RankedHeads, ablated, rank_heads
 lazy from probe.models.model import Model
 
@@ -52,17 +54,17 @@ class Measured(NamedTuple):
 
 
 def measure(model: Model, pairs: Pairs, others: StimulusSet, seed: int) -> Measured:
-    ranked = rank_heads(model, pairs.different, pairs.same, CONFIRMED)
+    ranked = rank_heads(model, pairs.first, pairs.second, CONFIRMED)
     every_head = [(layer, head) for layer, head in np.ndindex(ranked.estimated_shifts.shape[2:])]
     top = ranked.heads[: max(1, min(TOP, len(every_head) // 3))]
     rest, rng = [head for head in every_head if head not in top], random_stream(seed, "heads")
     taken_out = {"intact": [], "top_heads": top}
     for condition in RANDOM_DRAWS:
         taken_out[condition] = [rest[at] for at in rng.permutation(len(rest))[: len(top)]]
-    scored = {
-        condition: scoring.with_answers(others, ablated(model, others, heads, ranked.mean_outputs)["margins"])
-        for condition, heads in taken_out.items()
-    }
+    scored = {}
+    for condition, heads in taken_out.items():
+        scores = ablated(model, others, heads, ranked.mean_outputs)["scores"]
+        scored[condition] = scoring.with_answers(others, Answers.from_scores(scores))
     return Measured(ranked, every_head, top, others, scored)
 
 
@@ -78,7 +80,7 @@ def summarise(measured: Measured, pairs: Pairs, leading: str) -> Estimates:
     units, every = Units(measured.others.trials), np.ones(len(measured.others), bool)
     for condition, scored in measured.ablated.items():
         decisions = scoring.measure(scored, units=units)
-        estimates[condition] = {metric: decisions[metric] for metric in ABLATION_METRICS}
+        estimates[condition] = {metric: decisions[metric] for metric in ABLATION_METRICS if metric in decisions}
     at_random = np.mean([measured.ablated[condition]["correct"] for condition in RANDOM_DRAWS], axis=0)
     estimates["random_heads"] = {"accuracy": share(units, at_random, every)}
     estimates["top_heads"]["minus_random"] = difference(
@@ -95,12 +97,16 @@ def tables(measured: Measured, pairs: Pairs) -> Iterator[pd.DataFrame]:
 
 
 def verdict(measured: Measured, estimates: Estimates) -> str:
-    """Always with the AUC: accuracy also falls to 50% when an ablation only shifts every margin to one side."""
+    """With the AUC of pairs, whose accuracy also falls to 50% when an ablation only shifts every margin to one side."""
     intact, ablated = estimates["intact"], estimates["top_heads"]
     words = (
         f"Ablating {_ranked(len(measured.top))} takes accuracy from {intact['accuracy'].value:.0%} to "
-        f"{ablated['accuracy'].value:.0%} and AUC from {intact['auc'].value:.2f} to {ablated['auc'].value:.2f}"
+        f"{ablated['accuracy'].value:.0%}"
     )
+    if "auc" in intact:
+        words += f" and AUC from {intact['auc'].value:.2f} to {ablated['auc'].value:.2f}"
+    else:
+        words += f", where chance is {measured.others.task.chance:.0%}"
     if not reliably_below(ablated["minus_random"], 0):
         return f"{words}; that accuracy is not reliably lower than with random heads"
     if ranks_pairs(ablated) and not beats_chance(ablated):
@@ -113,9 +119,10 @@ def in_words(measured: Measured, estimates: Estimates) -> Iterator[str]:
     if has_gap(estimates["unpatched"]):
         recovered = {head: estimates[head_name(*head)]["recovered"] for head in measured.top}
         yield f"{name}: {heads_in_words(recovered, among=len(measured.every_head))}"
+    auc = f" and AUC {number(top['auc'])}" if "auc" in top else ""
     yield (
         f"{name}: with {_ranked(len(measured.top))} ablated, accuracy on {_others(measured)} is "
-        f"{percent(top['accuracy'])} and AUC {number(top['auc'])}. That accuracy differs from the one with as "
+        f"{percent(top['accuracy'])}{auc}. That accuracy differs from the one with as "
         f"many random heads ablated by {points(top['minus_random'])}."
     )
 
@@ -135,9 +142,10 @@ def heads_in_words(recovered: dict[Head, Estimate], among: int) -> str:
 
 
 def method(measured: Measured) -> list[str]:
+    image = "the “same” image" if measured.others.task == SAME_DIFFERENT else "the second image"
     return [
         f"Attribution patching estimates every head’s effect from one gradient. Up to {CONFIRMED} heads are then "
-        "patched exactly, taken in turn by that estimate and by its spread over tokens on the “same” image, "
+        f"patched exactly, taken in turn by that estimate and by its spread over tokens on {image}, "
         "which catches heads that can spoil a match in any direction. Effects of single heads need not add up.",
         "The estimate only picks the candidates, and can be far from the exact effect. Heads are ranked by the "
         f"exact one, and named if they reliably recover over {NEGLIGIBLE:.0%} of the gap.",
@@ -154,7 +162,7 @@ def charts(measured: Measured, estimates: Estimates) -> Iterator[Chart]:
     caption = "The effect of patching one head, over both directions; the table has intervals. Grey: not patched."
     yield HeadGrid.of(f"{name}: heads", values, caption, shares=has_gap(unpatched))
     rows = tuple((name, key, LABELS[key]) for key in ("intact", "top_heads", "random_heads"))
-    yield Dots(f"{name}: ablation", ACCURACY_AND_AUC, rows)
+    yield Dots(f"{name}: ablation", scoring.charted(measured.ablated["intact"]), rows)
 
 
 def _others(measured: Measured) -> str:

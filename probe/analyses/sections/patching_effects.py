@@ -12,6 +12,7 @@ from probe.metrics import Metric
 from probe.stats.evidence import ranks_pairs, reliably_above
 from probe.stats.intervals import Estimate, Units, auc, mean, ratio
 from probe.stimuli import StimulusSet
+from probe.tasks import ODD_ONE_OUT
 
 DIRECTIONS = {"to_same": "towards “same”", "to_different": "towards “different”"}
 
@@ -33,33 +34,44 @@ METRICS = {
 
 @dataclass(frozen=True)
 class Pairs:
-    different: StimulusSet
-    same: StimulusSet
+    first: StimulusSet  # of pairs, the "different" images
+    second: StimulusSet
     margins: Float32  # unpatched
+
+    @property
+    def are_traded(self) -> bool:
+        """Whether they show an odd one in two places. The two images, and so the directions, are then of one kind."""
+        return self.first.task == ODD_ONE_OUT
 
     @cached_property
     def units(self) -> Units:
-        return Units(self.different.trials)
+        return Units(self.first.trials)
 
     @property
     def every(self) -> Mask:
-        return np.ones(len(self.different), bool)
+        return np.ones(len(self.first), bool)
 
     def table(self, condition: str, margins: Float32) -> pd.DataFrame:
         """A row for each image that was run. Its `label` is its own, not its source's."""
-        scored = (scoring.with_answers(*pair) for pair in zip((self.different, self.same), margins.T, strict=True))
-        kept = ["stimuli", "trial", "label", *self.different.trials.filter(regex="^object_"), "margin"]
-        return pd.concat(scored)[kept].assign(condition=condition)
+        scored = (scoring.with_answers(*pair) for pair in zip((self.first, self.second), margins.T, strict=True))
+        kept = ["stimuli", "trial", "label", *self.first.trials.filter(regex="^object_"), "margin"]
+        table = pd.concat(scored)[kept].assign(condition=condition)
+        if self.are_traded:  # the two quarters whose logits the margin compares
+            table["margin_of"] = np.tile(self.second.trials["label"], 2)
+            table["margin_against"] = np.tile(self.first.trials["label"], 2)
+        return table
 
 
 def separation(pairs: Pairs, margins: Float32) -> dict[str, Estimate]:
     """How well these margins tell each pair's two images apart."""
-    same = np.repeat([False, True], len(margins))
-    images = Units(pd.concat([pairs.different.trials] * 2))  # a pair's two images are not independent
+    is_second = np.repeat([False, True], len(margins))
+    images = Units(pd.concat([pairs.first.trials] * 2))  # a pair's two images are not independent
     found = {
         "gap": mean(pairs.units, margins[:, 1] - margins[:, 0], pairs.every),
-        "auc": auc(images, margins.T.ravel().astype(float), same, ~same),
+        "auc": auc(images, margins.T.ravel().astype(float), is_second, ~is_second),
     }
+    if pairs.are_traded:
+        return found
     for label, word in scoring.LABELS.items():
         found[f"margin_{word}"] = mean(pairs.units, margins[:, label], pairs.every)
     return found
@@ -82,10 +94,12 @@ def effect(pairs: Pairs, shifts: Float64, metric: str) -> Estimate:
 
 
 def effects(pairs: Pairs, shifts: Float64, leading: str) -> dict[str, Estimate]:
-    """Over both directions, and in each. The shift is given even where it does not lead."""
+    """Over both directions, and in each if they differ in kind. The shift is given even where it does not lead."""
     found = {}
     for metric in dict.fromkeys([leading, "shift"]):
         found[metric] = effect(pairs, shifts.mean(axis=1), metric)
+        if pairs.are_traded:
+            continue
         for direction, in_direction in zip(DIRECTIONS, shifts.T, strict=True):
             found[f"{metric}_{direction}"] = effect(pairs, in_direction, metric)
     return found

@@ -13,18 +13,17 @@ from probe.analyses.charts import Dots, Heatmap
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.registry import analysis
 from probe.analyses.result import PAPER_STYLE, Result, stack
-from probe.analyses.sections import conditions
+from probe.analyses.sections import conditions, odd_bias
 from probe.analyses.wording import listing, percent, points
 from probe.metrics import Metric
 from probe.observers import Observer
 from probe.stats.evidence import reliably_above
 from probe.stats.intervals import Estimate, Estimates, Units, share, weighted_sum
 from probe.stimuli import StimulusSet
-from probe.stimuli.sources.shapes import DISSOCIATIONS
-from probe.tasks import DIFFERENT, NO_ANSWER, SAME
+from probe.stimuli.sources.shapes import DISSOCIATIONS, FEATURES
+from probe.tasks import DIFFERENT, NO_ANSWER, ODD_ONE_OUT, SAME
 
 SETS = {shared: f"dissociation-{shared}" for shared in DISSOCIATIONS}
-FEATURES = {"colour": "C", "texture": "T", "shape": "S"}
 # What an ideal observer needs two objects to share before it answers "same".
 OBSERVERS = {"no_bias_observer": "CTS", **{f"{feature}_observer": letter for feature, letter in FEATURES.items()}}
 WORDS = {
@@ -47,7 +46,7 @@ METHOD = [
 ]
 
 
-@analysis(needs=["answers", "same-different"])
+@analysis(needs=["answers", "comparison"])
 def bias(
     model: Observer,
     stimuli: Stimuli = None,
@@ -65,11 +64,19 @@ def bias(
     _add_forms(held_out, "SHA" if stimuli is None else stimuli, trials)
     conditions.prepare(held_out.checked(), by)
     forms = list(held_out.sets)
-    dissociated = held_out.add(list(SETS.values()), max(2, trials // 2), objects=None)
+    if model.task == ODD_ONE_OUT:
+        dissociated = odd_bias.add_sets(held_out, trials // 2)
+    else:
+        dissociated = held_out.add(list(SETS.values()), max(2, trials // 2), objects=None)
     held_out.map(lambda each: each.prepare())
     measured = measure(model, forms, dissociated)
     breakdowns = {name: conditions.summarise(scored, model.task, by) for name, scored in measured.forms.items()}
-    return conditions.present(present(model, held_out, measured, summarise(measured)), breakdowns)
+    if model.task == ODD_ONE_OUT:
+        scored = [*measured.forms.values(), measured.conflicts]
+        result = odd_bias.present(model.name, held_out, scored, odd_bias.summarise(*measured))
+    else:
+        result = present(model, held_out, measured, summarise(measured))
+    return conditions.present(result, breakdowns)
 
 
 def _add_forms(held_out: HeldOut, stimuli: Stimuli, trials: int) -> None:

@@ -1,4 +1,4 @@
-"""Which activations carry the answer, when one object is swapped in place?"""
+"""Which activations carry the answer, when one object is swapped in place, or the odd one trades places with a copy?"""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Unpack
@@ -11,7 +11,7 @@ from probe.analyses.charts import Chart, Curve, Curves
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import PLACES, Result, layer_name, stack, summary_rows
-from probe.analyses.sections import important_heads, patching_effects
+from probe.analyses.sections import important_heads, odd_patching, patching_effects
 from probe.analyses.sections.patching_effects import DIRECTIONS, Pairs, effects, has_gap, leading_metric, separation
 from probe.analyses.wording import listing
 from probe.arrays import Float32, Float64
@@ -19,13 +19,18 @@ from probe.errors import Unsuitable
 from probe.stats.evidence import CHANCE, ranks_pairs, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Estimates
 from probe.stimuli import FinishedSet, StimulusSet
-from probe.tasks import DIFFERENT, SAME_DIFFERENT
+from probe.tasks import DIFFERENT, ODD_ONE_OUT
 lazy from probe.interpret import patching as patch
 lazy from probe.models.model import Model
 
 REGIONS = {"swapped": "Swapped object", "partner": "Partner", "background": "Background", "prefix": "Prefix tokens"}
-PARTS = REGIONS | {"mlp": "MLP", "readout": "Readout"}
-ELSEWHERE = {"partner": "its partner", "background": "the background", "prefix": "the prefix tokens"}
+OTHER_PARTS = {"mlp": "MLP", "readout": "Readout"}
+ELSEWHERE = {
+    "partner": "its partner",
+    "other_copies": "the other copies",
+    "background": "the background",
+    "prefix": "the prefix tokens",
+}
 MATTERS = 0.1  # of the gap
 READABLE = 0.75  # of the AUC
 PAIRS_SHOWN = 3
@@ -44,13 +49,14 @@ PASTED = "In {}, the match is a pixel copy of the partner’s box, with any nois
 READOUT_METHOD = "The readout applies the model’s own last norm and head to each block’s output."
 
 
-@analysis(needs=["same-different", "head", "sites"])
+@analysis(needs=["comparison", "sites", "answers"])
 def patching(model: Model, stimuli: Stimuli = None, *, trials: int = 64, **options: Unpack[SetOptions]) -> Result:
     """Causal patching by layer, region, head and MLP, with the top heads ablated on other objects.
 
     `trials` counts the images that are patched, in matched pairs. Ablation takes twice as many.
     """
     held_out = selection.to_choose_from(model, stimuli, trials, options)
+    held_out.require(model.task)
     # All of them first, to refuse a set at once.
     layouts = held_out.map(lambda each: _lay_out(each, held_out.count(each, trials), held_out.seed))
     measured = [measure(model, layout, held_out.seed) for layout in layouts.values()]
@@ -62,38 +68,49 @@ def patching(model: Model, stimuli: Stimuli = None, *, trials: int = 64, **optio
 
 
 class Layout(NamedTuple):
-    different: StimulusSet
-    same: StimulusSet
+    first: StimulusSet  # of pairs, the "different" images
+    second: StimulusSet
     others: StimulusSet  # to ablate on
 
 
 def _lay_out(stimuli: StimulusSet, trials: int, seed: int) -> Layout:
-    stimuli.require_plain_pairs()
-    first, second = selection.halves(stimuli)
-    same = selection.some(first.where(first.trials["label"] == DIFFERENT).with_copy(), trials // 2, seed)
+    if stimuli.task != ODD_ONE_OUT:
+        stimuli.require_plain_pairs()
+    to_patch, to_ablate = selection.halves(stimuli)
+    matched = odd_patching.matched if stimuli.task == ODD_ONE_OUT else _matched
+    first, second = matched(to_patch, trials // 2, seed)
+    labels = len(stimuli.task.choices)
+    each_label = min(2 * trials // labels, to_ablate.trials["label"].value_counts().min())  # so one answer is at chance
+    return Layout(first, second, selection.some(to_ablate, labels * each_label, seed))
+
+
+def _matched(stimuli: StimulusSet, count: int, seed: int) -> tuple[StimulusSet, StimulusSet]:
+    same = selection.some(stimuli.where(stimuli.trials["label"] == DIFFERENT).with_copy(), count, seed)
     if len(same) < 2:
         raise Unsuitable(
             f'Patching needs two "different" pairs of {stimuli.name} with boxes of one size. Raise --trials.'
         )
-    different = first.where(first.trials.index.isin(same.trials.index))
-    each_label = min(trials, second.trials["label"].value_counts().min())  # so that one answer to all scores 50%
-    return Layout(different, same, selection.some(second, 2 * each_label, seed))
+    return stimuli.where(stimuli.trials.index.isin(same.trials.index)), same
+
+
+def _regions(pairs: Pairs) -> dict[str, str]:
+    return odd_patching.REGIONS if pairs.are_traded else REGIONS
 
 
 class Measured(NamedTuple):
     pairs: Pairs
     unit: str  # "layer" or "stage"
-    margins: dict[str, Float32]  # by each of the PARTS that the model has: [pairs, direction, layer]
+    margins: dict[str, Float32]  # by each region or other part that the model has: [pairs, direction, layer]
     shifts: dict[str, Float64]  # likewise, but for the readout, which patches nothing
     heads: important_heads.Measured | None
 
     @property
     def name(self) -> str:
-        return self.pairs.different.name
+        return self.pairs.first.name
 
     @property
     def sets_used(self) -> list[StimulusSet]:
-        return [self.pairs.different, self.heads.others] if self.heads else [self.pairs.different]
+        return [self.pairs.first, self.heads.others] if self.heads else [self.pairs.first]
 
     def conditions(self, part: str) -> list[str]:
         """By layer."""
@@ -101,14 +118,14 @@ class Measured(NamedTuple):
 
 
 def measure(model: Model, layout: Layout, seed: int) -> Measured:
-    different, same, others = layout
-    by_region = patch.by_region(model, different, same)
-    pairs = Pairs(different, same, by_region["margins"])
+    first, second, others = layout
+    by_region = patch.by_region(model, first, second)
+    pairs = Pairs(first, second, by_region["margins"])
     # Not strict: a model without prefix tokens lacks the last region.
-    margins = dict(zip(REGIONS, np.moveaxis(by_region["patched"], -1, 0), strict=False))
-    shifts = dict(zip(REGIONS, np.moveaxis(patch.shifts(by_region), -1, 0), strict=False))
+    margins = dict(zip(_regions(pairs), np.moveaxis(by_region["patched"], -1, 0), strict=False))
+    shifts = dict(zip(_regions(pairs), np.moveaxis(patch.shifts(by_region), -1, 0), strict=False))
     if patch.has_mlps(model):
-        by_mlp = patch.by_mlp(model, different, same)
+        by_mlp = patch.by_mlp(model, first, second)
         margins |= {"mlp": by_mlp["patched"], "readout": by_mlp["readout"]}
         shifts["mlp"] = patch.shifts(by_mlp)
     heads = important_heads.measure(model, pairs, others, seed) if patch.has_heads(model) else None
@@ -134,6 +151,8 @@ def summarise(measured: Measured) -> Estimates:
 def present(model: str, held_out: HeldOut, measured: list[Measured], estimates: list[Estimates]) -> Result:
     sets = list(zip(measured, estimates, strict=True))
     summary = stack(summary_rows(each.name, *item) for each, found in sets for item in found.items())
+    are_traded = measured[0].pairs.are_traded
+    pasted, metrics = (odd_patching.PASTED, METRICS | odd_patching.METRICS) if are_traded else (PASTED, METRICS)
     result = Result(
         title="Patching",
         finding=f"In {model}, {'. Next, '.join(_verdict(*each) for each in sets)}.",
@@ -141,22 +160,21 @@ def present(model: str, held_out: HeldOut, measured: list[Measured], estimates: 
         summary=summary[~summary["metric"].isin(important_heads.ONLY_FOR_WORDS)].reset_index(drop=True),
         trials=stack(table for each in measured for table in _tables(each)),
         method=_method(measured[0]),
-        notes=[PASTED.format(each.name) for each in measured if isinstance(each.pairs.same, FinishedSet)],
+        notes=[pasted.format(each.name) for each in measured if isinstance(each.pairs.second, FinishedSet)],
         skipped=held_out.skipped,
         labels=_labels(measured[0]),
-        task=SAME_DIFFERENT,
-        metrics=scoring.METRICS | METRICS,
+        task=measured[0].pairs.first.task,
+        metrics=scoring.METRICS | metrics,
         folded=PLACES,
         charts=[chart for each in sets for chart in _charts(*each)],
         tables={"stimuli": held_out.table()},
     )
     for number, each in enumerate(measured):
-        different, same = each.pairs.different, each.pairs.same
-        rows = range(min(PAIRS_SHOWN, len(same)))
-        pictures = np.concatenate([side.images([row]) for row in rows for side in (different, same)])
-        result.add_gallery(
-            f"{each.name}: matched pairs", f"pairs_{number}", pictures, ["Different", "Same"] * len(rows)
-        )
+        first, second = each.pairs.first, each.pairs.second
+        shown = [(side, row) for row in range(min(PAIRS_SHOWN, len(first))) for side in (first, second)]
+        pictures = np.concatenate([side.images([row]) for side, row in shown])
+        captions = [side.task.words[side.trials["label"].iloc[row]].capitalize() for side, row in shown]
+        result.add_gallery(f"{each.name}: matched pairs", f"pairs_{number}", pictures, captions)
     return result
 
 
@@ -173,46 +191,55 @@ def _tables(measured: Measured) -> Iterator[pd.DataFrame]:
 def _method(measured: Measured) -> list[str]:
     readout = [READOUT_METHOD] if "readout" in measured.margins else []
     heads = important_heads.method(measured.heads) if measured.heads else []
-    return [*METHOD, *readout, *heads, scoring.INTERVAL_METHOD]
+    of_task = odd_patching.METHOD if measured.pairs.are_traded else METHOD
+    return [*of_task, *readout, *heads, scoring.INTERVAL_METHOD]
 
 
 def _labels(measured: Measured) -> dict[str, str]:
     labels = {"unpatched": "Unpatched"} | (important_heads.LABELS if measured.heads else {})
+    words = _regions(measured.pairs) | OTHER_PARTS
     for part in measured.margins:
         for layer, condition in enumerate(measured.conditions(part)):
-            labels[condition] = f"{PARTS[part]}, {measured.unit} {layer}"
+            labels[condition] = f"{words[part]}, {measured.unit} {layer}"
     return labels
 
 
 def _verdict(measured: Measured, estimates: Estimates) -> str:
     if not has_gap(estimates["unpatched"]):
-        return _without_a_gap(measured.name, estimates["unpatched"])
+        return _without_a_gap(measured, estimates["unpatched"])
     recovered = {
         part: [estimates[condition]["recovered"] for condition in measured.conditions(part)]
         for part in measured.shifts
         if part in ELSEWHERE
     }
-    spread = _spread(measured.name, measured.unit, recovered)
+    spread = _spread(measured, recovered)
     return f"{spread}. {important_heads.verdict(measured.heads, estimates)}" if measured.heads else spread
 
 
-def _without_a_gap(name: str, unpatched: dict[str, Estimate]) -> str:
-    gap, swapping = unpatched["gap"], f"swapping an object of {name}"
+def _swapped(measured: Measured) -> str:
+    return (
+        f"the odd one of {measured.name} with a copy" if measured.pairs.are_traded else f"an object of {measured.name}"
+    )
+
+
+def _without_a_gap(measured: Measured, unpatched: dict[str, Estimate]) -> str:
+    name, gap = measured.name, unpatched["gap"]
+    swapping, order = f"swapping {_swapped(measured)}", "another" if measured.pairs.are_traded else "the other"
     if reliably_below(gap, 0) and reliably_below(unpatched["auc"], CHANCE):
-        return f"{swapping} moves the margin the wrong way, as it would if its logits were in the other order"
+        return f"{swapping} moves the margin the wrong way, as it would if its logits were in {order} order"
     if ranks_pairs(unpatched):
         return f"{swapping} moves the margin too unevenly to give shares, so there is little to trace"
     return f"the margins are not shown to rank these pairs of {name} above chance, so there is little to trace"
 
 
-def _spread(name: str, unit: str, recovered: dict[str, list[Estimate]]) -> str:
+def _spread(measured: Measured, recovered: dict[str, list[Estimate]]) -> str:
     """`recovered` holds each region's share of the gap, by layer."""
     among = sum(map(len, recovered.values()))
     firsts = {part: _first_above(by_layer, MATTERS, among) for part, by_layer in recovered.items()}
     in_order = sorted((layer, part) for part, layer in firsts.items() if layer is not None)
-    arrivals = [f"{ELSEWHERE[part]} by {unit} {layer}" for layer, part in in_order]
+    arrivals = [f"{ELSEWHERE[part]} by {measured.unit} {layer}" for layer, part in in_order]
     spread = f"reaches {listing(arrivals)}" if arrivals else "is not reliably carried by any other one region"
-    return f"the swap of an object of {name} {spread}"
+    return f"the swap of {_swapped(measured)} {spread}"
 
 
 def _first_above(by_layer: list[Estimate], level: float, among: int) -> int | None:
@@ -245,16 +272,25 @@ def _charts(measured: Measured, estimates: Estimates) -> Iterator[Chart]:
     metric, in_shares = leading_metric(estimates["unpatched"]), has_gap(estimates["unpatched"])
     y_label = "Gap recovered" if in_shares else "Shift of the margin"
     caption = "The effect of patching one region, or one MLP. Bands are 95% intervals."
-    for direction, words in DIRECTIONS.items():
-        curves = [curve(PARTS[part], part, f"{metric}_{direction}") for part in REGIONS if part in measured.shifts]
-        yield chart(words, curves, caption, y_label=y_label, shares=in_shares)
+    if measured.pairs.are_traded:
+        directions, readouts, read = {metric: "regions"}, {"gap": "Gap"}, "gap"
+    else:
+        directions = {f"{metric}_{direction}": words for direction, words in DIRECTIONS.items()}
+        readouts, read = (
+            {f"margin_{word}": f"“{word.capitalize()}” images" for word in scoring.LABELS.values()},
+            "margin",
+        )
+    regions = {part: words for part, words in _regions(measured.pairs).items() if part in measured.shifts}
+    for key, title in directions.items():
+        curves = [curve(words, part, key) for part, words in regions.items()]
+        yield chart(title, curves, caption, y_label=y_label, shares=in_shares)
     if "mlp" in measured.shifts:
-        curves = [curve(words.capitalize(), "mlp", f"{metric}_{direction}") for direction, words in DIRECTIONS.items()]
-        yield chart("MLPs", curves, caption, y_label=y_label, shares=in_shares)
         curves = [
-            curve(f"“{word.capitalize()}” images", "readout", f"margin_{word}") for word in scoring.LABELS.values()
+            curve(words.capitalize() if len(directions) > 1 else "MLP", "mlp", key) for key, words in directions.items()
         ]
-        caption = "The margin that the head reads from each block’s output."
-        yield chart("readout", curves, caption, y_label="Margin", shares=False)
+        yield chart("MLPs", curves, caption, y_label=y_label, shares=in_shares)
+        curves = [curve(words, "readout", key) for key, words in readouts.items()]
+        caption = f"The {read} that the head reads from each block’s output."
+        yield chart("readout", curves, caption, y_label=read.capitalize(), shares=False)
     if measured.heads:
         yield from important_heads.charts(measured.heads, estimates)

@@ -12,7 +12,7 @@ from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import PAPER_STYLE, Result, TableStyle, stack
 from probe.analyses.sections import conditions as by_columns
-from probe.analyses.sections import trained_invariances
+from probe.analyses.sections import odd_reflection, trained_invariances
 from probe.analyses.wording import listing, percent
 from probe.errors import Unsuitable
 from probe.metrics import Metric
@@ -23,7 +23,8 @@ from probe.stats.intervals import Estimates, Units, difference, share
 from probe.stimuli import StimulusSet
 from probe.stimuli.pictures.pixels import is_symmetric
 from probe.stimuli.transforms.meaning import Meaning
-from probe.tasks import DIFFERENT, SAME
+from probe.tasks import DIFFERENT, ODD_ONE_OUT, SAME, Task
+from probe.trial_table import in_slots
 
 DEFAULT_SETS = ("SQU", "ALPH", "NAT")
 IDENTICAL = "identical"
@@ -35,6 +36,7 @@ CONDITIONS = {
     "rotated_180": "Rotated 180°",
 }
 WORDS = {IDENTICAL: "Identical", **CONDITIONS}
+ALL_SYMMETRIC = "cannot be tested on {}, where the objects of these trials are all symmetric"
 
 METRICS = {
     "as_taught": Metric("As taught", "The share of the copies that got the answer which training gave them.", "%"),
@@ -42,17 +44,19 @@ METRICS = {
         "Over rotated", "The share of mirror images called “same”, minus that of 90° copies.", "points", tabled=False
     ),
 }
-METHOD = [
+METHOD = (
     "At the same two positions, each object is shown with itself, with another object, with its two mirror "
     "images, and with two rotated copies. The rotations are the control: they change as many pixels without "
     "being reflections. Each condition is scored as a balanced task, its “different” pairs beside the identical "
-    "pairs of the same objects, so 50% is chance.",
+    "pairs of the same objects, so 50% is chance."
+)
+SYMMETRY_METHOD = (
     "An object that a transform leaves unchanged, up to a shift and rasterisation, is left out of that condition, "
-    "and counted. Where no count is shown, no object was left out.",
-]
+    "and counted. Where no count is shown, no object was left out."
+)
 
 
-@analysis(needs=["answers", "same-different"])
+@analysis(needs=["answers", "comparison"])
 def reflection(
     model: Observer,
     stimuli: Stimuli = None,
@@ -63,16 +67,17 @@ def reflection(
 ) -> Result:
     """Whether mirror images count as the same object, with rotations as the control.
 
-    `trials` is the size of each condition, half of them identical pairs.
+    `trials` is the size of each condition, half of them identical pairs. In odd-one-out, the odd one is the copy.
     """
     held_out = HeldOut.gather(model, stimuli, DEFAULT_SETS, trials, options)
+    held_out.require(model.task)
     by_columns.prepare(held_out, by)
     # A box that is found does not say which of a table's two ids it holds, and a copy's interval needs to know.
     held_out.change(lambda each: each if each.object_ids else each.with_boxes())
     conditions = held_out.map(lay_out)  # all of them first, so that an unsuitable set is refused at once
     measured = {name: measure(model, each) for name, each in conditions.items()}
     meaning = trained_invariances.meaning_of(model)
-    estimates = {name: summarise(each.trials, meaning) for name, each in measured.items()}
+    estimates = {name: summarise(each.trials, model.task, meaning) for name, each in measured.items()}
     breakdowns = {
         name: by_columns.summarise(each.trials, model.task, by, _units(each.trials), within=CONDITIONS)
         for name, each in measured.items()
@@ -90,18 +95,18 @@ class Conditions(NamedTuple):
 class Measured(NamedTuple):
     conditions: Conditions
     scored: dict[str, pd.DataFrame]  # the trials of `conditions.shown`
-    trials: pd.DataFrame  # each condition's, beside the identical pairs of its layouts
+    trials: pd.DataFrame  # each condition's, beside any identical pairs of its layouts
 
 
 def lay_out(stimuli: StimulusSet) -> Conditions:
-    identical = stimuli.where(stimuli.trials["label"] == DIFFERENT).with_copy()
-    if not len(identical):
-        raise Unsuitable(f'Reflection needs "different" pairs with boxes of one size, and {stimuli.name} has none.')
-    layouts = stimuli.where(stimuli.trials.index.isin(identical.trials.index))
-    ids = layouts.trials.get("object_a", layouts.trials["trial"])
-    tiles = {ids.iloc[row]: layouts.tile(int(row), "a") for row in np.flatnonzero(~ids.duplicated())}
+    shown, counts = _plain_conditions(stimuli), []
+    layouts = shown["original"]
+    slots, ids = layouts.copied_slots, layouts.trials["trial"]
+    if layouts.object_ids:
+        ids = pd.Series(in_slots(layouts.trials, "object", slots), ids.index)
+    firsts = np.flatnonzero(~ids.duplicated()).tolist()
+    tiles = {ids.iloc[row]: layouts.tile(row, layouts.slots[slots[row]]) for row in firsts}
 
-    shown, counts = {IDENTICAL: identical, "original": layouts}, []
     for condition in CONDITIONS:
         symmetric = []
         if condition != "original":
@@ -113,10 +118,22 @@ def lay_out(stimuli: StimulusSet) -> Conditions:
     return Conditions({condition: part for condition, part in shown.items() if len(part)}, table)
 
 
+def _plain_conditions(stimuli: StimulusSet) -> dict[str, StimulusSet]:
+    """The trials that the copies are made from, and for pairs, the identical ones of the same layouts."""
+    if stimuli.task == ODD_ONE_OUT:
+        if not len(stimuli.with_copy("mirrored")):
+            raise Unsuitable(f"Reflection needs trials with boxes of one size, and {stimuli.name} has none.")
+        return {"original": stimuli}
+    identical = stimuli.where(stimuli.trials["label"] == DIFFERENT).with_copy()
+    if not len(identical):
+        raise Unsuitable(f'Reflection needs "different" pairs with boxes of one size, and {stimuli.name} has none.')
+    return {IDENTICAL: identical, "original": stimuli.where(stimuli.trials.index.isin(identical.trials.index))}
+
+
 def measure(observer: Observer, conditions: Conditions) -> Measured:
     scored = dict(zip(conditions.shown, scoring.score(observer, *conditions.shown.values()), strict=True))
     balanced = {
-        condition: pd.concat([scored[IDENTICAL].loc[part.index], part])
+        condition: pd.concat([scored[IDENTICAL].loc[part.index], part]) if IDENTICAL in scored else part
         for condition, part in scored.items()
         if condition != IDENTICAL
     }
@@ -129,8 +146,10 @@ def _units(trials: pd.DataFrame) -> Units:
     return Units(trials.assign(trial=trials["layout"]))
 
 
-def summarise(trials: pd.DataFrame, meaning: Meaning) -> Estimates:
+def summarise(trials: pd.DataFrame, task: Task, meaning: Meaning) -> Estimates:
     units = _units(trials)
+    if task == ODD_ONE_OUT:
+        return odd_reflection.summarise(trials, units)
     estimates, copies = {}, {}
     for condition in trials["condition"].unique():
         rows = (trials["condition"] == condition).to_numpy()
@@ -158,19 +177,22 @@ def present(
         paper.beside(observer, held_out.sets, "original"),
         paper.beside(observer, held_out.sets, "mirrored", ending="-flipped"),
     ]
+    is_odd = observer.task == ODD_ONE_OUT
+    in_words, method = (odd_reflection.in_words, odd_reflection.METHOD) if is_odd else (_in_words, METHOD)
     result = Result(
         title="Reflection",
-        finding=_finding(observer.name, estimates) + _verdict_on_teaching(meaning, estimates),
+        finding=_finding(observer, estimates) + _verdict_on_teaching(meaning, estimates),
         details=[
-            *(_in_words(name, each) for name, each in estimates.items()),
+            *(in_words(name, each) for name, each in estimates.items()),
             *_teaching_in_words(observer.name, meaning),
         ],
         summary=scoring.summary_of(estimates),
         trials=trials,
-        method=[*METHOD, *scoring.metric_method(trials, observer.task), scoring.INTERVAL_METHOD],
+        method=[method, SYMMETRY_METHOD, *scoring.metric_method(trials, observer.task), scoring.INTERVAL_METHOD],
         skipped=held_out.skipped,
         labels=CONDITIONS,
-        metrics=METRICS,
+        task=observer.task,
+        metrics=METRICS | odd_reflection.METRICS,
         paired={"accuracy": "correct"},
         charts=list(_charts(trials, estimates)),
         tables={
@@ -214,8 +236,6 @@ def _left_out(counts: pd.DataFrame) -> pd.DataFrame:
 
 def _verdict(estimates: Estimates) -> str:
     """With {} where the set's name belongs."""
-    if "mirrored" not in estimates:
-        return "cannot be tested on {}, where the objects of these trials are all symmetric"
     original, mirrored = estimates["original"], estimates["mirrored"]
     if not beats_chance(original):
         return "is not reliably above chance even on ordinary pairs of {}, so its answers to mirror images say little"
@@ -244,16 +264,21 @@ def _in_words(name: str, estimates: Estimates) -> str:
     return words
 
 
-def _finding(observer: str, estimates: dict[str, Estimates]) -> str:
+def _figure(estimates: Estimates) -> str:
+    mirrored, other = (estimates[key]["false_same_rate"].value for key in ("mirrored", "original"))
+    return f" ({mirrored:.0%} called “same”, against {other:.0%} of other objects)"
+
+
+def _finding(observer: Observer, estimates: dict[str, Estimates]) -> str:
+    is_odd = observer.task == ODD_ONE_OUT
+    verdict_of, figure_of = (odd_reflection.verdict, odd_reflection.figure) if is_odd else (_verdict, _figure)
     by_verdict: dict[str, list[str]] = {}
     for name, conditions in estimates.items():
-        verdict, figure = _verdict(conditions), ""
-        if verdict.endswith("{}"):
-            mirrored, other = (conditions[key]["false_same_rate"].value for key in ("mirrored", "original"))
-            figure = f" ({mirrored:.0%} called “same”, against {other:.0%} of other objects)"
+        verdict = verdict_of(conditions) if "mirrored" in conditions else ALL_SYMMETRIC
+        figure = figure_of(conditions) if verdict.endswith("{}") else ""
         by_verdict.setdefault(verdict, []).append(name + figure)
     verdicts = [verdict.format(listing(names)) for verdict, names in by_verdict.items()]
-    return f"{observer} {'; it '.join(verdicts)}."
+    return f"{observer.name} {'; it '.join(verdicts)}."
 
 
 def _verdict_on_teaching(meaning: Meaning, estimates: dict[str, Estimates]) -> str:

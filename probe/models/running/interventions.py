@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probe.arrays import Indices
+from probe.arrays import Indices, Ints
 from probe.models.running import vit_shortcuts
 from probe.models.running.network import Network
 from probe.models.running.resizing import Images, fitted_images, scaled_batch
@@ -57,6 +57,13 @@ class Passes:
         """The same passes, whose margin is the lead of this choice over all the others."""
         turned = copy.copy(self)
         turned._read = partial(self.model.leads_from, label=label)
+        return turned
+
+    def between(self, first: Ints, second: Ints) -> Self:
+        """The same passes for one batch, whose margin is each image's logit for `second` minus that for `first`."""
+        turned = copy.copy(self)
+        labels = torch.tensor(np.column_stack([first, second]), device=self.runtime.device)
+        turned._read = lambda outputs: self.model.logits_from(outputs).gather(1, labels).diff()[:, 0]
         return turned
 
     def batches(self, count: int, images_each: int = 1) -> Iterator[Indices]:

@@ -260,10 +260,13 @@ class FinishedSet(StimulusSet):
         picture, shown = np.asarray(image), [fit_square(image, side) for side in {self.canvas, CANVAS}]
         ids = [str(self.listed.at[file, f"object_{slot}"]) for slot in self.slots if f"object_{slot}" in self.listed]
         names = self._object_keys(ids)
+        tiles = self._cut_out(picture, file)
+        if self.task == ODD_ONE_OUT and not tiles:  # each quarter holds one object
+            tiles = [quarter for half in np.array_split(picture, 2) for quarter in np.array_split(half, 2, axis=1)]
         return ImageKeys(
             digest=digest_of(picture),
             look=look_of(picture),
-            objects=keys_of_objects(picture, self._cut_out(picture, file), names, is_lossy(file)),
+            objects=keys_of_objects(picture, tiles, names, is_lossy(file)),
             origins=self.origins_by_file.get(file, frozenset()),
             digests_as_shown={digest_of(form) for each in shown for form in (each, greyscale(each), masked(each))},
         )

@@ -17,6 +17,7 @@ from probe.stimuli.pictures.pixels import WHITE, Pixels
 # Coprime, so that counting through both meets every combination equally often.
 COLOURS, TEXTURES = 16, 27
 SUPERSAMPLING = 4
+FEATURES = {"colour": "C", "texture": "T", "shape": "S"}
 DISSOCIATIONS = {
     "none": "nothing",
     "S": "shape",
