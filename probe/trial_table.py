@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from probe.arrays import Ints
-
 SLOTS = ascii_lowercase
 BOX_FIELDS = ("x", "y", "width", "height")
 IMAGE_UNIT = "copy_of_image"  # where images are the units: the file of the first of each one's copies
@@ -30,12 +28,12 @@ def slot_columns(trials: pd.DataFrame, *fields: str) -> list[str]:
     return [name for name in names if name in trials]
 
 
-def in_slots(trials: pd.DataFrame, field: str, slots: Ints) -> NDArray[Any]:
+def in_slots(trials: pd.DataFrame, field: str, slots: NDArray[np.int64]) -> NDArray[Any]:
     """For each trial, this field of one slot, which goes by its number."""
     return np.asarray(trials[slot_columns(trials, field)].to_numpy()[np.arange(len(trials)), slots])
 
 
-def with_in_slots(trials: pd.DataFrame, field: str, slots: Ints, values: NDArray[Any]) -> pd.DataFrame:
+def with_in_slots(trials: pd.DataFrame, field: str, slots: NDArray[np.int64], values: NDArray[Any]) -> pd.DataFrame:
     """The table in which `in_slots` gives these values."""
     columns = enumerate(slot_columns(trials, field))
     return trials.assign(**{name: trials[name].mask(slots == number, values) for number, name in columns})

@@ -94,7 +94,7 @@ class ComposedSet(StimulusSet):
             labels = _odd_ones(np.column_stack(shown))
         else:
             same = shown[0] == shown[1] if len(shown) == 2 else (shown[0] == shown[1]) == (shown[2] == shown[3])
-            labels = same.to_numpy(int)
+            labels = np.asarray(same, np.int64)
         trials = trials.assign(trial=trials["trial"] + f"-swap-{slot}", label=labels)
         return self._with_trials(self._fitting(self.naming_copies(trials)), comparable=False)
 

@@ -128,6 +128,16 @@ def test_patching_finds_the_planted_head_and_ablating_it_gives_chance(squares):
     assert not speaks_of_pairs(result)
 
 
+def test_an_export_is_patched_as_its_design_is_and_people_s_answers_are_refused(squares):
+    folder = probe.stimuli.export(squares.sample(96), "shown")
+    result = analyses.patching(odd_vit(), folder, trials=16)
+    assert [value(result, key, "recovered") for key in ("layer_0_swapped", "head_2_1")] == pytest.approx([1, 1], 0.01)
+    file = probe.stimuli.load(folder).trials.query("label == 0")["file"].iloc[0]
+    (folder / "answers.csv").write_text(f"observer,file,response\nann,{file},top-left\n")
+    with pytest.raises(probe.ProbeError, match="needs the task same-different"):
+        analyses.human(observer(perfect), folder)
+
+
 def test_attention_finds_the_head_that_looks_at_the_odd_one(squares):
     result = analyses.attention(odd_vit(), squares, trials=32)
     shares = [value(result, "head_2_1", name) for name in ("prefix_to_odd", "prefix_to_copy", "to_odd", "to_copy")]

@@ -71,6 +71,10 @@ def test_an_export_reads_back_and_has_the_same_counterfactuals(objects_folder, r
     Path("out/trials.csv").unlink()
     with pytest.raises(probe.ProbeError, match="--task odd-one-out"):
         probe.stimuli.load("out")
+    bare = probe.stimuli.load("out", task="odd-one-out").split("test")  # without ids or boxes
+    pairs = probe.stimuli.load(objects_folder, trials=4)
+    assert bare.trials_among(pairs.of_split("test").keys()).all()
+    assert not bare.trials_among(pairs.of_split("train").keys()).all()
 
 
 def test_a_counterfactual_without_one_odd_object_is_refused():

@@ -47,6 +47,12 @@ def test_a_scale_changes_tables_key_by_key_and_a_named_recipe_starts_afresh(run)
     assert "Did you mean 'long'" in run("study", "s.toml", "--scale", "lnog")[2]
 
 
+def test_a_study_trains_and_tests_on_odd_one_out():
+    _, result = probe.study(write(STUDY + 'stimuli.task = "odd-one-out"')).results
+    assert result.task.name == "odd-one-out"
+    assert result.trials["label"].value_counts().tolist() == [4] * 4
+
+
 def test_more_grids_and_lists_of_sizes_are_crossed_and_named():
     write(STUDY + '[[also]]\nname = "small"\nstimuli = { objects = [24, 32], trials = [4, 8] }')
     outcome = probe.study("s.toml")

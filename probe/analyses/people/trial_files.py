@@ -104,6 +104,7 @@ def identify(rows: pd.DataFrame, folder: Path | None = None) -> tuple[pd.DataFra
         rows["trial"] = _endings(names, rows, parts=3)  # the split, the label and the file
         known = rows["trial"].str.extract(r"(?:^|/)(same|different)/[^/]*$", expand=False).to_frame("label")
     else:
+        SAME_DIFFERENT.require(export.task, export.name)  # or its labels 0 and 1 would pass for those two answers
         rows["trial"] = _files_in(export, names)
         refuse(
             rows[rows["trial"].isna()], "'{image}' is not one image of the stimuli. Give its path as trials.csv does"

@@ -23,7 +23,7 @@ METRICS = {
 }
 METHOD = [
     "Each pair is an image and its match, in which the odd one has traded places with one of the copies. The margin is "
-    "the logit of the second image’s right quarter minus that of the first’s. Each image is run with some activations "
+    "the logit of the second image’s answer minus that of the first’s. Each image is run with some activations "
     "of the other. The shift is how far the margin moves towards the other image’s. What is recovered is the mean "
     "shift over the mean gap between the two images; it is given only where the AUC is reliably above chance, and "
     "that gap above a third of its own estimate.",
