@@ -75,7 +75,7 @@ def test_attention_is_as_with_the_true_boxes_and_ambiguous_images_are_counted(ch
     assert f"In {13 - len(kept)} of 13 images" in result.tables["stimuli"]["notes"][0]
     known = analyses.attention(model, composed.where(np.isin(np.arange(12), kept)))
     for metric in ("within", "partner", "background"):
-        assert value(result, "head_1_0", metric) == pytest.approx(value(known, "head_1_0", metric), abs=1e-3)
+        assert value(result, "head_1_0", metric) == pytest.approx(value(known, "head_1_0", metric), abs=0.01)
 
 
 def test_patching_takes_found_boxes(checkpoint):

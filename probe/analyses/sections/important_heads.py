@@ -44,7 +44,7 @@ METRICS = {
 
 
 class Measured(NamedTuple):
-    ranked: RankedHeads
+    ranked: "RankedHeads"  # noqa: UP037 (NamedTuple would evaluate it, and so import torch)
     every_head: list[Head]
     top: list[Head]
     others: StimulusSet  # on which they are ablated

@@ -28,7 +28,7 @@ from probe.tasks import SAME_DIFFERENT
 from probe.trial_table import IMAGE_UNIT, box_columns, objects_shown
 
 FILE_SIZE = ["file_width", "file_height"]
-LEAST_CLEAR_SHARE = 0.5  # with fewer, the set is not one of plain pairs, and the clear images may only seem so
+LEAST_CLEAR_SHARE = 2 / 3  # with fewer, the set is not one of plain pairs, and the clear images may only seem so
 HELD_OUT = {
     "objects": "Objects were held out: no tested image shows one that training or validation used.",
     "images": "Images were held out, not objects: the same objects may occur in training. The intervals resample "
