@@ -69,9 +69,9 @@ def _tuned(features, labels, folds) -> Callable:
     from threadpoolctl import threadpool_limits
 
     splits = [(np.flatnonzero(~fold), np.flatnonzero(fold & (folds.sum(axis=1) == 1))) for fold in folds.T]
-    strengths = [1 / (penalty * len(labels)) for penalty in logistic.PENALTIES]
+    strengths = [penalty * len(labels) for penalty in logistic.PENALTIES]
     with threadpool_limits(1):
-        return _documented(features, labels, folds, cv=splits, Cs=strengths, scoring="neg_log_loss")
+        return _documented(features, labels, folds, cv=splits, alphas=strengths, scoring="neg_log_loss")
 
 
 def _cosines(count: int, compute: Callable) -> Reading:

@@ -91,7 +91,7 @@ class Analysis:
         if asked != observer.task.name and asked != SAME_DIFFERENT.name:
             if "same-different" in self.needs:
                 raise Unsuitable(f"{self.name} needs same-different pairs, and the task is {asked}.")
-            if self.needs_answers and is_model(observer):
+            if self.needs_answers and is_model(observer) and not observer.can_answer:
                 raise observer.lacks_head(asked)
         for need in map(NEEDS.__getitem__, self.needs):
             if need.needs_insides and not observer.has_insides:

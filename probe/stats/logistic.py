@@ -47,7 +47,7 @@ def fit_path(
     regression = LogisticRegression(solver="newton-cg", tol=tolerance, warm_start=True)
     path = []
     for penalty in penalties:
-        regression.C = 1 / penalty  # as the trials' weights sum to 1
+        regression.alpha = penalty  # as the trials' weights sum to 1
         with warnings.catch_warnings(action="ignore"):  # the line search complains once fp32 can gain no more
             regression.fit(design, labels, sample_weight=_class_weights(labels))
         slopes = regression.coef_.T.astype(np.float32)

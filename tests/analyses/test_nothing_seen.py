@@ -142,13 +142,13 @@ def test_no_two_generated_objects_are_taken_for_copies(name):
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_training_on_with_another_split_never_validates_on_trained_objects(objects_folder, monkeypatch, seed):
     first = probe.train(TINY_VIT, probe.stimuli.load(objects_folder, trials=40), out="a.pt", **QUICK)
-    validated, margins = set(), probe.Model.margins
+    validated, scores = set(), probe.Model.scores
 
     def spied(model, stimuli):
         validated.update(stimuli.object_ids)
-        return margins(model, stimuli)
+        return scores(model, stimuli)
 
-    monkeypatch.setattr(probe.Model, "margins", spied)
+    monkeypatch.setattr(probe.Model, "scores", spied)
     resplit = probe.stimuli.load(objects_folder, seed=seed, trials=40)
     second = probe.train("a.pt", resplit, out="b.pt", steps=1, batch_size=2)
     assert len(validated) >= 2

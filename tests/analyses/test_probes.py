@@ -25,7 +25,7 @@ def test_the_tuned_fit_is_the_plain_one_in_double_precision(count, width, cuts):
     features = (rng.normal(size=(2 * count, width)) @ rng.normal(size=(width, width)) + 30).astype(np.float32)
     fitting, labels = features[:count], np.digitize(features[:count, 0] + 5 * rng.normal(size=count), cuts)
     for penalty, weights in zip(penalties, fit_path(fitting, labels, penalties), strict=True):
-        plain = LogisticRegression(C=1 / (penalty * count), class_weight="balanced", tol=1e-9, max_iter=9999)
+        plain = LogisticRegression(alpha=penalty * count, class_weight="balanced", tol=1e-9, max_iter=9999)
         expected = make_pipeline(StandardScaler(), plain).fit(fitting.astype(float), labels).decision_function(features)
         np.testing.assert_allclose(predict(weights, features), expected, atol=0.02)
 
