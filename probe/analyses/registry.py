@@ -98,7 +98,7 @@ class Analysis:
                 raise Unsuitable(f"{self.name} needs same-different pairs, and the task is {asked}.")
             if "comparison" in self.needs and asked not in TASKS:
                 raise Unsuitable(f"{self.name} needs same-different pairs or odd-one-out, and the task is {asked}.")
-            if self.needs_answers and is_model(observer):
+            if self.needs_answers and is_model(observer) and (asked in TASKS or not observer.can_answer):
                 raise observer.lacks_head(asked)
         for need in map(NEEDS.__getitem__, self.needs):
             if need.needs_insides and not observer.has_insides:
