@@ -1,6 +1,5 @@
 """The command line. It parses arguments and calls the Python API, and imports that only when it must."""
 
-import atexit
 import gc
 import sys
 from collections.abc import Sequence
@@ -61,7 +60,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _collect_less_garbage() -> None:
     """Importing torch makes a million objects that never die, and the collector would walk them again and again."""
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
 
 
 def _fail(message: str, status: int) -> NoReturn:
