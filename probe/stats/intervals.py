@@ -22,6 +22,7 @@ from probe.trial_table import unit_ids
 TAIL = 0.025
 LEAST_FOR_STUDENT = 10  # independent trials in each cell of an interaction
 INTERACTION_FLOOR = 0.6  # by simulation: with 1, the intervals for two dozen objects cover 99%
+ROUNDING = 1e-20  # a variance that is this small, beside that of independent trials, is zero
 
 
 class Units:
@@ -56,10 +57,12 @@ class Units:
         """At least `floor` times what it would be if different pairs of objects were independent."""
         by_unit = np.bincount(self._unit, influence[self._trial]) ** 2
         by_cast = np.bincount(self._cast, influence) ** 2
-        shared = by_unit.sum() - (self._cast_size - 1) @ by_cast
+        variance = np.maximum(by_unit.sum() - (self._cast_size - 1) @ by_cast, floor * by_cast.sum())
+        if variance < ROUNDING * (influence @ influence):  # each unit's trials cancel, as if all get 2 of 5 right
+            return 0
         # Centring on the sample's own mean hides a share of the variance that grows as the units get fewer.
         units, per_trial = self.count(rows), self._cast_size[self._cast[rows]].mean()
-        return float(np.maximum(shared, floor * by_cast.sum()) * units / max(units - per_trial**2, 1))
+        return float(variance * units / max(units - per_trial**2, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,14 +146,19 @@ def contrast(
     weights = np.where(shared, 1 / (1 / counts.clip(1)).sum(axis=0), 0)  # Cochran's: a stratum counts as it is known
     shares = [weighted_share(units, outcomes, strata, weights / weights.sum(), cell & shared[strata]) for cell in cells]
     total = weighted_sum(shares, signs)
-    # A sum of four shares is nearly normal, and their own bounds would add up to too much. An object's difficulty
-    # cancels in it, so that it can vary less than it would if the pairs were independent.
+    most = len(cells) / 2  # that it can be
+    # An object's difficulty cancels in an interaction, which can so vary less than if the pairs were independent.
     variance = units.variance(total.influence, total.rows, INTERACTION_FLOOR)
     fewest = min(units.independent(each.rows) for each in shares)
-    if len(cells) > 2 and variance > 1e-20 and fewest >= LEAST_FOR_STUDENT:
+    if variance == 0:
+        # Every unit changed alike. The shares' own intervals then cancel, though other units might do otherwise.
+        low, high = _if_all_alike(units, total.rows, total.value, -most, most)
+        total = replace(total, low=min(total.low, low), high=max(total.high, high))
+    elif len(cells) > 2 and fewest >= LEAST_FOR_STUDENT:
+        # A sum of four shares is nearly normal, and their own bounds would add up to too much.
         reach = special.stdtrit(units.independent(total.rows) - 1, 1 - TAIL) * np.sqrt(variance)
         total = replace(total, low=total.value - reach, high=total.value + reach)
-    return total.within(-len(cells) / 2, len(cells) / 2)
+    return total.within(-most, most)
 
 
 def difference(units: Units, first: ArrayLike, second: ArrayLike, rows: Mask) -> Estimate:
@@ -196,14 +204,18 @@ def auc(units: Units, margins: Float64, same: Mask, different: Mask) -> Estimate
     return _bounded(units, same | different, value, influence, worth_at_most=n_same * n_different / spread)
 
 
+def _if_all_alike(units: Units, rows: Mask, value: float, least: float, most: float) -> tuple[float, float]:
+    """Every unit gave this value. The exact binomial bound says what share of all units might give any other."""
+    unmet = 1 - TAIL ** (1 / units.independent(rows))
+    return value - (value - least) * unmet, value + (most - value) * unmet
+
+
 def _bounded(units: Units, rows: Mask, value: float, influence: Float64, worth_at_most: float = np.inf) -> Estimate:
     """Wilson's interval, at the number of independent trials that would give this variance."""
     influence = np.where(abs(influence) > 1e-14, influence, 0)
     count, variance = units.count(rows), units.variance(influence, rows)
     if variance == 0 or count < 3:
-        # Every unit did alike. The exact binomial bound says what share of all units might do otherwise.
-        unmet = 1 - TAIL ** (1 / units.independent(rows))
-        low, high = value * (1 - unmet), value + (1 - value) * unmet
+        low, high = _if_all_alike(units, rows, value, 0, 1)
     else:
         t = special.stdtrit(units.degrees_of_freedom(influence, rows), 1 - TAIL)
         spread = max(t**2 * variance / (value * (1 - value)), special.ndtri(TAIL) ** 2 / worth_at_most)

@@ -103,3 +103,11 @@ def test_a_paired_difference_is_sharper_than_its_parts():
     both = Units(trials), easy | (np.arange(2000) % 50 == 0), easy
     gain, alone = difference(*both, everything(trials)), share(both[0], easy, everything(trials))
     assert 0 < gain.low < gain.high < 0.03 < alone.high - alone.value
+
+
+@pytest.mark.parametrize(("right", "levels"), [(2, 5), (1, 3), (6, 7)])
+def test_objects_that_all_score_the_same_fraction_get_the_binomial_bound(right, levels):
+    trials = pd.DataFrame({"object_a": np.repeat(range(12), levels), "level": np.tile(range(levels), 12)})
+    estimate = share(Units(trials), trials["level"] < right, everything(trials))
+    score, unmet = right / levels, binomtest(0, 12).proportion_ci().high
+    assert (estimate.low, estimate.high) == pytest.approx((score * (1 - unmet), score + (1 - score) * unmet))
