@@ -162,3 +162,10 @@ def test_a_crossed_set_and_its_export_break_down_alike(pool):
     for stimuli in (crossed, "out"):
         result = analyses.generalization(observer, stimuli, by="angle,mirrored")
         assert [value(result, cell, "accuracy") for cell in ("angle=30", "angle=60,mirrored=1")] == [1, 0.5]
+
+
+def test_a_shallow_dip_does_not_hide_the_fall_that_follows(pool):
+    observer = Planted(lambda trials: np.where(trials["angle"] == 10, 0.6, trials["angle"] < 100), lambda trials: 0, 3)
+    result = analyses.tolerance(observer, pool)
+    assert holds(result, "angle", "threshold", 100)
+    assert "rise again" not in result.finding

@@ -78,9 +78,9 @@ METHOD = [
     "untransformed copy is not equal to the pixel. An edit pushes one outermost point in or out by a share of the "
     "object’s size. An object that a turn leaves unchanged is left out of that level, and counted.",
     "A logistic curve with two free plateaus is fitted to the answers to copies, apart for shrinking and enlarging. "
-    "The threshold is its midpoint. Where the share called “same” reliably rises again, as it may towards 180°, the "
-    "fit ends at the lowest level before that. There is no threshold unless the observer reliably accepts "
-    "untransformed copies, tells them from other objects, and passes 50% within the levels tested.",
+    "The threshold is its midpoint. Where the share called “same” falls below 50% and reliably rises again, as it may "
+    "towards 180°, the fit ends at the lowest level before that. There is no threshold unless the observer reliably "
+    "accepts untransformed copies, tells them from other objects, and passes 50% within the levels tested.",
 ]
 
 
@@ -185,13 +185,15 @@ def _swept(sweep: Sweep, trials: pd.DataFrame, units: Units, estimates: Estimate
 
 
 def _first_fall(conditions: Sequence[str], estimates: Estimates) -> tuple[Sequence[str], str | None]:
-    """All the conditions; or those down to the lowest before a reliable rise, and the condition of that rise."""
+    """All the conditions; or those down to the lowest before a reliable rise from below 50%, and where it rises."""
     shares = [estimates[condition]["p_same"] for condition in conditions]
     lowest = 0
     for place, share in enumerate(shares):
         if share.value <= shares[lowest].value:
             lowest = place
-        elif reliably_above(share + shares[lowest].scaled(-1), 0, among=len(shares) - 1):
+            continue
+        has_fallen = shares[lowest].value < CHANCE  # a shallow dip must not hide the fall that follows it
+        if has_fallen and reliably_above(share + shares[lowest].scaled(-1), 0, among=len(shares) - 1):
             return conditions[: lowest + 1], conditions[place]
     return conditions, None
 
@@ -255,7 +257,7 @@ def _finding(observer: str, name: str, summary: Summary) -> str:
     if thresholds:
         sentences.append(f"Its answers of “same” to copies pass their threshold {listing(thresholds)}.")
     if again:
-        sentences.append(f"They rise again for copies {listing(again)}.")
+        sentences.append(f"After falling, its answers of “same” rise again for copies {listing(again)}.")
     if kept:
         sentences.append(f"At every level tested, it mostly accepts copies that are {listing(kept)}.")
     if unclear:
