@@ -32,7 +32,7 @@ class Lack(Enum):
     OBJECTS = auto()  # too few on one side of the midpoint
     FLAT = auto()  # the outcomes do not reliably rise or fall
     ONE_SIDED = auto()  # they do, but the midpoint may lie beyond the values tested
-    REVERSES = auto()  # they cross the middle, and then reliably cross back
+    REVERSES = auto()  # they cross the middle, and then cross back
     STEP = auto()  # there is a threshold, but a sheer step fits as well as any slope
 
 
@@ -92,6 +92,9 @@ def fit(
     # The first and the last step stand at the ends of the range, so they stand for any midpoint beyond it too.
     if steps_allowed[[0, -1]].any() or (excess[np.isin(grid.midpoints, pooled.x[[0, -1]])] < for_midpoint).any():
         return Fit(lack=Lack.ONE_SIDED)
+    step_rises = (steps.right > steps.left)[steps_allowed]
+    if step_rises.any() and not step_rises.all():  # either flank of a peak would do
+        return Fit(lack=Lack.REVERSES)
     if min(units.independent(rows & side) for side in (x <= curve.midpoint, x >= curve.midpoint)) < LEAST_TRIALS:
         return Fit(lack=Lack.OBJECTS)
     threshold = Estimate(curve.midpoint, float(min(ends)), float(max(ends)), units, rows, spread.influence("midpoint"))
@@ -144,15 +147,16 @@ class _Spread:
 
 
 def _reverses(units: Units, x: Float64, outcomes: Float64, rows: Mask, curve: Logistic) -> bool:
-    """Whether some part of the range lies reliably on the wrong side of the curve's middle height."""
+    """Whether some part of the range lies on the wrong side of the curve's middle, and reliably off the curve."""
     group = np.full(units.size, -1)
     group[rows] = neighbours(x[rows], PARTS)
     middle, groups = (curve.left + curve.right) / 2, int(group.max()) + 1
     for part in (group == number for number in range(groups)):
-        side = np.sign(curve.at(x[part]).mean() - middle)
+        expected = float(curve.at(x[part]).mean())
+        side = np.sign(expected - middle)
         is_on_a_plateau = abs(curve.progress(x[part]).mean() - 0.5) > 0.25
         is_astray = is_on_a_plateau and side * (outcomes[part].mean() - middle) < 0
-        if is_astray and reliably_below(share(units, outcomes, part).scaled(side), side * middle, groups):
+        if is_astray and reliably_below(share(units, outcomes, part).scaled(side), side * expected, groups):
             return True
     return False
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from scipy import special
+from scipy.stats import binomtest
 
 import probe
 from probe import analyses
@@ -263,3 +264,64 @@ def test_a_study_passes_by_on_and_checks_it_first():
     Path("s.toml").write_text(study.format("angle"))
     with pytest.raises(probe.ProbeError, match=r"key suite\.reflection\.by: Unknown column 'angle'"):
         Plan.read(Path("s.toml"))
+
+
+def test_a_change_that_no_object_shows_is_not_known_to_be_zero():
+    stimuli = design(angle=[0, 90], distance=[80, 160])
+    result = analyses.generalization(Reads(lambda t: t["label"] == (t["rank"] < 0.5)), stimuli, by="angle,distance")
+    unmet = binomtest(0, 25).proportion_ci().high  # the 24 pairs show 25 objects
+    change = [value(result, "angle=90", "accuracy_change", end) for end in ("low", "high")]
+    assert change == pytest.approx([-unmet, unmet])
+    assert value(result, "angle=90,distance=160", "accuracy_interaction", "high") >= unmet
+
+
+@pytest.mark.parametrize("for_others", [lambda angle: 0.4 * (angle < 10), lambda angle: 0.5 * (angle > 50)])
+def test_false_alarms_that_change_too_do_not_move_or_hide_the_threshold(for_others):
+    copies = tolerant(60, -0.15).function
+    observer = Reads(lambda t: np.where(t["label"], copies(t), t["rank"] < for_others(t["angle"])))
+    result = analyses.generalization(observer, design(40, angle=ANGLES), by="angle")
+    assert value(result, "angle", "threshold") == pytest.approx(60, abs=1.5)
+    assert "“different” pairs change with angle too" in result.finding
+
+
+@pytest.mark.parametrize("angles", [range(-90, 91, 30), range(0, 360, 45)])
+def test_answers_that_turn_back_get_no_threshold_even_from_a_few_objects(angles):
+    near_upright = Reads(lambda t: (t["label"] == 1) & (np.cos(np.radians(t["angle"])) > 0.3))
+    result = analyses.generalization(near_upright, design(8, angle=angles), by="angle")
+    assert not conditions(result, "threshold")
+    assert "turns back" in words(result)
+
+
+def test_a_curve_over_another_columns_levels_says_so_and_a_step_gives_only_its_interval():
+    observer = Reads(lambda t: (t["label"] == 1) & (t["angle"] < 40))
+    finding = analyses.generalization(observer, design(angle=ANGLES, size=[1, 2]), by="angle,size").finding
+    assert "between 30 and 45" in finding
+    assert "pools the levels of size" in finding
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels", "is_numeric"),
+    [
+        (["30°", "−30°", "2,5°", "2,25 °", "0", "(blank)"], ["-30", "0", "2.25", "2.5", "30", "(blank)"], True),
+        (["20240101120002", "20240101120001"], ["20240101120001", "20240101120002"], True),
+        (["50%", "0.5"], ["0.5", "50%"], False),
+        (["2 cm", "2 mm"], ["2 cm", "2 mm"], False),
+    ],
+)
+def test_numbers_with_one_unit_are_numbers_and_others_are_said_not_to_be(cells, levels, is_numeric):
+    result = analyses.generalization(PERFECT, folder_with("size", [f"1;{cell}" for cell in cells]), by="size")
+    assert conditions(result) == ["all", *(f"size={level}" for level in levels)]
+    assert ("is not a number" in words(result)) != is_numeric
+
+
+def test_compare_says_what_it_pairs_only_in_part():
+    def lines(**options):
+        second = analyses.generalization(Reads(PERFECT.function, "other"), "SQU", **alike | options)
+        return " ".join(analyses.compare([first, second]).attrs["unpaired"])
+
+    alike = {"trials": 16, "objects": 40, "by": "label"}
+    first = analyses.generalization(PERFECT, "SQU", **alike)
+    assert lines() == ""
+    assert "the 8 trials that they share, of 8 and 16" in lines(trials=8)
+    assert "not given the same object_size" in lines(object_size=32)
+    assert "not broken down alike by label" in lines(by=None)

@@ -122,8 +122,12 @@ def _name_rows(result: Result, part: Part) -> None:
 
 
 def _mixed_in_words(part: Part, column: str) -> str:
-    others = part.varies_with[column] if part.curves[column].fit.threshold else []
-    return f" The mix of {listing(others)} changes with {column}, and may shape this curve too." if others else ""
+    if not part.curves[column].fit.threshold:
+        return ""
+    if uneven := part.varies_with[column]:
+        return f" The mix of {listing(uneven)} changes with {column}, and may shape this curve too."
+    pooled = [other for other, levels in part.levels.items() if other not in (column, "label") and len(levels) > 1]
+    return f" This curve pools the levels of {listing(pooled)}." if pooled else ""
 
 
 def _effects_in_words(part: Part, among: int) -> Iterator[str]:

@@ -30,6 +30,8 @@ MOST_NAMED = 4
 _NAMES = re.compile(r"trial|file|label|(object|copy_of)_[a-z]")  # whose values are no quantities, even as numbers
 _NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "-")
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+_UNIT = r"(?i)(?<=\d) ?([°º%×x]|deg|degrees?|rad|px|pixels?|[mc]m|m?s)$"
+_LIKE_A_NUMBER = r"[-−+]?[.,]?\d"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class Column:
     codes: Indices  # each trial's place among them
     blank: Mask
     numbers: Float64 | None = None  # each trial's own value, if the column is numeric
-    not_a_number: str | None = None  # a value that keeps it from being so, where most are
+    not_a_number: str | None = None  # a value that keeps it from being so, where most look like numbers
 
     def cell(self, level: int) -> Mask:
         return np.asarray(self.codes == level)
@@ -129,16 +131,24 @@ def _with_distance_in_its_own_pixels(stimuli: StimulusSet) -> StimulusSet:
 
 def _read(name: str, values: pd.Series[Any]) -> Column:
     text = values.astype(object).where(values.notna(), "").astype(str).str.split().str.join(" ")
-    blank = (text == "").to_numpy()
+    blank = text.isin(["", BLANK]).to_numpy()
     if _NAMES.fullmatch(name):
         return _of_words(name, text, blank)
-    numbers = _numbers(text)
+    numbers = _numbers(_without_unit(text))
     is_number, is_missing = np.isfinite(numbers), blank | text.str.lower().isin(_NO_NUMBER).to_numpy()
     if is_number.any() and (is_number | is_missing).all():
         return _of_numbers(name, numbers, is_missing)
-    words = text[~is_number & ~is_missing]
     column = _of_words(name, text.str.casefold(), blank, text)
-    return replace(column, not_a_number=words.iloc[0]) if is_number.sum() > len(words) else column
+    if text[~is_missing].str.match(_LIKE_A_NUMBER).mean() > 0.5:
+        return replace(column, not_a_number=text[~is_number & ~is_missing].iloc[0])
+    return column
+
+
+def _without_unit(text: pd.Series[str]) -> pd.Series[str]:
+    """If all numbers but zero have the same one. Beside 50%, nothing says what a bare 0.5 is."""
+    units = text.str.extract(_UNIT, expand=False).str.lower()
+    is_bare = units.isna() & text.str.contains("[1-9]")
+    return text.str.replace(_UNIT, "", regex=True) if units.nunique() == 1 and not is_bare.any() else text
 
 
 def _numbers(text: pd.Series[str]) -> Float64:
@@ -147,7 +157,8 @@ def _numbers(text: pd.Series[str]) -> Float64:
     if not (text.str.fullmatch(_THOUSANDS) == text.str.contains(",")).all():
         text = text.str.replace(",", ".")
     numbers = pd.to_numeric(text, errors="coerce").to_numpy(float)
-    return np.array([float(f"{number:z.12g}") for number in numbers])  # so that 0.1 + 0.2 is the level 0.3
+    # Rounded, so that 0.1 + 0.2 is the level 0.3. A whole number, such as a time stamp, keeps all its digits.
+    return np.array([float(f"{number:z.0f}" if number.is_integer() else f"{number:z.12g}") for number in numbers])
 
 
 def _of_words(name: str, keys: pd.Series[str], blank: Mask, spellings: pd.Series[str] | None = None) -> Column:
@@ -167,7 +178,7 @@ def _natural_order(word: str) -> list[str | float]:
 
 def _of_numbers(name: str, numbers: Float64, blank: Mask) -> Column:
     values, level, counts = np.unique(numbers[~blank], return_inverse=True, return_counts=True)
-    words = [f"{value:.12g}" for value in values]
+    words = [f"{value:.15g}" for value in values]
     if len(values) > MOST_VALUES:  # into bins of about equally many trials, and no value in two of them
         bins = np.unique(BINS * (counts.cumsum() - counts / 2) // counts.sum(), return_inverse=True)[1]
         ends = [values[bins == number][[0, -1]] for number in range(bins.max() + 1)]
@@ -179,7 +190,7 @@ def _of_numbers(name: str, numbers: Float64, blank: Mask) -> Column:
 
 def _ranges(ends: Float64) -> list[str]:
     """Each bin's least and greatest value, with enough digits to tell all of them apart."""
-    for digits in range(6, 13):
+    for digits in range(6, 16):
         written = [[f"{end:.{digits}g}" for end in pair] for pair in ends]
         if len(np.unique(written)) == len(np.unique(ends)):
             break

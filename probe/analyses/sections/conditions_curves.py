@@ -14,7 +14,6 @@ from probe.stats.intervals import Estimate, Units, share
 from probe.stats.psychometric import Fit, Lack
 from probe.tasks import DIFFERENT, NO_ANSWER, SAME, SAME_DIFFERENT, Task
 
-EVEN = 0.1  # how far the share of "same" trials may differ between levels, if the labels are to be pooled
 LINE_POINTS = 100
 
 METRICS = {
@@ -30,7 +29,7 @@ WHY_NONE = {
     Lack.LEVELS: "a curve needs at least three values",
     Lack.OBJECTS: "there are too few objects",
     Lack.FLAT: "it does not reliably rise or fall",
-    Lack.ONE_SIDED: "it changes, but the values tested do not bracket a midpoint",
+    Lack.ONE_SIDED: "it changes, but too little within the values tested to bracket a midpoint",
     Lack.REVERSES: "it turns back, so that no one curve fits",
 }
 
@@ -41,6 +40,11 @@ class Curve(NamedTuple):
     points: list[tuple[float, Estimate]]  # each level's mean value, and its share
     span: tuple[float, float]
     unanswered: int
+    others_change: bool = False  # the answers to the label that was set aside
+
+    @property
+    def changes(self) -> bool:
+        return self.fit.lack not in (Lack.LEVELS, Lack.OBJECTS, Lack.FLAT)
 
     @property
     def estimates(self) -> dict[str, Estimate]:
@@ -57,14 +61,14 @@ def summarise(scored: pd.DataFrame, task: Task, units: Units, column: Column, ro
     if not all(each.any() for each in of_label.values()) or _label_is_a_step(_values(column), of_label):
         return fitted(scored, task, units, column, rows)
 
-    # A label whose answers stay level would only add a constant to the curve, and blur it. And where the mix of
-    # labels changes with the level, the pooled answers of even a perfect observer would trace that mix.
-    curves = {label: fitted(scored, task, units, column, rows, label) for label in of_label}
-    changing = [each for each in curves.values() if each.fit.lack not in (Lack.LEVELS, Lack.OBJECTS, Lack.FLAT)]
-    mix = [of_label[SAME][rows & column.cell(level)].mean() for level in column.filled(rows)]
-    if len(changing) == 2 and np.ptp(mix) <= EVEN:
-        return fitted(scored, task, units, column, rows)
-    return changing[0] if changing else max(curves.values(), key=lambda each: len(each.points))
+    # Pooled, the labels' curves would cancel or give a midpoint that is neither's. And where the mix of labels
+    # changes with the level, the answers of even a perfect observer would trace that mix.
+    curves = [fitted(scored, task, units, column, rows, label) for label in of_label]
+    changing = [each for each in curves if each.changes]
+    if not changing:
+        return max(curves, key=lambda each: len(each.points))
+    chosen = next((each for each in changing if each.fit.threshold), changing[0])
+    return chosen._replace(others_change=len(changing) == 2)
 
 
 def fitted(
@@ -109,6 +113,14 @@ def outcome_in_words(curve: Curve, task: Task) -> str:
 
 def in_words(curve: Curve, name: str, task: Task) -> str:
     """Starts in lower case, to follow the name of a set."""
+    words = _fit_in_words(curve, name, task)
+    if curve.others_change:
+        others = task.words[DIFFERENT if curve.label == SAME else SAME]
+        words += f" The answers to “{others}” pairs change with {name} too."
+    return words
+
+
+def _fit_in_words(curve: Curve, name: str, task: Task) -> str:
     outcome, fit = outcome_in_words(curve, task), curve.fit
     if fit.threshold is None or fit.curve is None:
         assert fit.lack
@@ -117,16 +129,23 @@ def in_words(curve: Curve, name: str, task: Task) -> str:
         return f"{name} gives no threshold for {outcome}: {WHY_NONE[fit.lack]}."
     start, end = fit.curve.at(curve.span)
     words = f"{outcome} {'rises' if end > start else 'falls'} with {name} from {start:.0%} to {end:.0%}, "
-    words += f"with a threshold of {_number(fit.threshold)}"
-    words += f" and a slope of {_number(fit.slope)}." if fit.slope else ". A sheer step fits too, so it has no slope."
+    if fit.slope:
+        words += f"with a threshold of {_number(fit.threshold)} and a slope of {_number(fit.slope)}."
+    else:  # the midpoint of a step could lie anywhere in its interval
+        _, low, high = _written(fit.threshold)
+        words += f"with a threshold between {low} and {high}. A sheer step fits too, so it has no slope."
     if curve.unanswered and task == SAME_DIFFERENT:
         words += f" Its {curve.unanswered:,} trials without an answer count as not “same”."
     return words
 
 
-def _number(estimate: Estimate) -> str:
+def _written(estimate: Estimate) -> list[str]:
     ends = [estimate.value, estimate.low, estimate.high]
-    value, low, high = (METRICS["threshold"].number(end, ends) for end in ends)
+    return [METRICS["threshold"].number(end, ends) for end in ends]
+
+
+def _number(estimate: Estimate) -> str:
+    value, low, high = _written(estimate)
     return f"{value} ({low} to {high})"
 
 
