@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import probe
 from tests.support import small_set
@@ -34,6 +35,21 @@ def on_its_side(image):
     return Image.open("turned.png").copy()
 
 
+def pages(images):
+    """Pillow gives one object, turned to each page in turn."""
+    first, *others = map(Image.fromarray, images)
+    first.save("pages.tif", save_all=True, append_images=others)
+    with Image.open("pages.tif") as file:
+        yield from ImageSequence.Iterator(file)
+
+
+def refilled(images):
+    frame = np.empty_like(images[0])
+    for image in images:
+        frame[:] = image
+        yield frame
+
+
 FORMS = {
     "batch": lambda images: images,
     "arrays": list,
@@ -45,6 +61,7 @@ FORMS = {
     "PIL with EXIF": lambda images: [on_its_side(image) for image in images],
     "paths": saved,
     "array of paths": lambda images: np.array([str(path) for path in saved(images)]),
+    "column of paths": lambda images: pd.Series([str(path) for path in saved(images)]),
     "folder": lambda images: str(saved(images)[0].parent),
     "mixed": lambda images: [saved(images)[0], Image.fromarray(images[1]), images[2:]],
 }
@@ -61,6 +78,11 @@ def test_every_form_gives_the_sets_own_outputs(model, form):
     np.testing.assert_array_equal(probe.predict(model, given)["margin"], model.margins(STIMULI))
     np.testing.assert_array_equal(model.features(given, [SITE])[SITE], model.features(STIMULI, [SITE])[SITE])
     np.testing.assert_array_equal(model.record(given, [SITE])[SITE], model.record(STIMULI, [SITE])[SITE])
+
+
+@pytest.mark.parametrize("frames", [pages, refilled])
+def test_frames_that_come_in_one_object_each_get_their_own_answer(model, frames):
+    np.testing.assert_array_equal(probe.predict(model, frames(STIMULI.images()))["margin"], model.margins(STIMULI))
 
 
 def test_a_grey_picture_of_any_shape_equals_its_file(model):

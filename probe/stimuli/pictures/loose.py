@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -66,9 +67,13 @@ def _one_by_one(given: Given) -> Iterator[Picture]:
     elif isinstance(given, np.ndarray) and given.dtype.kind not in "OU":  # those hold paths or images
         _check_shape(given.shape)
         yield from given if given.ndim == 4 else [given]
-    elif isinstance(given, list | tuple | Iterator | np.ndarray):
+    elif isinstance(given, list | tuple | np.ndarray | pd.Series):
         for part in given:
             yield from _one_by_one(part)
+    elif isinstance(given, Iterator):
+        # The frames of a film may all be one object, which is refilled or closed as soon as the next is asked for.
+        for part in given:
+            yield from (each if isinstance(each, Path) else each.copy() for each in _one_by_one(part))
     else:
         raise ProbeError(
             f"A {type(given).__name__} is not a picture. Pass paths, PIL images or NumPy arrays, or a list of them."
