@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 import probe
 from probe.stimuli.folders import class_pictures
 from probe.tasks import classify
+from probe.trial_table import unit_ids
 from tests.classes import COLOURS, draw_classes, draw_left_of, draw_table, save, texture
 
 
@@ -137,6 +138,9 @@ def test_objects_that_recur_everywhere_are_named_with_the_remedy(capsys):
         (lambda: draw_classes("set/val"), "blue lies beside val/"),
         (lambda: Path("set/red/0.png").write_text("no picture"), "Cannot read the picture .*0.png"),
         (lambda: Path("set/list.csv").write_text("file,kind\nred/0.png,a"), "no column 'label'"),
+        (lambda: Path("set/list.csv").write_text("path,class,split\nred/0.png,red,test"), "no column 'file'"),
+        (lambda: draw_classes("set/red", ["test"], 1, 77), "blue has no folder called train"),
+        (lambda: draw_classes("set/red", ["test", "more"], 1, 77), "more lies beside test/"),
         (lambda: Path("set/list.csv").write_text("path,label\nred/0.png,a"), "no column 'file'"),
         (lambda: Path("set/list.csv").write_text("file,label\nred/0.png,a\nred/1.png,"), "line 3: the label is empty"),
         (lambda: Path("set/list.csv").write_text("file,label\nred/0.png,red\nred/1.png,blue"), "line 3: label 'blue'"),
@@ -159,6 +163,76 @@ def test_a_stray_picture_is_named(capsys):
     shutil.move("set/stray.png", "set/test")
     with pytest.raises(probe.ProbeError, match=r"stray\.png is in no class"):
         load("set")
+
+
+def test_splits_may_lie_within_the_classes():
+    for number, name in enumerate(["cat", "dog"]):
+        draw_classes(f"set/{name}", ["Train", "test"], count=4, first=10 * number)
+    stimuli = load("set")
+    given = zip(named(stimuli), stimuli.trials["split"], strict=True)
+    assert list(given) == [tuple(file.lower().split("/")[:2]) for file in stimuli.trials["file"]]
+    assert len(stimuli) == 16
+
+
+def test_files_without_a_pictures_ending_and_folders_within_a_class_are_named():
+    draw_classes("set", count=4)
+    Path("set/red/Thumbs.db").touch()
+    assert len(load("set").notes) == 1
+    shutil.move("set/red/0.png", "set/red/0.png_large")
+    save(texture(1, 77), "set/green/felix/0.png")
+    notes = " ".join(load("set").notes)
+    assert "1, such as red/0.png_large" in notes
+    assert "green/felix" in notes
+
+
+def test_letter_case_does_not_divide_an_object():
+    draw_table("set", "label,object", [f"{'ab'[n % 2]},{'oO'[n // 20]}{n % 10}" for n in range(40)])
+    trials = load("set").trials
+    assert trials.groupby(trials["object_a"].str.lower())["split"].nunique().tolist() == [1] * 10
+
+
+def test_copies_are_one_unit_of_an_interval_whatever_their_ids():
+    draw_table("set", "label,object", [f"{'ab'[number % 2]},o{number // 2}{number % 2}" for number in range(12)])
+    shutil.copy("set/0.png", "set/2.png")
+    units = unit_ids(load("set").trials).iloc[:, 0]
+    assert units[0] == units[2]
+    assert units.nunique() == 11
+
+
+def test_a_mirrored_copy_is_recognised_in_another_folder_unless_that_has_both_forms():
+    trained = load(draw_classes("one")).keys()
+    draw_classes("other/test", count=4, first=50)
+    save(ImageOps.mirror(Image.open("one/red/0.png")), "other/test/red/mirrored.png")
+    assert len(load("other").unseen_by(trained)) == 12
+    save(Image.open("one/red/0.png").resize((80, 100)), "other/test/blue/facing-the-other-way.png")
+    assert "test/red/mirrored.png" in set(load("other").unseen_by(trained).trials["file"])
+
+
+def test_holding_out_images_is_advised_only_where_it_would_help():
+    trained = load(draw_classes("one", ["red", "green"])).keys()
+    shutil.copytree("one/red", "other/test/red")
+    draw_classes("other/test", ["green"], first=50)
+    with pytest.raises(probe.ProbeError, match="Use other images"):
+        load("other").unseen_by(trained)
+
+
+def test_objects_are_said_to_be_held_out_only_where_that_is_known():
+    def said(folder):
+        return load(folder).unseen_by(seen).notes[-1]
+
+    draw_table("one", "label,object", [f"{'ab'[number % 2]},o{number % 10}" for number in range(20)])
+    seen = load("one").split("train").keys()
+    shutil.copytree("one", "moved")
+    assert said("one") == said("moved")
+    assert said("one").startswith("Objects were held out")
+
+    for number in range(20):
+        save(texture(0, 100 + number), f"moved/{number}.png")
+    table = pd.read_csv("moved/list.csv").assign(split="test")
+    table.to_csv("moved/list.csv", index=False)
+    assert said("moved").startswith("6 of its 10 tested objects")
+    table.assign(object="new " + table["object"]).to_csv("moved/list.csv", index=False)
+    assert "would not be recognised" in said("moved")
 
 
 def test_pictures_are_read_once_until_they_change(monkeypatch):

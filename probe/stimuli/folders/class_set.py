@@ -1,5 +1,6 @@
 """A set of pictures that each belong to a class."""
 
+import re
 from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,6 +16,8 @@ from probe.stimuli.folders.image_folder import FinishedSet
 from probe.stimuli.pictures.recognition import UNRECORDED
 from probe.tasks import Task
 from probe.trial_table import objects_shown
+
+_OBJECT_KEY = re.compile("[0-9a-f]{16}/")  # as `_object_keys` starts one, before the id
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,6 +71,22 @@ class ClassSet(FinishedSet):
         if len(unseen) < len(self):
             say(f"{self.name}: {unseen.notes[-1]}")
         return unseen
+
+    def _held_out_objects_in_words(self, seen: Set[str]) -> str:
+        """A new picture of an old object is known only by its id, and another folder may number its objects alike."""
+        trained_ids = {key.partition("/")[2] for key in seen if _OBJECT_KEY.match(key)}
+        if namesakes := [name for name in self.object_ids if name in trained_ids]:
+            warning = (
+                f"{len(namesakes):,} of its {len(self.object_ids):,} tested objects, such as {namesakes[0]}, have "
+                "the id of one that was trained or validated on in another folder. If they are the same objects, "
+                "they were not held out: list both folders’ pictures in one table."
+            )
+            say(f"{self.name}: {warning}")
+            return warning
+        own_keys = self._object_keys(set(objects_shown(self.listed).to_numpy().ravel()))
+        if not seen.isdisjoint(own_keys) or self.pictures.among(seen).any():  # the folder may have been moved
+            return super()._held_out_objects_in_words(seen)
+        return "Training used another folder, so new pictures of its objects would not be recognised here."
 
     def _originals(self) -> pd.Series[str]:
         originals = self.pictures.originals[self.pictures.places(self.trials["file"])]

@@ -30,11 +30,11 @@ from probe.trial_table import IMAGE_UNIT, box_columns, objects_shown
 
 FILE_SIZE = ["file_width", "file_height"]
 LEAST_CLEAR_SHARE = 2 / 3  # with fewer, the set is not one of plain pairs, and the clear images may only seem so
-HELD_OUT = {
-    "objects": "Objects were held out: no tested image shows one that training or validation used.",
-    "images": "Images were held out, not objects: the same objects may occur in training. The intervals resample "
-    "images, and say nothing of other objects.",
-}
+HELD_OUT_OBJECTS = "Objects were held out: no tested image shows one that training or validation used."
+HELD_OUT_IMAGES = (
+    "Images were held out, not objects: the same objects may occur in training. The intervals resample images, and "
+    "say nothing of other objects."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -139,8 +139,11 @@ class FinishedSet(StimulusSet):
         if len(tested) < len(self):
             tested = tested.noting(f"Only its {split} split is tested: {len(tested):,} of {len(self):,} images.")
         tested = tested._without_seen(seen)
-        held_objects = self.object_ids and self.task != SAME_DIFFERENT and seen - {UNRECORDED}
-        return tested.noting(HELD_OUT[self.hold_out]) if self.hold_out == "images" or held_objects else tested
+        if self.hold_out == "images":
+            return tested.noting(HELD_OUT_IMAGES)
+        if self.object_ids and self.task != SAME_DIFFERENT and seen - {UNRECORDED}:
+            return tested.noting(tested._held_out_objects_in_words(seen))
+        return tested
 
     def trials_among(self, seen: Set[str]) -> NDArray[np.bool_]:
         if self.hold_out == "images":
@@ -172,8 +175,11 @@ class FinishedSet(StimulusSet):
         sizes = np.array([listed[box_columns(slot)[2:]].to_numpy() for slot in self.slots])
         return replace(traded.where((sizes == sizes[0]).all(axis=(0, 2))), moves_odd_one=True)
 
+    def _held_out_objects_in_words(self, seen: Set[str]) -> str:
+        return HELD_OUT_OBJECTS
+
     def _how_to_get_unseen(self, seen: Set[str]) -> str:
-        if self.hold_out == "objects" and not self.holding_out("images").trials_among(seen).all():
+        if self.holding_out("images").trials_among(seen).sum() < self.trials_among(seen).sum():
             return "Use other objects, or if they recur by design, pass --hold-out images."
         if "test" not in self.splits:
             return "Add a test split."

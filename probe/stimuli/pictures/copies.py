@@ -51,12 +51,19 @@ def copied_pairs(paths: Sequence[Path], thumbnails: Pixels) -> Iterator[tuple[in
 def are_copied_from(thumbnails: Pixels, kinds: Indices, others: Pixels) -> Mask:
     """Whether each picture is a copy of one of the `others`, whose files are not at hand.
 
-    A thumbnail says so only if it tells the picture from those of other `kinds` beside it.
+    A thumbnail says so only if it tells the picture from those of other `kinds` beside it. So a mirror image is no
+    copy where the folder has both forms, as the classes "facing left" and "facing right" would.
     """
-    distances = _nearest(thumbnails, others, TOLERANCE)[1]
+    as_it_is, mirrored = (_match(forms, thumbnails, kinds, others) for forms in (thumbnails, thumbnails[:, :, ::-1]))
+    return as_it_is | mirrored
+
+
+def _match(forms: Pixels, thumbnails: Pixels, kinds: Indices, others: Pixels) -> Mask:
+    """`forms` has one form of each of the `thumbnails`."""
+    distances = _nearest(forms, others, TOLERANCE)[1]
     suspects = np.flatnonzero(distances <= TOLERANCE)
     reach = DISTINCTNESS * TOLERANCE
-    _, beside = _nearest(thumbnails[suspects], thumbnails, reach, lambda i, j: kinds[suspects[i]] != kinds[j])
+    _, beside = _nearest(forms[suspects], thumbnails, reach, lambda i, j: kinds[suspects[i]] != kinds[j])
     copied = np.zeros(len(thumbnails), bool)
     copied[suspects] = beside > DISTINCTNESS * np.maximum(distances[suspects], ROUNDING)
     return copied
