@@ -21,6 +21,7 @@ from probe.models.running.interventions import Passes
 from probe.models.running.resizing import scaled_batch
 from probe.models.running.runtime import is_out_of_memory
 from probe.models.sites import Hook, Site
+from probe.stimuli.pictures.ground import ground_of
 from probe.stimuli.pictures.pixels import Pixels
 
 CELLS_ACROSS = 14  # for a model without patches
@@ -96,8 +97,14 @@ class Subject:
         self.baseline = explainer.baseline.where(self.inside, self.inputs) if self.frame else explainer.baseline
         # What a part is replaced with to remove it: on a white canvas, white.
         emptied, picture = self.image.copy(), np.s_[y : y + height, x : x + width]
-        emptied[picture] = np.median(self.image[picture], axis=(0, 1)).astype(np.uint8)
+        emptied[picture] = self._empty_colour(self.image[picture])
         self.emptied = self.passes.inputs(emptied[None])
+
+    def _empty_colour(self, picture: Pixels) -> Pixels:
+        # A silhouette may cover most of its picture, and the median is then the object's own colour.
+        if self.frame and (ground := ground_of(picture)) is not None:
+            return ground
+        return np.asarray(np.median(picture, axis=(0, 1)), np.uint8)
 
     def support(self, inputs: Tensor, hooks: Mapping[str, Hook] | None = None) -> Tensor:
         return torch.cat([self.passes.margins(part, hooks) for part in inputs.split(self.passes.batch_size)])

@@ -184,6 +184,13 @@ def test_cosines_by_class_are_scikit_learns(monkeypatch):
     assert not OF_PAIRS.search(words(result))
 
 
+def test_similarity_says_so_where_it_compares_pictures_of_one_object():
+    stimuli, model = hues(30, split="test", object=np.arange(30) % 6), backbone(Regions())
+    by_objects, by_images = (analyses.similarity(model, stimuli, hold_out=each) for each in ("objects", "images"))
+    assert [each.arrays["within_cosine_0"].sum() for each in (by_objects, by_images)] == [75, 135]
+    assert ["share an object" in each.finding for each in (by_objects, by_images)] == [False, True]
+
+
 def test_one_cosine_within_a_class_bounds_nothing():
     result = analyses.similarity(
         backbone(Regions()), folder_of(marked([0, 0] + [1] * 7), label=list("aabcdefgh"), split="test")
@@ -279,7 +286,18 @@ def test_attribution_finds_the_planted_evidence_for_the_models_own_answer():
     assert not OF_PAIRS.search(words(result))
 
     wrong = replace(stimuli, trials=stimuli.trials.assign(label=np.arange(12) // 4))
-    assert "trust" not in analyses.attribution(model, wrong).finding
+    at_chance = analyses.attribution(model, wrong)
+    assert "trust" not in at_chance.finding
+    assert "not shown to be above chance" in at_chance.details[0]
+    assert all("not trusted" in caption for gallery in at_chance.galleries for caption in gallery.captions)
+
+
+def test_an_object_that_fills_most_of_its_picture_is_what_gets_removed():
+    pictures = np.full((3, SIDE, SIDE, 3), 255)
+    pictures[:, 2:-2, 2:-2] = 200 * np.eye(3)[:, None, None]
+    stimuli = folder_of(pictures, label=HUES, split="test")
+    result = analyses.attribution(probe.load(CentreHue(), preprocessing=RAW, task=stimuli.task), stimuli, steps=4)
+    assert (result.arrays["occlusion_0"][:, 6:8, 6:8] > 0).all()
 
 
 def test_with_one_box_attribution_has_the_ink_order_and_attention_no_other_objects():

@@ -40,7 +40,8 @@ METRICS = {
     CHANGE: Metric("Change by tuning", "The separation, minus that before fine-tuning.", decimals=3),
 }
 METHOD = (
-    "Each mean is over every two pictures that share no object, so a large class counts for more than a small one. "
+    "Each mean is over every two pictures, so a large class counts for more than a small one. Copies are not compared, "
+    "and neither are pictures that share an object’s id, unless images are held out. "
     "The separation also grows when all embeddings spread out, so it does not rank models by how well their classes "
     "can be told apart; the probes suite does."
 )
@@ -119,9 +120,15 @@ def summarise(measured: Measurement) -> Summary:
 def present(model: str, held_out: HeldOut, measured: Measurement, summary: Summary) -> Result:
     task, names = held_out.sets[0].task, list(held_out.by_name())
     charts, histograms = _histograms(measured)
+    finding = [line for name in names for line in _in_words(model, name, summary, among=len(names))]
+    if recurring := [each.name for each in held_out.sets if each.object_ids and each.hold_out == "images"]:
+        finding.append(
+            f"Only images of {wording.listing(recurring)} are held out, so pictures that share an object are compared "
+            "too, and may account for any likeness."
+        )
     return Result(
         title="Similarity",
-        finding=" ".join(line for name in names for line in _in_words(model, name, summary, among=len(names))),
+        finding=" ".join(finding),
         summary=stack(summary_rows(*key, metrics) for key, metrics in summary.items()),
         trials=stack(measured.tables.values()),
         method=[METHOD, scoring.INTERVAL_METHOD],
@@ -163,7 +170,7 @@ def _title(name: str, stage: str) -> str:
 def _histograms(measured: Measurement) -> tuple[list[Chart], Arrays]:
     charts: list[Chart] = []
     arrays: Arrays = {}
-    caption = "The cosines of every two pictures that share no object. Each curve is scaled to its peak."
+    caption = "The cosines that the means are taken over. Each curve is scaled to its peak."
     for number, (key, found) in enumerate(measured.cosines.items()):
         names = {f"{metric}_{number}": words for metric, words in KINDS.items()}
         arrays |= dict(zip(names, found.histograms, strict=True))

@@ -32,16 +32,23 @@ class Judged(NamedTuple):
 
     @property
     def trusted(self) -> list[str]:
-        return [method for method in self.maps if not self._doubts(method)]
+        return [method for method in self.maps if self._does_the_task and not self._doubts(method)]
+
+    @property
+    def _does_the_task(self) -> bool:
+        answers = self.estimates[ANSWERS]
+        if self.stimuli.task == SAME_DIFFERENT or "auc" in answers:
+            return ranks_pairs(answers)
+        return beats_chance(answers)
 
     def verdict(self) -> str:
-        name, answers = self.stimuli.name, self.estimates[ANSWERS]
-        if self.stimuli.task == SAME_DIFFERENT and not ranks_pairs(answers):
+        name = self.stimuli.name
+        if not self._does_the_task and self.stimuli.task == SAME_DIFFERENT:
             return (
                 f"the margins are not shown to rank the pairs of {name} above chance, so no map there explains a "
                 "same-different judgement"
             )
-        if not (ranks_pairs(answers) if "auc" in answers else beats_chance(answers)):
+        if not self._does_the_task:
             return (
                 f"the answers on {name} are not shown to be above chance, so no map there explains how the task is done"
             )
@@ -53,9 +60,12 @@ class Judged(NamedTuple):
         return f"{words}, though a random order is beaten by {_listed(beating)}" if beating else words
 
     def in_words(self) -> Iterator[str]:
+        passed = "it passes every check"
+        if not self._does_the_task:
+            passed += ", but explains answers that are not shown to be above chance"
         for method in self.maps:
             found, doubts = self.estimates[method], self._doubts(method)
-            words = f"{self.stimuli.name}, {_listed([method])}: {listing(doubts) or 'it passes every check'}."
+            words = f"{self.stimuli.name}, {_listed([method])}: {listing(doubts) or passed}."
             over_control = points(found[f"over_{self.control}"])
             words += f" Its faithfulness differs from the {self.control} order’s by {over_control}."
             if error := found.get("completeness_error"):

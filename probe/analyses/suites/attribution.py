@@ -56,18 +56,20 @@ MAPS_METHOD = (
 OF_TWO_CHOICES = ", signed so that more supports the model’s own answer"
 OF_MORE_CHOICES = " of the model’s own answer over all the other choices, as log-odds"
 CHECKS_METHOD = (
-    "A map is trusted if it passes three checks. It is reliably more faithful than both orders. Its rank "
-    "correlation, over {}, with the map of a model with shuffled weights is reliably below "
+    "A map is trusted if the model does the task, and the map passes three checks. It is reliably more faithful "
+    "than both orders. Its rank correlation, over {}, with the map of a model with shuffled weights is reliably below "
     f"{MOST_ALIKE} (Adebayo et al., 2018). And integrated gradients add up: their total error is under "
     f"{MOST_INCOMPLETE:.0%} of the total change of the margin."
 )
-COMPARED_CELLS = {"ink": "the objects’ cells", "contrast": "the cells that are not all of the median colour"}
+COMPARED_CELLS = {"ink": "the objects’ cells", "contrast": "the cells that are not all of the filling colour"}
 CURVES_METHOD = (
-    "To remove a cell is to fill it with the picture’s median colour. On a plain canvas, occlusion therefore lies "
+    "To remove a cell is to fill it with {}. On a plain canvas, occlusion therefore lies "
     "wholly on the objects by construction. Deletion removes the cells in a map’s order, 1/64 of them, then 1/32, up "
     "to a half; insertion keeps only those. Each is the mean probability of the model’s answer, and faithfulness is "
     "insertion minus deletion."
 )
+MEDIAN = "the picture’s median colour"
+GROUND_OR_MEDIAN = "the colour of most of the picture’s border, or if that is not plain, with its median colour"
 ORDER_METHODS = {
     "ink": "The ink order takes cells by how much of them an object covers, and knows nothing of the model.",
     "contrast": "The contrast order takes cells by how far they are from that colour, and knows nothing of the model.",
@@ -218,9 +220,10 @@ def present(
 def _method(measured: list[Measured]) -> list[str]:
     task, controls = measured[0].stimuli.task, dict.fromkeys(each.control for each in measured)
     padding = [] if task == SAME_DIFFERENT else [PADDING_METHOD]
+    curves = CURVES_METHOD.format(MEDIAN if task == SAME_DIFFERENT else GROUND_OR_MEDIAN)
     return [
         MAPS_METHOD.format(OF_TWO_CHOICES if len(task.choices) == 2 else OF_MORE_CHOICES),
-        " ".join([CURVES_METHOD, *(ORDER_METHODS[control] for control in controls), *padding]),
+        " ".join([curves, *(ORDER_METHODS[control] for control in controls), *padding]),
         CHECKS_METHOD.format(" or ".join(COMPARED_CELLS[control] for control in controls)),
         scoring.INTERVAL_METHOD,
     ]
@@ -253,7 +256,7 @@ def _illustrate(result: Result, number: int, measured: Measured, trusted: list[s
         else:
             case = f"“{truth}”, answered “{answer}” (log-odds {measured.leads[row]:+.1f})"
         result.add_gallery(
-            f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it.",
+            f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it; saliency has no sign.",
             f"example_{number}_{row}",
             stimuli.images([row] * len(maps)),
             captions,
