@@ -19,7 +19,7 @@ from probe.reporting.style import STYLE, WIDTH, colour_keys, colours, legend, le
 
 def chart_svg(chart: Chart, results: Sequence[Result]) -> bytes:
     with rc_context(STYLE):
-        figure = Figure((WIDTH, panels.height(chart, results)), layout="constrained")
+        figure = Figure((panels.width(chart), panels.height(chart, results)), layout="constrained")
         legend(figure, panels.draw(figure.subplots(), chart, results))
         return _svg(figure)
 
@@ -53,8 +53,9 @@ def overview(result: Result) -> Figure:
     columns = 3 if count % 3 == 0 else min(2, count)
     rows = math.ceil(count / columns)
     height = max((panels.height(chart, [result]) for chart in result.charts), default=1)
+    width = max(map(panels.width, result.charts), default=WIDTH)
     with rc_context(STYLE):
-        figure = Figure((WIDTH * columns, height * rows), layout="constrained")
+        figure = Figure((width * columns, height * rows), layout="constrained")
         for part, chart in zip(figure.subfigures(rows, columns, squeeze=False).flat, result.charts, strict=False):
             legend(part, panels.draw(part.subplots(), chart, [result]))
     # Notebooks display a figure by themselves only once pyplot has been imported.

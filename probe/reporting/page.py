@@ -16,9 +16,10 @@ from probe.analyses.charts import Chart, Dots
 from probe.analyses.result import Result
 from probe.files import slug
 from probe.metrics import Metric
-from probe.reporting import figures, viewer
+from probe.reporting import figures, panels, viewer
 from probe.reporting.observers import Observed
 from probe.reporting.plain_table import leading_tables, listed_tables
+from probe.reporting.style import WIDTH
 from probe.reporting.summary_table import SummaryTable, difference_tables, summary_tables
 from probe.stimuli.pictures.pixels import Pixels
 from probe.tasks import SAME_DIFFERENT, Task
@@ -33,6 +34,7 @@ class Panel(NamedTuple):
     title: str
     file: str
     svg: bytes
+    is_wide: bool = False
 
 
 class Plate(NamedTuple):
@@ -57,6 +59,10 @@ class Section:
     def in_full(self) -> bool:
         cells = sum(result.summary["stimuli"].nunique() for result in self.results)
         return len(self.results) == 1 or (len(self.results) <= MOST_MODELS_IN_FULL and cells <= MOST_CELLS_IN_FULL)
+
+    @property
+    def has_numbers(self) -> bool:
+        return any(len(result.summary) for result in self.results)
 
     def merged(self, attribute: str) -> list[str]:
         return list(dict.fromkeys(line for result in self.results for line in getattr(result, attribute)))
@@ -115,6 +121,7 @@ class Page:
             _section(group, differences[differences["analysis"] == name], unpaired.get(name, []))
             for name, group in by_analysis.items()
         ]
+        sections.sort(key=lambda section: not section.has_numbers)  # suites that did not apply go last
         by_observer = {result.model: result for result in given if result.has_observer}
         observers = [Observed.of(result) for result in by_observer.values()]
         topics = [by_analysis[name][0].title for name in dict.fromkeys(result.analysis for result in given)]
@@ -171,8 +178,8 @@ def _title(topics: Sequence[str], names: Sequence[str]) -> str:
 def _training_curves(observers: Sequence[Observed]) -> Plate:
     trainings = {observer.name: observer.training for observer in observers if observer.training}
     svgs = figures.curves_svg(trainings) if trainings else {}
-    panels = [Panel(name, f"{slug(name)}.svg", svg) for name, svg in svgs.items()]
-    return Plate("Validation is on whole images.", panels)
+    curves = [Panel(name, f"{slug(name)}.svg", svg) for name, svg in svgs.items()]
+    return Plate("Validation is on whole images.", curves)
 
 
 def _section(results: list[Result], differences: pd.DataFrame, unpaired: list[str]) -> Section:
@@ -204,6 +211,7 @@ def _plates(prefix: str, charts: Sequence[tuple[Chart, list[Result]]]) -> list[P
             chart.title,
             f"{slug(f'{prefix}-{kind}-{number}-{chart.title}')}.svg",
             figures.chart_svg(chart, results),
+            is_wide=panels.width(chart) > 1.25 * WIDTH,
         )
         plates.setdefault(chart.caption, Plate(chart.caption, [])).panels.append(panel)
     return list(plates.values())

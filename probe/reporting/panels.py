@@ -29,15 +29,24 @@ from probe.analyses.charts import (
 )
 from probe.analyses.result import Result
 from probe.reporting import agreement_panels
-from probe.reporting.style import COLOURS, GREY, INK, colour_keys, colours, legend_height
+from probe.reporting.style import COLOURS, GREY, INK, WIDTH, colour_keys, colours, legend_height, unordered_colours
 
 MOST_DOTS = 300
 MOST_ROWS_ABOVE_LABELS = 10  # a taller heatmap names its columns at the top
+ROW_LABELS_WIDTH, LEAST_CELL_WIDTH = 1.3, 0.33  # of a heatmap, in inches
+FEW_MARKS = 200  # on a map; with no more, each is drawn large and solid
 THUMBNAILS, THUMBNAIL_GAP = 12, 0.24  # the gap is a share of the map's side
 FILLS = ("full", "none", "left", "right")
 MARKERS = ".x+^sv"  # from the last label down
 
 Keys = dict[str, Line2D]
+
+
+def width(chart: Chart) -> float:
+    """A heatmap of many columns is widened, up to two panels, so that its numbers can be read."""
+    if not isinstance(chart, Heatmap):
+        return WIDTH
+    return min(2 * WIDTH, max(WIDTH, ROW_LABELS_WIDTH + LEAST_CELL_WIDTH * len(chart.columns)))
 
 
 def height(chart: Chart, results: Sequence[Result]) -> float:
@@ -150,7 +159,9 @@ def _curves(axes: Axes, chart: Curves, result: Result) -> Keys:
             axes.fill_between(x, values["low"], values["high"], color=colour, alpha=0.18, linewidth=0)
             [keys[curve.words]] = axes.plot(x, values["value"], "o-", color=colour, markersize=3.5)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
-    axes.set_ylim(min(chart.floor, axes.get_ylim()[0]), max(1.02, axes.dataLim.ymax) if chart.shares else None)
+    bottom, highest = min(chart.floor, axes.get_ylim()[0]), axes.dataLim.ymax
+    top = max(1.02, highest) if chart.shares else max(axes.get_ylim()[1], highest + 0.05 * (highest - bottom))
+    axes.set_ylim(bottom, top)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
     if chart.shares:
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -203,13 +214,15 @@ def _heatmap(axes: Axes, chart: Heatmap) -> Keys:
         vmax=1.25,
         edgecolors="white",
     )
+    size = min(10, 22 * (width(chart) - ROW_LABELS_WIDTH) / across)
     for y, x in np.ndindex(shade.shape):
         large, _, small = chart.texts[y][x].partition("\n")
         style: dict[str, Any] = {"ha": "center", "color": "white" if shade[y, x] > 0.75 else INK}
         small = small if across <= 6 else ""
-        axes.text(x, y - (0.17 if small else 0), large, weight="bold", size=min(10, 60 / across), va="center", **style)
-        small = "\n".join(textwrap.fill(line, max(1, 52 // across)) for line in small.splitlines())
-        axes.text(x, y + 0.02, small, size=6.5, va="top", **style)
+        axes.text(x, y - (0.17 if small else 0), large, weight="bold", size=size, va="center", **style)
+        if small:
+            small = "\n".join(textwrap.fill(line, max(1, 52 // across)) for line in small.splitlines())
+            axes.text(x, y + 0.02, small, size=6.5, va="top", **style)
     crowded = max(map(len, chart.columns)) * across > 36
     axes.set_xticks(range(across), chart.columns, rotation=90 if crowded else 0, size=8)
     axes.set_yticks(range(len(chart.rows)), _wrapped(chart.rows))
@@ -253,17 +266,13 @@ def _numbered(chart: Scatter) -> list[str]:
 def _map(axes: Axes, chart: Map, result: Result) -> Keys:
     groups, labels, layout = (result.arrays[key] for key in ("map_groups", "map_labels", chart.array))
     layout = (layout - layout.min(axis=0)) / np.maximum(np.ptp(layout, axis=0), 1e-12)
-    palette = colours(len(chart.groups))
+    palette = unordered_colours(len(chart.groups))
+    size, alpha = (8, 1) if len(layout) <= FEW_MARKS else (4.5, 0.75)
     for group, colour in enumerate(palette):
         for label, marker in zip(reversed(result.task.labels), cycle(MARKERS)):
-            axes.plot(
-                *layout[(groups == group) & (labels == label)].T,
-                marker,
-                color=colour,
-                markersize=3.5,
-                alpha=0.6,
-                markeredgewidth=0.6,
-            )
+            if len(points := layout[(groups == group) & (labels == label)]):
+                # Above the thumbnails, which would hide whole clusters.
+                axes.plot(*points.T, marker, color=colour, markersize=size, alpha=alpha, markeredgewidth=0.7, zorder=4)
     shown: list[int] = []
     for row in np.random.default_rng(0).permutation(len(layout)):
         if len(shown) < THUMBNAILS and all(abs(layout[row] - layout[other]).max() > THUMBNAIL_GAP for other in shown):
@@ -278,7 +287,10 @@ def _map(axes: Axes, chart: Map, result: Result) -> Keys:
                 )
             )
     axes.set(xticks=[], yticks=[], frame_on=False)
-    return colour_keys(chart.groups)
+    keys = {
+        name: Line2D([], [], color=colour, **_dot("full")) for name, colour in zip(chart.groups, palette, strict=True)
+    }
+    return keys if len(keys) > 1 else {}
 
 
 def _label_rows(axes: Axes, words: Sequence[str]) -> None:

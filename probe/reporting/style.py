@@ -38,6 +38,12 @@ def colours(count: int) -> Sequence[Any]:
     return COLOURS[:count] if count <= len(COLOURS) else list(matplotlib.colormaps["turbo"](np.linspace(0, 1, count)))
 
 
+def unordered_colours(count: int) -> Sequence[Any]:
+    """For classes, whose neighbours in a list must not look alike. The strong colours come before the pale ones."""
+    paired = matplotlib.colormaps["tab20"](range(20))
+    return [*paired[::2], *paired[1::2]][:count] if len(COLOURS) < count <= len(paired) else colours(count)
+
+
 def colour_keys(names: Sequence[str]) -> dict[str, Line2D]:
     """Legend entries for series in the standard colours. One series needs none."""
     keys = {name: Line2D([], [], color=colour) for name, colour in zip(names, colours(len(names)), strict=True)}
