@@ -10,7 +10,7 @@ import sysconfig
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from importlib.util import find_spec
@@ -36,10 +36,12 @@ def code_digest(*computers: Callable[..., Any]) -> str:
     """
     try:
         starts = [start for computer in computers for start in _definition_of(computer)]
-        texts = [computer.__qualname__ for computer in computers] + list(_reached_from(starts))
+        code, files = _reached_from(frozenset(starts))
+        if any(path.exists() and STARTED < path.stat().st_mtime <= time.time() for path in files):
+            raise _Unidentified
     except OSError, SyntaxError, TypeError, ValueError, _Unidentified:
         return uuid.uuid4().hex
-    return xxhash.xxh3_128_hexdigest(repr(sorted(texts)).encode())
+    return _digest([code, *(computer.__qualname__ for computer in computers)])
 
 
 def is_users_own(computer: Callable[..., Any]) -> bool:
@@ -74,7 +76,9 @@ def _holds_values(computer: Callable[..., Any]) -> bool:
     return any(not isinstance(cell.cell_contents, TypeVar | ParamSpec | TypeVarTuple) for cell in cells)
 
 
-def _reached_from(starts: list[Reference]) -> set[str]:
+@cache
+def _reached_from(starts: frozenset[Reference]) -> tuple[str, set[Path]]:
+    """A hash of all that code, and the files that hold it."""
     texts: set[str] = set()
     waiting, met = list(starts), set(starts)
     while waiting:
@@ -83,10 +87,11 @@ def _reached_from(starts: list[Reference]) -> set[str]:
             texts.add(text)
             waiting += references - met
             met |= references
-    for path in {path for path, _ in met if path.exists()}:
-        if STARTED < path.stat().st_mtime <= time.time():
-            raise _Unidentified
-    return texts
+    return _digest(texts), {path for path, _ in met}
+
+
+def _digest(texts: Iterable[str]) -> str:
+    return xxhash.xxh3_128_hexdigest(repr(sorted(texts)).encode())
 
 
 class _Statement:

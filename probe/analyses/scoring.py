@@ -28,8 +28,9 @@ ERRORS_SHOWN = 6
 LONGEST_QUOTE = 80  # characters of what an observer said, under a picture
 
 INTERVAL_METHOD = (
-    "Intervals are 95%. They resample objects rather than images, because trials that share an object are not "
-    "independent. Where all objects were answered alike, the interval is the binomial bound on their number, or on "
+    "Intervals are 95%. They resample objects, because trials that share one are not independent; where objects are "
+    "unknown or images are held out, they resample images. "
+    "Where all objects were answered alike, the interval is the binomial bound on their number, or on "
     "that of the trials if they are fewer. An effect is called reliable if it rests on at least six distinct "
     "trials and its interval excludes zero or chance, after widening for the number of candidates (Bonferroni)."
 )

@@ -141,5 +141,8 @@ def _load(
 
 def show(results: Sequence[Result], report: Path) -> None:
     for result in results:
-        print(result.finding, *(f"  {line}" for line in result.details), sep="\n")
+        if result.summary.empty and result.skipped:
+            print(f"{result.title} is skipped. {result.skipped[0]}")
+        else:
+            print(result.finding, *(f"  {line}" for line in result.details), sep="\n")
     print(f"Report: {report}")

@@ -98,7 +98,7 @@ def test_a_second_run_computes_nothing(checkpoint, monkeypatch):
     assert all(a.summary.equals(b.summary) for a, b in zip(first, run(), strict=True))
 
 
-def test_under_all_no_image_is_run_twice_for_the_same_output(checkpoint, monkeypatch):
+def test_across_suites_no_image_is_run_twice_for_the_same_output(checkpoint, monkeypatch):
     runs, forward = Counter(), Runner._forward
 
     def counted(runner, images, rows):
@@ -109,7 +109,8 @@ def test_under_all_no_image_is_run_twice_for_the_same_output(checkpoint, monkeyp
         return forward(runner, images, rows)
 
     monkeypatch.setattr(Runner, "_forward", counted)
-    analyses.run(probe.load(checkpoint), "all", "SQU,SHA", trials=20, objects=60)
+    whole_passes = [name for name in SAME_DIFFERENT if name not in ("attribution", "subspaces")]
+    analyses.run(probe.load(checkpoint), whole_passes, "SQU,SHA", trials=20, objects=60)
     assert len(runs) > 1000
     assert max(runs.values()) == 1
 

@@ -48,8 +48,9 @@ def restart(monkeypatch):
     def forget():
         monkeypatch.setattr(code_digest, "STARTED", math.inf)
         sys.modules.pop("own_helper", None)
-        for memo in (code_digest._read, code_digest._find, code_digest._is_library, render_cache._renderer):
+        for memo in (code_digest._read, code_digest._reached_from, code_digest._find, code_digest._is_library):
             memo.cache_clear()
+        render_cache._renderer.cache_clear()
 
     yield forget
     forget()

@@ -78,12 +78,14 @@ class Runtime:
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Evaluation mode for a while. Each submodule gets its own mode back."""
     modes = {module: module.training for module in network.modules()}
-    network.eval()
+    if any(modes.values()):  # setting a module's attribute is slow, and this runs for every pass
+        network.eval()
     try:
         yield
     finally:
         for module, mode in modes.items():
-            module.training = mode
+            if module.training != mode:
+                module.training = mode
 
 
 def is_out_of_memory(error: BaseException) -> bool:

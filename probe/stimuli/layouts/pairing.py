@@ -4,6 +4,7 @@ Every rule yields an endless run of trials in which any prefix is balanced: both
 often, and so has each object under both, to within one.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -77,10 +78,12 @@ def match_to_sample(groups: Sequence[Group], rng: np.random.Generator) -> Iterat
 def _order_without_clashes(features: NDArray[Any], rng: np.random.Generator) -> list[int]:
     """A cycle in which no neighbours share any of their [objects, features]. Empty if none is found."""
     order = rng.permutation(len(features))
-    if any(np.unique(column, return_counts=True)[1].max() > len(column) / 2 for column in features.T):
+    if any(max(Counter(column).values()) > len(column) / 2 for column in features.T.tolist()):
         return []
+    before = np.arange(len(order)) - 1
     for _ in range(1000):
-        clashes = np.flatnonzero((features[order] == features[np.roll(order, 1)]).any(axis=1))
+        in_order = features[order]
+        clashes = np.flatnonzero((in_order == in_order[before]).any(axis=1))
         if not len(clashes):
             return order.tolist()
         for here, there in zip(clashes, rng.integers(len(order), size=len(clashes)), strict=True):
