@@ -1,5 +1,6 @@
 """Where each head sends the attention of the objects' patches."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -27,7 +28,7 @@ def shares(model: Model, stimuli: StimulusSet) -> Arrays:
     share of the output's attention that ends at objects, background and prefix tokens.
     """
     sites = regions.sites_ending(model, PATTERN)
-    tally = _Tally(model, stimuli, len(sites), model.sites[sites[0]])
+    tally = _PairTally(model, stimuli, len(sites), model.sites[sites[0]])
     with model.patching({site: partial(tally.add, layer) for layer, site in enumerate(sites)}):
         model.embeddings(stimuli)
     return tally.found
@@ -79,27 +80,46 @@ def with_skip(pattern: Tensor) -> Tensor:
     return (pattern + torch.eye(pattern.shape[-1], device=pattern.device)) / 2
 
 
-class _Tally:
+class Tally(ABC):
     """Reduces each layer's pattern as it passes, so that none is kept."""
 
     def __init__(self, model: Model, stimuli: StimulusSet, layers: int, site: Site) -> None:
         self.model, self.stimuli, self.layers, self.site = model, stimuli, layers, site
         self.found: Arrays = {}
+        self._steps: list[Tensor] = []
 
     def add(self, layer: int, pattern: Tensor, rows: Indices) -> None:
         with torch.autocast(pattern.device.type, enabled=False):
             pattern = pattern.float()
             if layer == 0:
+                self._steps = []
                 self._start(rows)
-            for name, values in self._reduce(pattern).items():
-                self._keep(name, (rows, layer), values, (self.layers,))
-            self.steps.append(with_skip(pattern.mean(1)))
+            self._keep_layer(layer, pattern, rows)
+            self._steps.append(with_skip(pattern.mean(1)))
             if layer == self.layers - 1:
-                ends = (self.owners @ rollout(self.model, self.steps)[..., None])[..., 0]
-                self._keep("rollout", rows, torch.cat([ends[:, :-2].sum(1, keepdim=True), ends[:, -2:]], 1))
+                self._keep_rollout(rollout(self.model, self._steps), rows)
+
+    @abstractmethod
+    def _start(self, rows: Indices) -> None:
+        """Before the first layer of a batch."""
+
+    @abstractmethod
+    def _keep_layer(self, layer: int, pattern: Tensor, rows: Indices) -> None: ...
+
+    @abstractmethod
+    def _keep_rollout(self, flow: Tensor, rows: Indices) -> None: ...
+
+
+class _PairTally(Tally):
+    def _keep_layer(self, layer: int, pattern: Tensor, rows: Indices) -> None:
+        for name, values in self._reduce(pattern).items():
+            self._keep(name, (rows, layer), values, (self.layers,))
+
+    def _keep_rollout(self, flow: Tensor, rows: Indices) -> None:
+        ends = (self.owners @ flow[..., None])[..., 0]
+        self._keep("rollout", rows, torch.cat([ends[:, :-2].sum(1, keepdim=True), ends[:, -2:]], 1))
 
     def _start(self, rows: Indices) -> None:
-        self.steps: list[Tensor] = []
         self.owners = regions.owners(regions.covered_in(self.model, rows, self.stimuli), self.site)
         objects, (background, prefix) = self.owners[:, :-2], self.owners[:, -2:, None].unbind(1)
         partners = [slot ^ 1 for slot in range(objects.shape[1])]

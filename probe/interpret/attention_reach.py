@@ -10,7 +10,7 @@ from torch import Tensor
 
 from probe.arrays import Arrays, Indices, Ints
 from probe.interpret import regions
-from probe.interpret.attention import PATTERN, rollout, with_skip
+from probe.interpret.attention import PATTERN, Tally
 from probe.interpret.caching import finite, measurement
 from probe.models.model import Model
 from probe.models.sites import Site
@@ -30,15 +30,13 @@ def reach(model: Model, stimuli: StimulusSet, frames: Ints, with_objects: bool, 
     patches, and `prefix_to_odd` and `prefix_to_copy`, over the prefix tokens.
     """
     sites = regions.sites_ending(model, PATTERN)
-    tally = _Tally(model, stimuli, frames, with_objects, odd, len(sites), model.sites[sites[0]])
+    tally = _ReachTally(model, stimuli, frames, with_objects, odd, len(sites), model.sites[sites[0]])
     with model.patching({site: partial(tally.add, layer) for layer, site in enumerate(sites)}):
         model.embeddings(stimuli)
     return tally.found
 
 
-class _Tally:
-    """Reduces each layer's pattern as it passes, so that none is kept."""
-
+class _ReachTally(Tally):
     def __init__(
         self,
         model: Model,
@@ -49,26 +47,19 @@ class _Tally:
         layers: int,
         site: Site,
     ) -> None:
-        self.model, self.stimuli, self.frames, self.with_objects = model, stimuli, frames, with_objects
-        self.odd, self.layers, self.site = odd, layers, site
+        super().__init__(model, stimuli, layers, site)
+        self.frames, self.with_objects, self.odd = frames, with_objects, odd
         self.distances = _distances(site).to(model.runtime.device)
-        self.found: Arrays = {}
 
-    def add(self, layer: int, pattern: Tensor, rows: Indices) -> None:
-        with torch.autocast(pattern.device.type, enabled=False):
-            pattern = pattern.float()
-            if layer == 0:
-                self._start(rows)
-            for name, values in self._reduce(pattern).items():
-                self._kept(f"head_{name}", self.layers, values.shape[1])[rows, layer] = finite(self.model, values)
-            self.steps.append(with_skip(pattern.mean(1)))
-            if layer == self.layers - 1:
-                flow = rollout(self.model, self.steps)
-                for name, tokens in self.ends.items():
-                    self._kept(f"rollout_{name}")[rows] = finite(self.model, (flow * tokens).sum(1))
+    def _keep_layer(self, layer: int, pattern: Tensor, rows: Indices) -> None:
+        for name, values in self._reduce(pattern).items():
+            self._kept(f"head_{name}", self.layers, values.shape[1])[rows, layer] = finite(self.model, values)
+
+    def _keep_rollout(self, flow: Tensor, rows: Indices) -> None:
+        for name, tokens in self.ends.items():
+            self._kept(f"rollout_{name}")[rows] = finite(self.model, (flow * tokens).sum(1))
 
     def _start(self, rows: Indices) -> None:
-        self.steps: list[Tensor] = []
         inside = regions.in_frames(self.model, self.frames[rows])
         self.picture, self.padding, self.prefix = regions.owners(inside, self.site).unbind(1)  # each [batch, tokens]
         self.ends = {"prefix": self.prefix, "padding": self.padding}

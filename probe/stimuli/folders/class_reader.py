@@ -14,11 +14,11 @@ from probe import tables
 from probe.arrays import Indices
 from probe.console import say
 from probe.errors import ProbeError
-from probe.stimuli.folders import reader
+from probe.stimuli.folders import reader, table_reader
 from probe.stimuli.folders.class_pictures import ClassPictures, read_class_pictures
 from probe.stimuli.folders.class_set import ClassSet
 from probe.stimuli.folders.class_splits import divide
-from probe.stimuli.folders.reader import SPLIT_NAMES
+from probe.stimuli.folders.table_reader import SPLIT_NAMES
 from probe.stimuli.options import Options
 from probe.stimuli.pictures.image_io import is_hidden
 from probe.stimuli.pictures.recognition import first_linked
@@ -33,11 +33,11 @@ HOW_TO_GIVE_CLASSES = "Put the pictures in a folder for each class, or list them
 def read_classes(folder: Path, name: str, forms: Collection[str], task: Task | None, options: Options) -> ClassSet:
     """Under the labels of `task`, or without one, of the classes that the folder has."""
     reader.refuse_options(folder, options)
-    present, found = reader.pictures_in(folder), reader.trial_table(folder)
+    present, found = reader.pictures_in(folder), table_reader.trial_table(folder)
     export = reader.description_of(folder)
     notes: list[str]
     if found and export.name:  # whose labels may be places
-        trials, classes, notes = reader.from_table(folder, present, export.task, *found), export.task.choices, []
+        trials, classes, notes = table_reader.from_table(folder, present, export.task, *found), export.task.choices, []
     elif found:
         trials, classes, notes = _from_table(folder, present, task, *found)
     else:
@@ -77,7 +77,7 @@ def _from_table(folder: Path, present: list[str], task: Task | None, path: Path,
         table = table.assign(object_a=ids)
     table, respelt = _with_ids_spelt_alike(table)
     names, own, notes = _classes(table["label"].tolist(), task, path)
-    trials = reader.from_table(folder, present, own, path, table.assign(label=table["label"].map(names)))
+    trials = table_reader.from_table(folder, present, own, path, table.assign(label=table["label"].map(names)))
     return trials, own.choices, notes + respelt
 
 
@@ -171,7 +171,7 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 
 def _refuse_half_tables(folder: Path) -> None:
     """A table that was meant to give labels, splits or objects must not be passed over for some folders' names."""
-    for path in reader.tables_in(folder):
+    for path in table_reader.tables_in(folder):
         for has in ("file", "label", "split", "object_a", *OBJECT_COLUMNS):
             if (table := tables.read_spreadsheet(path, [has])) is not None:
                 lacks = "label" if has == "file" else "file"
