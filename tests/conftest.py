@@ -1,3 +1,5 @@
+import functools
+import gc
 import importlib
 import os
 import shutil
@@ -11,6 +13,7 @@ import torch
 import probe
 from probe import cli
 from probe.models.readouts import imagenet_readout
+from probe.stimuli.sources import shapes
 from tests.support import TINY_VIT, draw_objects, small_set
 
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling UMAP takes far longer than a test's few points do
@@ -51,10 +54,12 @@ def pytest_runtest_setup(item):
 def _isolated(tmp_path_factory):
     """An empty data folder keeps every test from downloading a data set. The slowest defaults are cut short."""
     torch.set_num_threads(1)
+    gc.freeze()  # or every collection walks all of torch
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROBE_DATA", str(tmp_path_factory.mktemp("no-data")))
         patch.setenv("PROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setattr(shapes, "_object", functools.lru_cache(8192)(shapes._object))  # many tests draw the same ones
         for default in SHORT_DEFAULTS:
             patch.setitem(*default)
         yield

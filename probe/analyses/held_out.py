@@ -118,7 +118,8 @@ class HeldOut:
         for count in (trials, *self.trials_of.values()):
             Options(trials=count, seed=self.seed)  # refuses what is out of range
         before = len(self.sets)
-        for whole in self.load(stimuli, optional, **changes):
+        # A design is drawn afresh below, so its own table would be thrown away.
+        for whole in self.load(stimuli, optional, default_trials=2, **changes):
             with self.skipping(whole.name, optional):
                 unseen = whole.unseen_by(self.seen)
                 count = self.trials_of.get(whole.name.lower()) or self.count(unseen, trials)

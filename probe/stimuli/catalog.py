@@ -60,6 +60,7 @@ def load(
     task: Task | str | None = None,
     default_task: Task = SAME_DIFFERENT,
     hold_out: str | None = None,
+    default_trials: int = TRIALS,
 ) -> StimulusSet:
     """A built-in set, or a folder of object pictures, of meshes, or of finished stimuli.
 
@@ -68,9 +69,10 @@ def load(
     stimuli whose labels are its choices. `default_task` does the same, but gives way where the set cannot have it.
 
     Under "classify", the choices are the folder's own classes. `hold_out="images"` lets the objects of finished
-    stimuli recur in training and test.
+    stimuli recur in training and test. `default_trials` is `trials` for a design alone, and leaves a folder whole.
     """
     options = Options(objects, trials, object_size, canvas, stroke, seed, Path(data) if data else None)
+    options = replace(options, default_trials=default_trials)
     if hold_out is not None and as_hold_out(hold_out) == "images":
         options = replace(options, hold_out="images")
     base, modifiers = _parse(name)
@@ -225,7 +227,8 @@ def _compose(name: str, source: Source, modifiers: Sequence[str], options: Optio
     if task == ODD_ONE_OUT and composition.drawn_at:
         _require_small_figures(stimuli, composition.drawn_at)
     notes = _notes(source, options, count, len(symmetric)) + _copies_in_words(name, stimuli.objects.values())
-    return replace(stimuli, notes=notes).redrawn(options.trials or TRIALS, random_stream(options.seed, "trials"))
+    trials = options.trials or options.default_trials
+    return replace(stimuli, notes=notes).redrawn(trials, random_stream(options.seed, "trials"))
 
 
 def _require_small_figures(stimuli: Design, drawn_at: int) -> None:

@@ -43,6 +43,7 @@ class Options:
     data: Path | None = None
     first: int = 0  # the number at which a generator of objects starts
     hold_out: HoldOut | None = None
+    default_trials: int = TRIALS  # of each split of a design's own table
 
     def __post_init__(self) -> None:
         for name, (low, high) in LIMITS.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from probe.trial_table import box_columns, objects_shown
 SIZES = {"apple": 0.8, "doughnut": 0.88, "mug": 0.92, "pumpkin": 0.95}
 
 
+@cache
 def built_in_solids() -> dict[str, Solid]:
     makers = {make.__name__: make for make in (*asymmetric_objects.MAKERS, *rounded_objects.MAKERS)}
     return {name.replace("_", "-"): Solid.of(joined(make()), SIZES.get(name, 1)) for name, make in makers.items()}
