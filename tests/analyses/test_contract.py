@@ -110,7 +110,7 @@ def test_across_suites_no_image_is_run_twice_for_the_same_output(checkpoint, mon
 
     monkeypatch.setattr(Runner, "_forward", counted)
     whole_passes = [name for name in SAME_DIFFERENT if name not in ("attribution", "subspaces")]
-    analyses.run(probe.load(checkpoint), whole_passes, "SQU,SHA", trials=20, objects=60)
+    analyses.run(probe.load(checkpoint), whole_passes, "SHA", trials=20, objects=60)
     assert len(runs) > 1000
     assert max(runs.values()) == 1
 

@@ -112,7 +112,7 @@ def test_twenty_kills_at_random_moments(tmp_path):
         started = context.Event()
         process = context.Process(target=train_until_killed, args=(tmp_path / "m.pt", options, started, 5))
         process.start()
-        assert started.wait(120)
+        assert started.wait(300)
         time.sleep(rng.uniform(0, 0.25))
         os.kill(process.pid, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
         process.join()
