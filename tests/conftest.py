@@ -63,6 +63,7 @@ def _isolated(tmp_path_factory):
         for default in SHORT_DEFAULTS:
             patch.setitem(*default)
         yield
+    gc.unfreeze()  # Triton would report what is frozen as leaked
 
 
 @pytest.fixture
