@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from probe.arrays import Ints, Mask
-from probe.stats.intervals import TAIL, Estimate, Units, auc, share, weighted_sum
+from probe.stats.intervals import TAIL, Estimate, Units, auc, share, weighted_sum, wilson
 from probe.tasks import DIFFERENT, NO_ANSWER, SAME
 
 
@@ -88,9 +88,7 @@ def _mean_of_classes(units: Units, correct: Mask, labels: Ints, rows: Mask) -> E
     weights[rows] = 1 / (len(sizes) * sizes[classes])
     estimate = share(units, value + rows.sum() * weights * (correct - value), rows)
     # A small class that was answered alike shows no variance. Wilson's interval on the trials' worth is the floor.
-    spread = special.ndtri(TAIL) ** 2 * (weights**2).sum()
-    half_width = np.sqrt(spread * value * (1 - value) + spread**2 / 4)
-    low, high = ((value + spread / 2 + sign * half_width) / (1 + spread) for sign in (-1, 1))
+    low, high = wilson(value, special.ndtri(TAIL) ** 2 * (weights**2).sum())
     return replace(estimate, low=min(estimate.low, low), high=max(estimate.high, high))
 
 

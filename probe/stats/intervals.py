@@ -204,6 +204,13 @@ def auc(units: Units, margins: Float64, same: Mask, different: Mask) -> Estimate
     return _bounded(units, same | different, value, influence, worth_at_most=n_same * n_different / spread)
 
 
+def wilson(value: float, spread: float) -> tuple[float, float]:
+    """The limits of a share. `spread` is the squared critical value, over the number of independent trials."""
+    half_width = np.sqrt(spread * value * (1 - value) + spread**2 / 4)
+    centre = value + spread / 2
+    return (centre - half_width) / (1 + spread), (centre + half_width) / (1 + spread)
+
+
 def _if_all_alike(units: Units, rows: Mask, value: float, least: float, most: float) -> tuple[float, float]:
     """Every unit gave this value. The exact binomial bound says what share of all units might give any other."""
     unmet = 1 - TAIL ** (1 / units.independent(rows))
@@ -219,6 +226,5 @@ def _bounded(units: Units, rows: Mask, value: float, influence: Float64, worth_a
     else:
         t = special.stdtrit(units.degrees_of_freedom(influence, rows), 1 - TAIL)
         spread = max(t**2 * variance / (value * (1 - value)), special.ndtri(TAIL) ** 2 / worth_at_most)
-        half_width = np.sqrt(spread * value * (1 - value) + spread**2 / 4)
-        low, high = ((value + spread / 2 + sign * half_width) / (1 + spread) for sign in (-1, 1))
+        low, high = wilson(value, spread)
     return Estimate(float(value), float(low), float(high), units, rows, influence)

@@ -71,8 +71,8 @@ def load(
     Under "classify", the choices are the folder's own classes. `hold_out="images"` lets the objects of finished
     stimuli recur in training and test. `default_trials` is `trials` for a design alone, and leaves a folder whole.
     """
-    options = Options(objects, trials, object_size, canvas, stroke, seed, Path(data) if data else None)
-    options = replace(options, default_trials=default_trials)
+    folder = Path(data) if data else None
+    options = Options(objects, trials, object_size, canvas, stroke, seed, folder, default_trials=default_trials)
     if hold_out is not None and as_hold_out(hold_out) == "images":
         options = replace(options, hold_out="images")
     base, modifiers = _parse(name)

@@ -23,7 +23,6 @@ from probe.stats.evidence import beats_chance
 from probe.stats.intervals import Estimate
 from probe.stats.logistic import predict
 from probe.stimuli import StimulusSet
-from probe.tasks import classify
 lazy from probe.models.model import Model
 
 # Both bound the features that are held at once. Only `trials` raises the first.
@@ -148,8 +147,7 @@ def _joined(parts: Sequence[Answers]) -> Answers:
 def summarise(scored: Mapping[Key, pd.DataFrame], plan: Plan) -> ByProbe:
     estimates = {}
     for (name, condition), table in scored.items():
-        # As classes whatever the task, since their intervals suit many labels with a few trials each.
-        metrics, chance = scoring.measure(table, classify(plan.tests[name].task.choices)), _chance(plan.tests[name])
+        metrics, chance = scoring.measure(table, plan.tests[name].task), _chance(plan.tests[name])
         balanced = metrics["adjusted_accuracy"].scaled(1 - chance, shift=chance).within(0, 1)
         estimates[name, condition] = metrics | {BALANCED: replace(balanced, metric=METRICS[BALANCED])}
     return estimates
