@@ -1,7 +1,7 @@
 """Attribution maps for many trials, with the checks that say whether to trust them."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -44,15 +44,14 @@ def explain(model: Model, stimuli: StimulusSet, cases: Cases, steps: int, baseli
     """
     explainer, trials = Explainer(model, steps, baseline), []
     for row, subject in enumerate(_subjects(f"Explaining {stimuli.name}", explainer, stimuli, cases)):
-        maps = {name: finite(model, each) for name, each in subject.maps().items()}
+        maps = subject.maps()
         if with_ink:
-            control, by_pixel = "ink", regions.at_input_size(model, stimuli.masks([row])).amax(1)
+            maps["ink"] = ink_order(explainer, stimuli.masks([row]))
         else:
-            control, by_pixel = "contrast", (subject.inputs - subject.emptied).abs().sum(1)
-        maps[control] = finite(model, regions.in_cells(by_pixel, explainer.cell)[0])
-        curves = _curves(subject, maps | {"random": np.zeros_like(maps[control])}, random_stream(0, "ties", row))
+            maps["contrast"] = subject.contrast()
+        curves = deletion_curves(subject, maps, rng=random_stream(0, "ties", row))
         trials.append(
-            {f"map_{name}": each for name, each in maps.items()}
+            {f"map_{name}": finite(model, each) for name, each in maps.items()}
             | {f"curves_{name}": each for name, each in curves.items()}
             | {"lead": finite(model, subject.lead), "gap": finite(model, subject.gap)}
         )
@@ -109,7 +108,19 @@ def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, cases: Cas
             advance(1)
 
 
-def _curves(subject: Subject, maps: dict[str, Float32], rng: np.random.Generator) -> dict[str, Float32]:
+def ink_order(explainer: Explainer, masks: Mask) -> Tensor:
+    """An order that knows nothing of the model: the objects' pixels in each cell, from one trial's masks."""
+    return regions.in_cells(regions.at_input_size(explainer.model, masks).amax(1), explainer.cell)[0]
+
+
+def deletion_curves(
+    subject: Subject, maps: Mapping[str, Tensor], *, insertion: bool = True, rng: np.random.Generator | None = None
+) -> dict[str, Float32]:
+    """For each map and for `random`, the probability of the answer: [deleting or inserting, SHARES_OF_CELLS].
+
+    Without `insertion` there is only the first row, at half the cost. `rng` orders the cells that a map ties.
+    """
+    model, rng = subject.explainer.model, rng or random_stream(0, "ties", 0)
     side, size = subject.explainer.cell, subject.inputs.shape[-1]
     removable = regions.in_cells((subject.inputs != subject.emptied).any(1).float(), side)[0].cpu().numpy() > 0
     ties = rng.random(removable.size)
@@ -118,10 +129,11 @@ def _curves(subject: Subject, maps: dict[str, Float32], rng: np.random.Generator
     areas = np.ones(removable.size)
     if subject.frame:
         areas = regions.in_cells(subject.inside.float(), side).cpu().numpy().ravel().astype(float)
-    orders = [np.lexsort((ties, -each.ravel())) for each in maps.values()]
+    values = {name: finite(model, each) for name, each in maps.items()} | {"random": np.zeros(removable.shape)}
+    orders = [np.lexsort((ties, -each.ravel())) for each in values.values()]
     area_before = np.array([(areas[order].cumsum() - areas[order])[order.argsort()] for order in orders])
     leading = area_before[:, None] < (SHARES_OF_CELLS * areas.sum())[:, None]
-    removed = np.stack([leading, ~leading], axis=1) & removable.ravel()
+    removed = np.stack([leading, ~leading] if insertion else [leading], axis=1) & removable.ravel()
     # Removing an empty cell changes nothing, so many of these pictures are the same.
     distinct, which = np.unique(removed.reshape(-1, removable.size), axis=0, return_inverse=True)
 
@@ -131,8 +143,8 @@ def _curves(subject: Subject, maps: dict[str, Float32], rng: np.random.Generator
 
     cells = torch.from_numpy(distinct).to(subject.inputs.device).view(-1, 1, *removable.shape)
     supports = torch.cat([support(part) for part in cells.split(subject.passes.batch_size)])
-    chances = finite(subject.explainer.model, supports.sigmoid())[which.reshape(removed.shape[:3])]
-    return dict(zip(maps, chances, strict=True))
+    chances = finite(model, supports.sigmoid())[which.reshape(removed.shape[:3])]
+    return dict(zip(values, chances, strict=True))
 
 
 def _shuffled(module: nn.Module) -> nn.Module:

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,44 +14,46 @@ import torch.nn.functional as F
 from captum import attr
 from torch import Tensor, nn
 
-from probe.errors import Unsuitable, brief
+from probe.errors import Unsuitable, brief, unknown
 from probe.interpret import regions
 from probe.interpret.attention import PATTERN, rollout
 from probe.models.model import Model
 from probe.models.running.interventions import Passes
 from probe.models.running.resizing import scaled_batch
 from probe.models.running.runtime import is_out_of_memory
-from probe.models.sites import Hook, Site
+from probe.models.sites import Site
 from probe.stimuli.pictures.ground import ground_of
 from probe.stimuli.pictures.pixels import Pixels
 
 CELLS_ACROSS = 14  # for a model without patches
 STEPS_A_PIECE = 4
 OCCLUSIONS_AT_ONCE = 32
-CAM = "grad_cam"
+CAM, INPUT = "grad_cam", "input"
 
 
 class Explainer:
-    """What all the images of one model share."""
+    """What all the images of one model share. Making one runs no pass."""
 
-    def __init__(self, model: Model, steps: int, baseline: int) -> None:
+    def __init__(self, model: Model, steps: int = 64, baseline: int = 128) -> None:
         self.model, self.steps, size = model, steps, model.preprocessing.size
         self.passes, self.exact = Passes(model).towards(1), Passes(model, model.runtime.exact).towards(1)
         patches = (site.stride for site in model.sites.values() if "token" in site.axes)
         self.cell = next(patches, model.patch_size) or max(1, size // CELLS_ACROSS)
         self.baseline = self.passes.inputs(np.full((1, size, size, 3), baseline, np.uint8))
-        try:
-            inputs = self.baseline.clone().requires_grad_()
-            torch.autograd.grad(self.passes.margins(inputs), inputs)
-        except RuntimeError as error:
-            if is_out_of_memory(error):
-                raise
-            raise Unsuitable(f"{model.name} gives no gradients, which attribution needs: {brief(error)}.") from error
         self.patterns = regions.sites_ending(model, PATTERN)
-        if cam := self._cam_site():
-            self.passes.sites[CAM] = cam
 
-    def _cam_site(self) -> Site | None:
+    @property
+    def methods(self) -> list[str]:
+        """The names of those that suit the model. Each is a method of `Subject`."""
+        names = ["integrated_gradients", "saliency", "occlusion"]
+        if self.cam_site:
+            names.append(CAM)
+        if self.patterns:
+            names.append("gradient_rollout")
+        return names
+
+    @cached_property
+    def cam_site(self) -> Site | None:
         """The last block's input, since its patch outputs need not reach the head; else the last feature map."""
         if inputs := regions.sites_ending(self.model, "hook_resid_pre"):
             return self.passes.sites[inputs[-1]]
@@ -76,6 +79,13 @@ class Explainer:
         # A lone convolution that cuts patches is the start of a transformer, and not its last feature map.
         only_patches = self.model.patch_size or (len(convolutions) == 1 and max(convolutions[0].stride) > 1)
         return Site(paths[-1], ("channel", "row", "column")) if paths and not only_patches else None
+
+
+class Traced(NamedTuple):
+    """An activation of one image, and the lead's gradient there."""
+
+    activation: Tensor
+    gradient: Tensor
 
 
 @dataclass
@@ -106,8 +116,8 @@ class Subject:
             return ground
         return np.asarray(np.median(picture, axis=(0, 1)), np.uint8)
 
-    def support(self, inputs: Tensor, hooks: Mapping[str, Hook] | None = None) -> Tensor:
-        return torch.cat([self.passes.margins(part, hooks) for part in inputs.split(self.passes.batch_size)])
+    def support(self, inputs: Tensor) -> Tensor:
+        return torch.cat([self.passes.margins(part) for part in inputs.split(self.passes.batch_size)])
 
     @cached_property
     def lead(self) -> Tensor:
@@ -122,15 +132,43 @@ class Subject:
         """What integrated gradients should add up to."""
         return self.lead - self.baseline_lead
 
-    def maps(self) -> dict[str, Tensor]:
-        methods: dict[str, Callable[[], Tensor]] = {
-            "integrated_gradients": self.integrated_gradients,
-            "saliency": self.saliency,
-            "occlusion": self.occlusion,
+    def maps(self, methods: Sequence[str] | None = None) -> dict[str, Tensor]:
+        """By method; by default all that suit the model. LibraGrad is left out where it does not add up."""
+        suited, name = self.explainer.methods, self.explainer.model.name
+        maps = {}
+        for method in suited if methods is None else methods:
+            if method not in suited:
+                raise unknown(f"attribution method for {name}", method, suited)
+            try:
+                maps[method] = getattr(self, method)().detach().float()
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    raise
+                raise Unsuitable(f"{name} gives no gradients, which attribution needs: {brief(error)}.") from error
+        return maps
+
+    def contrast(self) -> Tensor:
+        """An order that knows nothing of the model: how much removing each cell changes its pixels."""
+        return self._in_cells((self.inputs - self.emptied)[0].abs())
+
+    @cached_property
+    def _traced(self) -> dict[str, Traced]:
+        """The one backward pass that saliency, Grad-CAM and gradient rollout share."""
+        kept, sites = {INPUT: self.inputs.clone().requires_grad_()}, list(self.explainer.patterns)
+        if cam := self.explainer.cam_site:
+            self.passes.sites[CAM] = cam
+            sites.append(CAM)
+
+        def keep(site: str, activation: Tensor) -> Tensor:
+            kept[site] = activation
+            return activation.clone() if site == CAM else activation  # a CNN's next layer may work in place
+
+        lead = self.passes.margins(kept[INPUT], {site: partial(keep, site) for site in sites})
+        gradients = torch.autograd.grad(lead, list(kept.values()))
+        return {
+            site: Traced(activation.detach().float(), gradient.float())
+            for (site, activation), gradient in zip(kept.items(), gradients, strict=True)
         }
-        methods |= {CAM: self.grad_cam} if CAM in self.passes.sites else {}
-        methods |= {"gradient_rollout": self.gradient_rollout} if self.explainer.patterns else {}
-        return {name: method().detach().float() for name, method in methods.items()}
 
     def integrated_gradients(self) -> Tensor:
         """A tuned model's margin may do all its changing in 2% of the path, so the steps are put where it changes."""
@@ -158,7 +196,7 @@ class Subject:
         return self._in_cells(total)
 
     def saliency(self) -> Tensor:
-        return self._in_cells(attr.Saliency(self.support).attribute(self.inputs.clone().requires_grad_())[0])
+        return self._in_cells(self._traced[INPUT].gradient[0].abs())
 
     def occlusion(self) -> Tensor:
         """In fp32, since one cell may move a confident margin by less than rounding does."""
@@ -177,28 +215,22 @@ class Subject:
         return drops[0, 0, ::side, ::side].clone()  # a view would keep every pixel alive
 
     def grad_cam(self) -> Tensor:
-        site, layer = self.passes.sites[CAM], nn.Identity()
-
-        def through_layer(activation: Tensor) -> Tensor:
-            if activation.dim() == 4:
-                return layer(activation.float())
-            assert site.grid
-            prefix, patches = activation.float().tensor_split([site.prefix_tokens], dim=1)
-            return torch.cat([prefix, layer(patches.mT.unflatten(2, site.grid)).flatten(2).mT], dim=1)
-
-        method = attr.LayerGradCam(partial(self.support, hooks={CAM: through_layer}), layer)
-        return self._resized(method.attribute(self.inputs.clone().requires_grad_(), relu_attributions=True)[0, 0])
+        """Selvaraju et al. (2017): the positive part of the channels' sum, each weighted by its mean gradient."""
+        site = self.explainer.cam_site
+        assert site
+        activation, gradient = (each[0] for each in self._traced[CAM])
+        if "token" in site.axes:
+            activation, gradient = (
+                each[site.prefix_tokens :].T.unflatten(1, site.grid) for each in (activation, gradient)
+            )
+        return self._resized((activation * gradient.mean((1, 2), keepdim=True)).sum(0).relu())
 
     def gradient_rollout(self) -> Tensor:
         """Chefer, Gur and Wolf (2021): each layer adds the mean over heads of the positive attention × gradient."""
-        margins, recorded = self.passes.record(self.inputs.clone().requires_grad_(), self.explainer.patterns)
-        patterns, site = list(recorded.values()), self.passes.sites[self.explainer.patterns[0]]
-        gradients = torch.autograd.grad(margins, patterns)
-        identity = torch.eye(patterns[0].shape[-1], device=margins.device)
-        steps = [
-            identity + (pattern.detach().float() * gradient).relu().mean(1)
-            for pattern, gradient in zip(patterns, gradients, strict=True)
-        ]
+        layers = [self._traced[name] for name in self.explainer.patterns]
+        site = self.passes.sites[self.explainer.patterns[0]]
+        identity = torch.eye(layers[0].activation.shape[-1], device=self.inputs.device)
+        steps = [identity + (pattern * gradient).relu().mean(1) for pattern, gradient in layers]
         assert site.grid
         return self._resized(rollout(self.explainer.model, steps)[0, site.prefix_tokens :].view(site.grid))
 
