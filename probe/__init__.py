@@ -7,6 +7,7 @@ from probe.version import __version__
 lazy from probe import analyses, stimuli
 lazy from probe.analyses import Result
 lazy from probe.metrics import Metric
+lazy from probe.models.ablation import ablate
 lazy from probe.models.loading.opening import load
 lazy from probe.models.metadata import Preprocessing
 lazy from probe.models.model import Model
@@ -27,6 +28,7 @@ __all__ = [
     "Rule",
     "Task",
     "__version__",
+    "ablate",
     "analyses",
     "load",
     "predict",

@@ -30,7 +30,29 @@ def disclose(model: Observer, result: Result, needs: Collection[str]) -> None:
     cautions = [*_of_labels(trials, task), *_of_answers(trials, result, task), *_of_unanswered(summary)]
     if "head" in needs or "answers" in needs:
         cautions += _of_backwards(model, summary)
+    if is_model(model) and model.ablation:
+        result.details += [model.ablation.record.describe(), *_of_ablation(result)]
+        cautions += _of_ablated_figures(result, needs)
     result.finding = " ".join([result.finding, *cautions])
+
+
+def _of_ablation(result: Result) -> Iterator[str]:
+    """What a suite's own words mean for an ablated model."""
+    conditions = set(result.summary["condition"])
+    if "top_heads" in conditions:
+        yield "The heads that this suite ablates come on top of that, and “intact” means without those."
+    if "random_backbone" in conditions:
+        yield "The random backbone has all its heads."
+    if any("rollout" in str(condition) for condition in conditions):
+        yield "Rollout follows attention weights alone, so it counts the ablated heads, which pass nothing on."
+
+
+def _of_ablated_figures(result: Result, needs: Collection[str]) -> Iterator[str]:
+    """Where the finding itself could be misread."""
+    if "attention" in needs:
+        yield "Ablated heads still attend, and count in these figures, but pass on nothing of what they see."
+    if "before_tuning" in set(result.summary["condition"]):
+        yield "The model before fine-tuning has all its heads, so a change from it is that of tuning and ablation."
 
 
 def _judged(result: Result, task: Task) -> pd.DataFrame:

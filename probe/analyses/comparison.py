@@ -23,6 +23,8 @@ TOGETHER = "Run them together, with analyses.run([first, second], ...) or one pr
 def compare(results: Sequence[Result]) -> pd.DataFrame:
     """Each model minus the first, for every analysis and task that several of them have.
 
+    An ablated model is set against its intact one instead, if that is there.
+
     Where results cannot be paired, or only in part, a line on standard error says why. The table's
     `attrs["unpaired"]` has those lines.
     """
@@ -47,8 +49,9 @@ def paired(results: Sequence[Result]) -> tuple[pd.DataFrame, dict[str, list[str]
         kind = (result.analysis, result.task)
         if result.model == first[kind]:
             continue
-        # The first model may have a result for each set.
-        references = [each for each in pairable if (each.analysis, each.task) == kind and each.model == first[kind]]
+        alike = [each for each in pairable if (each.analysis, each.task) == kind]
+        minus = _intact_model(result, alike) or first[kind]
+        references = [each for each in alike if each.model == minus]  # it may have a result for each set
         shared = [_shared_trials(result, reference) for reference in references]
         lines = unpaired.setdefault(result.analysis, [])
         for reference, trials in zip(references, shared, strict=True):
@@ -59,6 +62,15 @@ def paired(results: Sequence[Result]) -> tuple[pd.DataFrame, dict[str, list[str]
         lines += _why_unpaired(result, references, met)
     own = [table for result in results for table in result.tables_with_role("differences").values()]
     return stack([pd.DataFrame(rows, columns=COLUMNS), *own]), unpaired
+
+
+def _intact_model(result: Result, others: Sequence[Result]) -> str | None:
+    """If this is an ablated model's result, the name of the model that it was made from."""
+    match result.provenance:
+        case {"ablation": {"intact_weights": weights, "intact_name": name}}:
+            intact = [each.model for each in others if each.provenance.get("weights") == weights]
+            return name if name in intact else next(iter(intact), None)
+    return None
 
 
 def _shared_trials(result: Result, reference: Result) -> pd.DataFrame:

@@ -9,15 +9,15 @@ from typing import Any, TypedDict
 
 import pandas as pd
 
-from probe import stimuli as stimulus_sets
 from probe.analyses.own_columns import with_spare_copies
 from probe.console import say
 from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.files import StrPath
 from probe.observers import Observer
 from probe.stimuli import ComposedSet, StimulusSet
+from probe.stimuli.catalog import load_with_what_applies
 from probe.stimuli.folders.class_set import ClassSet
-from probe.stimuli.options import NotApplicable, Options, as_hold_out
+from probe.stimuli.options import Options, as_hold_out
 from probe.tasks import Task, asks_for_classes
 
 UNKNOWN_TRAINING = "What the model was trained on is unknown, and could be among these."
@@ -105,7 +105,7 @@ class HeldOut:
         for source in as_list(stimuli):
             with self.skipping(source, optional):
                 if not isinstance(source, StimulusSet):
-                    loaded.append(_load(source, self.options | changes))
+                    loaded.append(load_with_what_applies(source, self.options | changes))
                 elif not len(source):
                     raise ProbeError(f"{source.name} has no trials left. Check how its table was filtered.")
                 else:
@@ -212,13 +212,6 @@ def _suited(stimuli: StimulusSet, options: dict[str, Any]) -> StimulusSet:
     if isinstance(stimuli, ClassSet) and isinstance(task, Task) and task.classifies:
         stimuli = stimuli.under(task)
     return stimuli if hold_out is None else stimuli.holding_out(as_hold_out(hold_out))
-
-
-def _load(source: StrPath, options: dict[str, Any]) -> StimulusSet:
-    try:
-        return stimulus_sets.load(source, **options)
-    except NotApplicable as error:  # each set's notes say which options it was made with
-        return _load(source, options | {error.option: None})
 
 
 def as_list(stimuli: Stimuli) -> list[StrPath | StimulusSet]:

@@ -43,6 +43,8 @@ def _observer_variant(result: Result) -> _Variant:
     for key, value in identity.items():
         if key == "weights":
             facts.append(f"weights {value!s:.6}")
+        elif key == "ablation" and isinstance(value, dict):
+            facts.append("ablated")
         elif isinstance(value, str | float | int) and len(f"{key}={value}") <= LONGEST_FACT:
             facts.append(f"{key}={value}")
     is_hooked = HOOKED in result.details

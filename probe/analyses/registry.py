@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from numbers import Real
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple
+from typing import Any, Concatenate, NamedTuple, cast
 
 import msgspec
 
 from probe import provenance
+from probe.analyses.ablating import ablated_for
 from probe.analyses.caveats import disclose
 from probe.analyses.held_out import count_left_to_the_suite
 from probe.analyses.own_columns import keep_what_was_overwritten
@@ -27,6 +28,7 @@ from probe.models.hooks import analysing
 from probe.observers import Observer
 from probe.stimuli import StimulusSet
 from probe.tasks import CLASSIFY, SAME_DIFFERENT, TASKS, as_task, asks_for_classes
+lazy from probe.models.ablation import heads_asked
 lazy from probe.models.model import Model
 
 
@@ -104,12 +106,12 @@ class Analysis:
             if need.needs_insides and not observer.has_insides:
                 raise Unsuitable(f"{observer.name} only answers trials, and {self.name} looks inside a model.")
             if not need.is_met(observer):
-                raise Unsuitable(
-                    f"{observer.name} {need.complaint.format(name=observer.name, task=observer.task.name)}"
-                )
+                source = observer.intact_name if is_model(observer) else observer.name
+                raise Unsuitable(f"{observer.name} {need.complaint.format(name=source, task=observer.task.name)}")
 
 
 ANALYSES: dict[str, Analysis] = {}
+ABLATION_OPTIONS = ("ablate", "ablate_over")
 
 
 type Suite[Observed, **P] = Callable[Concatenate[Observed, P], Result]
@@ -121,6 +123,7 @@ def analysis[Observed: Observer, **P](
     """Register a function as an analysis, and as the suite of the same name.
 
     The function takes the observer, `stimuli`, and keyword options. Its result gets its provenance here.
+    With the option `ablate`, it is given the ablated model.
     """
 
     def register(function: Suite[Observed, P]) -> Suite[Observed, P]:
@@ -138,7 +141,10 @@ def analysis[Observed: Observer, **P](
             is_built_in = function.__module__.startswith("probe.")
             if is_built_in and not described.takes("by") and options.pop("by", None):
                 raise ProbeError(none_takes("by", [described]))
+            of_ablation = [None if described.takes(key) else options.pop(key, None) for key in ABLATION_OPTIONS]
             given = described.signature.bind_partial(model, *args, **options).arguments
+            if any(value is not None for value in of_ablation):
+                model = cast(Observed, _ablated(model, of_ablation, given | options))
             with analysing(), count_left_to_the_suite("trials" not in given | options):
                 result = function(model, *args, **options)
             if not isinstance(result, Result):
@@ -160,6 +166,11 @@ def analysis[Observed: Observer, **P](
         return run  # type: ignore[return-value]
 
     return register
+
+
+def _ablated(model: Observer, of_ablation: Sequence[Any], arguments: dict[str, Any]) -> Model:
+    heads, over = of_ablation
+    return ablated_for(model, heads_asked(heads, over) or (), over, arguments.get("stimuli"), arguments)
 
 
 def none_takes(option: str, chosen: Sequence[Analysis]) -> str:
@@ -195,8 +206,9 @@ def names_all(suites: Sequence[str]) -> bool:
 def _provenance(name: str, observer: Observer, args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in options.items() if value is not None and key not in ("exclude", "lenient")}
     shown = [*map(_source, args), *(f"{key}={_source(value)}" for key, value in given.items())]
+    model = observer.ablation.record.call() if is_model(observer) and observer.ablation else "model"
     record = {
-        "command": provenance.command() or f"probe.analyses.{name}({', '.join(['model', *shown])})",
+        "command": provenance.command() or f"probe.analyses.{name}({', '.join([model, *shown])})",
         "date": datetime.now(UTC).date().isoformat(),
         "versions": provenance.versions(),
         "options": {key: str(value) for key, value in given.items() if isinstance(value, str | Real)},

@@ -1,16 +1,20 @@
 """Runs suites of analyses on one model or several."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Any, Unpack, cast
 
 import pandas as pd
 
+from probe.analyses.ablating import ablated_for
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import Analysis, in_suites, names_all, none_takes
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.analyses.sections.conditions_columns import By, require_columns
 from probe.errors import ProbeError, Unsuitable
 from probe.observers import Observer
+lazy from probe.models.ablation import Heads, checked, heads_asked
+lazy from probe.models.ablation_sample import Source
 
 
 def run(
@@ -22,23 +26,28 @@ def run(
     layer: str | None = None,
     by: By = None,
     target: str | None = None,
+    ablate: Heads | None = None,
+    ablate_over: Source | None = None,
     **options: Unpack[SetOptions],
 ) -> list[Result]:
     """One result for each analysis and model. All models get the same trials, which none of them has seen.
 
     Under the suite `all`, an analysis that does not apply gives a result that says why. `layer`, `by` and `target`
-    go to the suites that take them.
+    go to the suites that take them. With `ablate`, each model is followed by its copy from `probe.ablate`.
     """
     models = list(models) if isinstance(models, Sequence) else [models]
     suites = suites.split(",") if isinstance(suites, str) else suites
     chosen, lenient = in_suites(suites), names_all(suites)
     _check_names(models)
+    # Observers that are not networks run without importing torch.
+    heads = None if ablate is None and ablate_over is None else heads_asked(ablate, ablate_over)
+    if heads:
+        for model in models:
+            checked(model, heads)
     keywords: dict[str, Any] = {**options, **({} if trials is None else {"trials": trials})}
     keywords["exclude"] = frozenset(options.get("exclude", ())).union(*(model.seen for model in models))
-
     keywords["lenient"] = lenient
 
-    work = [(each, model) for each in chosen for model in models]
     for_some = {name: value for name, value in {"layer": layer, "by": by, "target": target}.items() if value}
     check_options(chosen, for_some)
     for each in chosen:
@@ -49,13 +58,19 @@ def run(
                 f"The analysis {each.name} must take (model, stimuli=None, **options): {error}."
             ) from error
     if not lenient:
-        for each, model in work:
+        for each, model in product(chosen, models):
             each.check(model, options.get("task"))
     if by and models and stimuli is not None and not all(each.takes("by") for each in chosen):
         # The suites that would notice a misspelt column may not be the first to run.
         held_out = HeldOut.of(models[0], cast(SetOptions, keywords | {"trials": None}))
         require_columns(held_out.load(stimuli, optional=False), by)
-    done = {}
+    if heads:  # only now, since the means take a pass
+        pairs = [(model, ablated_for(model, heads, ablate_over, stimuli, options)) for model in models]
+        models = [model for pair in pairs for model in pair]
+        _check_names(models)
+        keywords["exclude"] = keywords["exclude"].union(*(model.seen for model in models))
+
+    work, done = list(product(chosen, models)), {}
     # Analyses of embeddings go first, since what they leave in the cache also gives the others their margins.
     for each, model in sorted(work, key=lambda pair: "embeddings" not in pair[0].needs):
         own = {name: value for name, value in for_some.items() if each.takes(name)}

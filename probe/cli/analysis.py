@@ -11,6 +11,8 @@ import probe
 from probe.cli.options import (
     MODEL_HELP,
     OBSERVER_HELP,
+    Ablate,
+    AblateOver,
     Activation,
     Architecture,
     Canvas,
@@ -36,8 +38,10 @@ from probe.cli.options import (
 lazy from probe.analyses import Result
 lazy from probe.analyses.registry import in_suites, names_all
 lazy from probe.files import distinct_names, is_script, slug
+lazy from probe.models.ablation import heads_asked
 lazy from probe.models.loading.importers.settings import as_hints
 lazy from probe.models.loading.opening import announce, open_model
+lazy from probe.models.mean_heads import Head
 lazy from probe.models.running.runtime import Runtime
 lazy from probe.observers import Observer
 lazy from probe.observers.script import observer_in
@@ -70,6 +74,8 @@ def analyze(
     canvas: Canvas = None,
     stroke: Stroke = None,
     data: Data = None,
+    ablate: Ablate = None,
+    ablate_over: AblateOver = None,
     device: Device = "auto",
     precision: Precision = "auto",
     no_cache: NoCache = False,
@@ -86,7 +92,10 @@ def analyze(
     """Run suites of analyses on one model or several, and write a report."""
     chosen = in_suites(suite.split(","))  # mistakes first, before the seconds that loading takes
     names = distinct_names(models)
-    out = out or default_report(slug("-".join([*names, suite])), [*models, *suite.split(","), *(part or ())])
+    ablated = _ablated_heads(ablate, ablate_over)
+    of_ablation = [f"ablate {layer}.{head}" for layer, head in ablated or ()]
+    sources = [*models, *suite.split(","), *(part or ()), *of_ablation, *([ablate_over] if ablate_over else ())]
+    out = out or default_report(slug("-".join([*names, suite, *of_ablation])), sources)
     check_destination(out)
     # By name, so that a script among the suites is not run again.
     suites = ["all"] if names_all(suite.split(",")) else [each.name for each in chosen]
@@ -95,6 +104,7 @@ def analyze(
     results = probe.analyses.run(
         loaded, suites, stimuli or None, trials=trials, layer=layer, by=by, target=target, task=task, hold_out=hold_out,
         seed=seed, objects=objects, object_size=object_size, canvas=canvas, stroke=stroke, data=data,
+        ablate=ablated, ablate_over=ablate_over,
     )  # fmt: skip
     show(results, probe.report(results, out))
 
@@ -103,6 +113,8 @@ def predict(
     context: Context,
     model: Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)],
     pictures: Annotated[list[Path], Argument(metavar="IMAGE_OR_DIR...", help="Pictures, or folders of them.")],
+    ablate: Ablate = None,
+    ablate_over: AblateOver = None,
     device: Device = "auto",
     precision: Precision = "auto",
     no_cache: NoCache = False,
@@ -117,10 +129,18 @@ def predict(
     part: Part = None,
 ) -> None:
     """Print the model's answer to each picture, as CSV."""
+    ablated = _ablated_heads(ablate, ablate_over)
     [loaded] = _load({model: model}, device, precision, not no_cache, headless=False, flags=context.params)
     if not isinstance(loaded, probe.Model):
         raise probe.ProbeError(f"predict takes a model, and {model} defines another observer. Use `probe analyze`.")
+    if ablated:
+        loaded = probe.ablate(loaded, ablated, ablate_over)
     print(to_csv(probe.predict(loaded, *pictures)), end="")
+
+
+def _ablated_heads(ablate: list[str] | None, over: str | None) -> list[Head] | None:
+    """The flag may be repeated."""
+    return heads_asked(",".join(ablate) if ablate else None, over)
 
 
 def _load(

@@ -33,6 +33,13 @@ HoldOut = Annotated[
     str | None,
     Option(metavar="WHAT", help="objects, or images where objects recur by design. A checkpoint remembers it."),
 ]
+Ablate = Annotated[
+    list[str] | None,
+    Option(metavar="L.H[,L.H]", help="Heads, as layer.head from 0, that give their mean output at each position."),
+]
+AblateOver = Annotated[
+    str | None, Option(metavar="SET", help="The set or folder that those means are taken over (the training set).")
+]
 
 SET_HELP = "A built-in set, or a folder of object pictures, meshes, finished stimuli or classes."
 MODEL_HELP = "A checkpoint or saved folder, a short name from `probe list`, or a timm, open_clip or Hugging Face name."

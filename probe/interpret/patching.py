@@ -17,6 +17,7 @@ from probe.arrays import Arrays, Float32, Float64, Indices, Ints
 from probe.console import progress
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
+from probe.models.mean_heads import with_heads
 from probe.models.model import Model
 from probe.models.running.interventions import Passes
 from probe.stimuli import StimulusSet
@@ -132,7 +133,7 @@ def by_head(model: Model, first: StimulusSet, second: StimulusSet, heads: Sequen
         total = total + torch.stack([recorded[site].float().sum(0) for site in outputs])
         patched = []
         for layer, head in heads:
-            swap = {outputs[layer]: partial(_with_heads, [head], _sources(recorded[outputs[layer]]))}
+            swap = {outputs[layer]: partial(with_heads, [head], _sources(recorded[outputs[layer]]))}
             patched.append(passes.resumed(inputs, before[layer], recorded[before[layer]], swap))
         return {"margins": margins, "patched": torch.stack(patched, -1)}
 
@@ -175,7 +176,7 @@ def ablated(model: Model, stimuli: StimulusSet, heads: Sequence[Head], mean_outp
     sites, means = regions.sites_ending(model, Z), torch.tensor(mean_outputs, device=model.runtime.device)
 
     def ablate(layer: int, outputs: Tensor, _: Indices) -> Tensor:
-        return _with_heads([head for its_layer, head in heads if its_layer == layer], means[layer], outputs)
+        return with_heads([head for its_layer, head in heads if its_layer == layer], means[layer], outputs)
 
     with model.patching({sites[layer]: partial(ablate, layer) for layer, _ in heads}):
         return {"scores": model.scores(stimuli)}
@@ -239,9 +240,3 @@ def _patched(passes: Passes, inputs: Tensor, margins: Tensor, site: str, activat
     where = region[..., None] if activation.dim() == 3 else region.view(-1, 1, *activation.shape[2:])
     mixed = torch.where(where, _sources(activation), activation)
     return margins if mixed.equal(activation) else passes.resumed(inputs, site, mixed)
-
-
-def _with_heads(heads: list[int], replacement: Tensor, outputs: Tensor) -> Tensor:
-    outputs = outputs.clone()
-    outputs[..., heads, :] = replacement[..., heads, :].to(outputs)
-    return outputs

@@ -100,6 +100,30 @@ class Origin(Struct, frozen=True):
     notes: list[str]  # what was found, given and assumed
 
 
+class AblationRecord(Struct, frozen=True, kw_only=True):
+    """Which heads give their mean, and over what. With the intact model, it is enough to ablate it again."""
+
+    heads: list[str]  # such as "4.0"
+    stimuli: str  # the name of the set that the sample is from
+    source: str | None  # what loads that set; None if it was given in memory
+    options: dict[str, Any]  # of the loading
+    images: int
+    pixels: str  # a hash of the sample, as the model saw it
+    intact_name: str
+    intact_weights: str
+
+    def describe(self) -> str:
+        heads = ", ".join(self.heads)
+        subject = f"Head {heads} gives its" if len(self.heads) == 1 else f"Heads {heads} give their"
+        return f"{subject} mean output at each token position, over {self.images:,} images of {self.stimuli}."
+
+    def call(self) -> str:
+        """In Python, where `model` is the intact one."""
+        over = repr(self.source) if self.source else f"<the set {self.stimuli}>"
+        options = [f"{name}={value!r}" for name, value in self.options.items()]
+        return f"probe.ablate({', '.join(['model', repr(','.join(self.heads)), over, *options])})"
+
+
 class Validation(Struct, frozen=True):
     step: int
     accuracy: float

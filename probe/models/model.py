@@ -18,6 +18,7 @@ from probe.arrays import AnyFloat, Float32, Ints
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import StrPath
 from probe.models.hooks import Patch, as_hook
+from probe.models.mean_heads import Ablation
 from probe.models.metadata import Origin, Training
 from probe.models.running.fp32_recheck import settled_scores
 from probe.models.running.network import Network
@@ -42,9 +43,20 @@ class Model(Network, Observer):
     origin: Origin | None = None  # for a checkpoint from elsewhere
     as_loaded: tuple[str, str] = ("", "")  # its name and fingerprint then, since a user can change both
     task: Task = SAME_DIFFERENT  # its head gives a logit for each choice
+    ablation: Ablation | None = None
+
+    def __post_init__(self) -> None:
+        # Here, so that it also holds when `replace` gives the model another network, such as a whole classifier.
+        if self.ablation:
+            self.backbone = self.ablation.applied_to(self.backbone)
 
     def __repr__(self) -> str:
         return f"<Model {self.name} on {self.runtime.device} in {self.runtime.precision}>"
+
+    @property
+    def intact_name(self) -> str:
+        """Its name without any ablation, by which published weights are found."""
+        return self.ablation.record.intact_name if self.ablation else self.name
 
     @property
     def layers(self) -> list[str]:
@@ -62,6 +74,10 @@ class Model(Network, Observer):
     @property
     def seen(self) -> frozenset[str]:
         """Keys of the objects and images that this model must not be tested on."""
+        return self._seen_in_training | self.ablation.seen if self.ablation else self._seen_in_training
+
+    @property
+    def _seen_in_training(self) -> frozenset[str]:
         training = self.training
         if training is None:
             is_published = self.architecture is not None and self.origin is None
@@ -106,7 +122,7 @@ class Model(Network, Observer):
         if self.architecture is None:
             return Unsuitable(f"{lack} If its outputs are the choices, say so: probe.load(module, task=stimuli.task).")
         origin = self.origin or (self.training and self.training.origin)
-        source = origin.source if origin else self.training.model if self.training else self.name
+        source = origin.source if origin else self.training.model if self.training else self.intact_name
         if task not in (*TASKS, CLASSIFY):
             how = f'probe.train("{source}", probe.stimuli.load(folder, task=...), out="ckpt.pt")'
         else:
@@ -129,6 +145,8 @@ class Model(Network, Observer):
             "preprocessing": self.preprocessing,
             "training": training,
         }
+        if self.ablation:
+            record["ablation"] = self.ablation.record
         return record | {"origin": self.origin} if self.origin else record
 
     def answer(self, stimuli: Images | Given) -> Answers:
@@ -139,7 +157,8 @@ class Model(Network, Observer):
         return [Answers.from_scores(part) for part in np.split(self.scores(joined), joined.starts[1:-1])]
 
     def fingerprint(self) -> str:
-        return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {})
+        means = self.ablation.state() if self.ablation else {}
+        return fingerprint(self.backbone.state_dict(), self.head.state_dict() if self.head else {}, means)
 
     def marked_as_loaded(self) -> Self:
         """Call this on a model that has just been loaded or trained."""

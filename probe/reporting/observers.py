@@ -27,6 +27,15 @@ class _Training(msgspec.Struct):
     validations: list[dict[str, Any]]
 
 
+class _Ablation(msgspec.Struct):
+    heads: list[str]
+    stimuli: str
+    images: int
+    pixels: str
+    intact_name: str
+    intact_weights: str
+
+
 class _Network(msgspec.Struct):
     """The shape of a `Model`'s record. Another observer may use some of these words for other things."""
 
@@ -38,6 +47,7 @@ class _Network(msgspec.Struct):
     training: _Training | None
     hooks: list[str] = []
     origin: _Origin | None = None
+    ablation: _Ablation | None = None
 
 
 class Observed(NamedTuple):
@@ -52,6 +62,10 @@ class Observed(NamedTuple):
         in_sentences = _Network.__struct_fields__ if is_network else ()
         others = {key: _as_text(value) for key, value in result.observer_facts.items() if key not in in_sentences}
         return cls(result.model, result.provenance, is_network, others)
+
+    @property
+    def ablation(self) -> dict[str, Any] | None:
+        return self.provenance.get("ablation") if self.is_network else None
 
     @property
     def training(self) -> dict[str, Any] | None:

@@ -176,7 +176,7 @@ def _title(topics: Sequence[str], names: Sequence[str]) -> str:
 
 
 def _training_curves(observers: Sequence[Observed]) -> Plate:
-    trainings = {observer.name: observer.training for observer in observers if observer.training}
+    trainings = {each.name: each.training for each in observers if each.training and not each.ablation}
     svgs = figures.curves_svg(trainings) if trainings else {}
     curves = [Panel(name, f"{slug(name)}.svg", svg) for name, svg in svgs.items()]
     return Plate("Validation is on whole images.", curves)

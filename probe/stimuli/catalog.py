@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -23,7 +24,7 @@ from probe.stimuli.folders.object_folder import folder_objects, masked_tile, wit
 from probe.stimuli.folders.reader import holds_finished_stimuli, read_finished, task_of
 from probe.stimuli.layouts import pairing, placement, quarters
 from probe.stimuli.objects import Group, Object, distinct, split_in_proportion, with_their_copies
-from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, Options, as_hold_out, flag
+from probe.stimuli.options import CANVAS, OBJECTS, TRIALS, NotApplicable, Options, as_hold_out, flag
 from probe.stimuli.pictures import pixels
 from probe.stimuli.scenes.mesh_files import find_meshes, read_meshes
 from probe.stimuli.scenes.scene_set import SceneSet
@@ -100,6 +101,14 @@ def load(
         return _finished(partial(read_finished, base, title, modifiers, asked, options), base, modifiers)
     source = Source(description="", pool=partial(folder_objects, base), objects=None, published=False)
     return _make(title, source, modifiers, options, asked)
+
+
+def load_with_what_applies(name: StrPath, options: Mapping[str, Any]) -> StimulusSet:
+    """For options that are meant for several sets. Each set's notes say which it was made with."""
+    try:
+        return load(name, **options)
+    except NotApplicable as error:
+        return load_with_what_applies(name, {**options, error.option: None})
 
 
 def _finished(read: Callable[[], FinishedSet], folder: Path, modifiers: Sequence[str]) -> FinishedSet:

@@ -1,5 +1,6 @@
 """The suite that shows an observer what people were shown. `probe.analyses.people` summarises the answers."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
@@ -103,7 +104,8 @@ def measure_cue_conflict(model: Observer, trials: int | None, held_out: HeldOut)
             f"{model.name} only answers trials, and the cue-conflict experiment reads ImageNet classes from a model. "
             "Pass a folder of same-different stimuli with people’s answers.csv."
         )
-    readout, data = imagenet_readout.readout_of(model), held_out.options.get("data")
+    # A published readout is found by the model's name.
+    readout, data = imagenet_readout.readout_of(replace(model, name=model.intact_name)), held_out.options.get("data")
     rows, _ = trial_files.identify(trial_files.read(cue_conflict.people_files(data)).assign(person=True))
     people, notices = joining.join(rows, cue_conflict.NAME)
     shown = people.drop_duplicates("trial").set_index("trial", drop=False)
@@ -117,8 +119,11 @@ def measure_cue_conflict(model: Observer, trials: int | None, held_out: HeldOut)
     answers = [answers_of(readout.model, model.name)]
     if readout.before:
         before = f"{readout.before.name} before tuning"
-        answers = [answers[0].assign(tuned_from=before), answers_of(readout.before, before)]
-    _check_class_order(answers[-1])  # before tuning, since a backbone that forgot its classes is a finding
+        if not model.ablation:  # or the effect of the ablation would be put down to tuning
+            answers[0] = answers[0].assign(tuned_from=before)
+        answers.append(answers_of(readout.before, before))
+    if not model.ablation or model.head is not None:  # a published readout is in order, whatever an ablation does
+        _check_class_order(answers[-1])  # before tuning, since a backbone that forgot its classes is a finding
 
     conflicts = np.flatnonzero(shown["truth"] != shown["texture"])
     picked = np.random.default_rng(0).permutation(conflicts)[:EXAMPLES]

@@ -44,6 +44,8 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def save(model: Model, path: Path) -> None:
+    if model.ablation:
+        raise ProbeError(f"{model.name} would be read back with all its heads. Save the intact model, and ablate that.")
     assert model.architecture
     assert model.head
     description = Description(

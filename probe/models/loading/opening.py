@@ -14,6 +14,8 @@ from torch import nn
 from probe.console import say
 from probe.errors import ProbeError, Unavailable
 from probe.files import StrPath
+from probe.models import ablation
+from probe.models.ablation_sample import Source
 from probe.models.loading import backbones, checkpoint, trial_run
 from probe.models.loading.importers import sources
 from probe.models.loading.importers.importing import imported
@@ -37,6 +39,8 @@ def load(
     name: str | None = None,
     seed: int = 0,
     headless: bool = False,
+    ablate: ablation.Heads | None = None,
+    ablate_over: Source | None = None,
     **hints: Any,
 ) -> Model:
     """Load a checkpoint file, a saved folder, a name (`clip-vit-b16`, timm's, open_clip's, OWNER/NAME), or a module.
@@ -48,7 +52,10 @@ def load(
 
     `hints` say what the tensors of a checkpoint from elsewhere cannot show: `model`, `activation`, `heads`,
     `pooling`, `epsilon`, `normalization`, `size`, `labels` and `part`. `headless` accepts such a file without a head.
+
+    `ablate` names heads that give their mean output over the set `ablate_over`, as in `probe.ablate`.
     """
+    heads = ablation.heads_asked(ablate, ablate_over)
     runtime = Runtime.choose(device, precision)
     if isinstance(source, nn.Module):
         model = _wrap(source, head, preprocessing, runtime)
@@ -58,10 +65,15 @@ def load(
         )
     else:
         model = open_model(source, runtime, as_hints(hints), headless, seed)
-    model.name, model.cache = name or model.name, cache
+    model.cache = cache
+    if not heads:
+        model.name = name or model.name
     if task is not None:
         _give_task(model, as_task(task))
     announce([model], [hints])
+    if heads:
+        model = ablation.ablate(model, heads, ablate_over)
+        model.name = name or model.name
     return model
 
 
@@ -118,7 +130,7 @@ def identity(model: Model) -> str:
 
 
 def before_tuning(model: Model) -> Model:
-    """The model that a checkpoint started from."""
+    """The model that a checkpoint started from, with all its heads."""
     training = model.training
     assert training
     if not training.origin:
@@ -140,12 +152,13 @@ def before_tuning(model: Model) -> Model:
 
 
 def untrained(model: Model) -> Model | None:
-    """The same architecture with random weights; None for the user's own module."""
+    """The same architecture with random weights and all its heads; None for the user's own module."""
     if model.architecture is None:
         return None
     with backbones.seeded(0):
         backbone = backbones.build(model.architecture).eval().to(model.runtime.device)
-    return replace(model, name=f"untrained {model.name}", backbone=backbone, head=None, training=None, origin=None)
+    name = f"untrained {model.intact_name}"
+    return replace(model, name=name, backbone=backbone, head=None, training=None, origin=None, ablation=None)
 
 
 def is_checkpoint(source: StrPath, beside: Path = Path()) -> bool:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from probe.arrays import Indices, Ints
+from probe.models.mean_heads import positions_unknown
 from probe.models.running import vit_shortcuts
 from probe.models.running.network import Network
 from probe.models.running.resizing import Images, fitted_images, scaled_batch
@@ -66,6 +67,12 @@ class Passes:
         turned._read = lambda outputs: self.model.logits_from(outputs).gather(1, labels).diff()[:, 0]
         return turned
 
+    def without_head(self) -> Self:
+        """The same passes, which give the backbone's outputs in place of margins."""
+        turned = copy.copy(self)
+        turned._read = lambda outputs: outputs
+        return turned
+
     def batches(self, count: int, images_each: int = 1) -> Iterator[Indices]:
         size = max(1, self.batch_size // images_each)
         return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
@@ -107,7 +114,8 @@ class Passes:
             vit_shortcuts.block_reading(site) or 0,
             log_weights=log_weights,
         )
-        return self._run(rest, tokens, {})
+        with positions_unknown(self.model.backbone):
+            return self._run(rest, tokens, {})
 
     def readout(self, tokens: Tensor) -> Tensor:
         """The margins that a ViT's last norm and head make of these tokens."""

@@ -158,7 +158,7 @@ def cache_context(model: Network, runtime: Runtime) -> str:
 
 
 def network_identity(network: nn.Module) -> str:
-    """Its weights, its layers, their settings and their code."""
+    """Its weights and buffers, its layers, their settings and their code."""
     settings = [
         (name, value)
         for module in network.modules()
@@ -166,7 +166,8 @@ def network_identity(network: nn.Module) -> str:
         if name != "training" and isinstance(value, str | float | int | tuple | list)
     ]
     code = code_digest(*{type(module) for module in network.modules()})
-    return repr((fingerprint(network.state_dict()), network, settings, code))
+    buffers = dict(network.named_buffers())  # some are not saved with the weights, such as ablated heads' means
+    return repr((fingerprint(network.state_dict(), buffers), network, settings, code))
 
 
 def fingerprint(*states: Mapping[str, Tensor]) -> str:
