@@ -6,6 +6,7 @@ from probe.tasks import Task
 from probe.version import __version__
 lazy from probe import analyses, stimuli
 lazy from probe.analyses import Result
+lazy from probe.explaining import explain
 lazy from probe.metrics import Metric
 lazy from probe.models.ablation import ablate
 lazy from probe.models.loading.opening import load
@@ -30,6 +31,7 @@ __all__ = [
     "__version__",
     "ablate",
     "analyses",
+    "explain",
     "load",
     "predict",
     "report",

@@ -31,7 +31,7 @@ class Task:
         if isinstance(self.choices, str):
             raise ProbeError(f"The choices of {self.name} are a list of words, not one text.")
         object.__setattr__(self, "choices", tuple(map(str, self.choices)))
-        words = {_spelling(choice) for choice in self.choices}
+        words = {spelling(choice) for choice in self.choices}
         if len(words) < max(2, len(self.choices)) or "" in words:
             raise ProbeError(f"{self.name} needs at least two choices, which differ by more than their letter case.")
 
@@ -56,16 +56,16 @@ class Task:
     def reads_places(self) -> bool:
         """Whether a number in a table or an answer is a label. It is not where it could be taken for a choice."""
         has_numbers = any(_number(choice) is not None for choice in self.choices)
-        true_comes_first = _spelling(self.choices[0]) in ("true", "yes")  # so 1 would stand for no
+        true_comes_first = spelling(self.choices[0]) in ("true", "yes")  # so 1 would stand for no
         return not (has_numbers or true_comes_first)
 
     def label_named(self, word: str) -> int | None:
         """For a choice or a synonym, in any letter case. A choice that is a number goes by its value too."""
-        labels = {_spelling(choice): label for label, choice in enumerate(self.choices)}
-        spelling = _spelling(self.synonyms.get(_spelling(word), word))
-        if spelling in labels:
-            return labels[spelling]
-        if (number := _number(spelling)) is None:
+        labels = {spelling(choice): label for label, choice in enumerate(self.choices)}
+        meant = spelling(self.synonyms.get(spelling(word), word))
+        if meant in labels:
+            return labels[meant]
+        if (number := _number(meant)) is None:
             return None
         equal = [label for label, choice in self.words.items() if _number(choice) == number]
         return equal[0] if len(equal) == 1 else None
@@ -100,21 +100,26 @@ class Task:
             raise Unsuitable(f"{what} is for {other.describe()}, and this needs {self.describe()}.")
 
     def describe(self) -> str:
+        return f"the task {self.name} ({self.some_choices})"
+
+    @property
+    def some_choices(self) -> str:
         named = list(self.choices[:MOST_CHOICES_NAMED])
         if len(self.choices) > len(named):
             named.append(f"and {len(self.choices) - len(named):,} more")
-        return f"the task {self.name} ({', '.join(named)})"
+        return ", ".join(named)
 
 
 @lru_cache(maxsize=4096)
-def _spelling(word: str) -> str:
+def spelling(word: str) -> str:
+    """Equal for words that name one choice."""
     return unicodedata.normalize("NFC", word).strip().casefold()
 
 
 @lru_cache(maxsize=4096)  # every answer is compared with every choice
 def _number(word: str) -> float | None:
     """With a decimal point or a decimal comma."""
-    text = _spelling(word)
+    text = spelling(word)
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) and not _THOUSANDS.fullmatch(text) else None
 
 
@@ -143,14 +148,14 @@ def as_task(task: Task | str) -> Task:
             "classify takes its classes from a folder. Pass that set’s task, or probe.tasks.classify([...]) with "
             "the classes in the order of the outputs."
         )
-    if _spelling(task) not in TASKS:
+    if spelling(task) not in TASKS:
         raise unknown("task", task, [*TASKS, CLASSIFY])
-    return TASKS[_spelling(task)]
+    return TASKS[spelling(task)]
 
 
 def asks_for_classes(task: Task | str | None) -> bool:
     """Whether this is the bare name, whose classes a folder or a checkpoint has yet to give."""
-    return isinstance(task, str) and _spelling(task) == CLASSIFY
+    return isinstance(task, str) and spelling(task) == CLASSIFY
 
 
 def classify(classes: Iterable[object]) -> Task:
@@ -166,7 +171,7 @@ def class_names(words: Iterable[str]) -> dict[str, str]:
     for word in sorted(counts, key=lambda word: (-counts[word], word)):
         name, number = unicodedata.normalize("NFC", word).strip(), _number(word)
         if number is None:
-            classes[word] = names.setdefault(_spelling(word), name)
+            classes[word] = names.setdefault(spelling(word), name)
         else:
             classes[word] = names.setdefault(number, name.replace(",", "."))
     return dict(sorted(classes.items(), key=lambda pair: _natural_order(pair[1])))
@@ -174,6 +179,6 @@ def class_names(words: Iterable[str]) -> dict[str, str]:
 
 def _natural_order(name: str) -> tuple[bool, float, list[str | int], str]:
     """Numbers first, and then words, with level2 before level10."""
-    number, parts = _number(name), re.split(r"([0-9]+)", _spelling(name))
+    number, parts = _number(name), re.split(r"([0-9]+)", spelling(name))
     runs = [int(part) if place % 2 else part for place, part in enumerate(parts)]
-    return number is None, number or 0, runs, _spelling(name)
+    return number is None, number or 0, runs, spelling(name)

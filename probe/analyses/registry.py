@@ -149,15 +149,9 @@ def analysis[Observed: Observer, **P](
                 result = function(model, *args, **options)
             if not isinstance(result, Result):
                 raise ProbeError(f"{name} must return a probe.Result, not a {type(result).__name__}.")
-            result.analysis, result.model = name, model.name
             if model.task != SAME_DIFFERENT and result.task == SAME_DIFFERENT and "answers" in needs:
                 result.task = model.task  # a suite of one's own need not say
-            result.gather_descriptions()
-            observers = result.summary.get("model", model.name)  # a comparison with people has rows for them too
-            result.summary = result.summary.assign(model=observers, analysis=name)[SUMMARY_COLUMNS]
-            if getattr(model, "is_hooked", False):
-                result.details.append(HOOKED)
-            result.provenance = _provenance(name, model, args, options)
+            sign(result, f"probe.analyses.{name}", model, args, options)
             disclose(model, result, needs)
             keep_what_was_overwritten(result)
             return result
@@ -203,12 +197,23 @@ def names_all(suites: Sequence[str]) -> bool:
     return "all" in (suite.strip().lower() for suite in suites)
 
 
-def _provenance(name: str, observer: Observer, args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
+def sign(result: Result, function: str, observer: Observer, args: Sequence[Any], options: dict[str, Any]) -> None:
+    """Records in the result who was run, and by which call. `function` is its name as a user imports it."""
+    result.analysis, result.model = function.rpartition(".")[2], observer.name
+    result.gather_descriptions()
+    observers = result.summary.get("model", observer.name)  # a comparison with people has rows for them too
+    result.summary = result.summary.assign(model=observers, analysis=result.analysis)[SUMMARY_COLUMNS]
+    if getattr(observer, "is_hooked", False):
+        result.details.append(HOOKED)
+    result.provenance = _provenance(function, observer, args, options)
+
+
+def _provenance(function: str, observer: Observer, args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in options.items() if value is not None and key not in ("exclude", "lenient")}
     shown = [*map(_source, args), *(f"{key}={_source(value)}" for key, value in given.items())]
     model = observer.ablation.record.call() if is_model(observer) and observer.ablation else "model"
     record = {
-        "command": provenance.command() or f"probe.analyses.{name}({', '.join([model, *shown])})",
+        "command": provenance.command() or f"{function}({', '.join([model, *shown])})",
         "date": datetime.now(UTC).date().isoformat(),
         "versions": provenance.versions(),
         "options": {key: str(value) for key, value in given.items() if isinstance(value, str | Real)},

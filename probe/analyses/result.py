@@ -45,6 +45,8 @@ class Gallery(msgspec.Struct, frozen=True):
     array: str  # the key in `arrays` of its pictures
     captions: list[str]
     maps: str | None = None  # the key of [pictures, rows, columns], to be shown over them
+    leading: bool = False  # shown under the finding
+    names: list[str] = []  # of each picture's file or trial; a report saves these pictures, for `probe explain`
 
 
 class TableStyle(msgspec.Struct, frozen=True):
@@ -92,6 +94,7 @@ class Result:
     keeps_given_conditions: bool = False  # `condition` in `trials` is then the user's, and the summary's is "all"
     by: list[str] = field(default_factory=list)  # columns of `trials` that hold each trial's level, as "angle=30"
     tabled_apart: list[str] = field(default_factory=list)  # metrics that a report keeps out of the others' table
+    stands_alone: bool = False  # it has a section of its own, and not one for all the results of its analysis
     charts: list[Chart] = field(default_factory=list)
     galleries: list[Gallery] = field(default_factory=list)
     viewers: list[Viewer] = field(default_factory=list)
@@ -151,10 +154,20 @@ class Result:
         return {name: table for name, table in self.tables.items() if self.style(name).role == role and len(table)}
 
     def add_gallery(
-        self, title: str, key: str, pictures: NDArray[np.uint8], captions: list[str], maps: NDArray[Any] | None = None
+        self,
+        title: str,
+        key: str,
+        pictures: NDArray[np.uint8],
+        captions: list[str],
+        maps: NDArray[Any] | None = None,
+        *,
+        leading: bool = False,
+        names: Sequence[str] = (),
     ) -> None:
         self.arrays |= {key: pictures} | ({} if maps is None else {f"{key}_maps": maps})
-        self.galleries.append(Gallery(title, key, captions, None if maps is None else f"{key}_maps"))
+        self.galleries.append(
+            Gallery(title, key, captions, None if maps is None else f"{key}_maps", leading, list(names))
+        )
 
     def add_viewer(
         self, captions: list[str], pictures: NDArray[np.uint8], weights: NDArray[Any], start: tuple[int, int]

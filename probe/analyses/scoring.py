@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from probe.analyses.charts import ACCURACY_AND_AUC, Labels
-from probe.analyses.result import stack, summary_rows
+from probe.analyses.result import Result, stack, summary_rows
 from probe.arrays import AnyFloat, Float64, Mask
 from probe.console import say
 from probe.metrics import Metric
@@ -17,7 +17,6 @@ from probe.observers import Answers, Observer
 from probe.stats.decisions import choice_metrics, same_different_metrics
 from probe.stats.intervals import Estimate, Estimates, Units, share
 from probe.stimuli import FinishedSet, StimulusSet
-from probe.stimuli.pictures.pixels import Pixels
 from probe.tasks import CLASSIFY, NO_ANSWER, SAME_DIFFERENT, Task
 lazy from probe.models.model import Model
 
@@ -169,13 +168,8 @@ def metric_method(scored: pd.DataFrame, task: Task) -> list[str]:
     return [" ".join(sentences)] if sentences else []
 
 
-def errors_title(stimuli: StimulusSet, scored: pd.DataFrame) -> str:
-    has_scores = _scores(scored, stimuli.task) is not None
-    return f"{stimuli.name}: {'the most confident errors' if has_scores else 'a sample of the errors'}"
-
-
-def worst_errors(parts: Sequence[tuple[str, StimulusSet, pd.DataFrame]]) -> tuple[Pixels, list[str]]:
-    """Pictures and captions of errors among (words, set, its scored trials): the most confident, or else a sample."""
+def add_errors(result: Result, number: int, name: str, parts: Sequence[tuple[str, StimulusSet, pd.DataFrame]]) -> None:
+    """A gallery of the errors among (words, set, its scored trials): the most confident, or else a sample."""
     rng, errors = np.random.default_rng(0), []
     for words, stimuli, scored in parts:
         scores = _scores(scored, stimuli.task)
@@ -183,11 +177,20 @@ def worst_errors(parts: Sequence[tuple[str, StimulusSet, pd.DataFrame]]) -> tupl
         errors += [(priority[row], words, stimuli, scored, row) for row in np.flatnonzero(~scored["correct"])]
     errors.sort(key=lambda error: -error[0])
 
-    pictures, captions = [], []
+    pictures, captions, names = [], [], []
     for _, words, stimuli, scored, row in errors[:ERRORS_SHOWN]:
         pictures.append(stimuli.images([int(row)])[0])
         captions.append(_caption(words, scored.iloc[row], stimuli.task))
-    return np.array(pictures, np.uint8), captions
+        names.append(_picture_name(stimuli.trials.iloc[row]))
+    has_scores = any(_scores(scored, stimuli.task) is not None for _, stimuli, scored in parts)
+    title = f"{name}: {'the most confident errors' if has_scores else 'a sample of the errors'}"
+    result.add_gallery(title, f"errors_{number}", np.array(pictures, np.uint8), captions, names=names)
+
+
+def _picture_name(trial: pd.Series[Any]) -> str:
+    """The trial, and its file where that is another name."""
+    name, file = str(trial["trial"]), str(trial.get("file", ""))
+    return name if file in name else f"{name}, from {file}"
 
 
 def _scores(scored: pd.DataFrame, task: Task) -> Float64 | None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from probe import provenance
-from probe.cli import analysis, catalog, consistency, training
+from probe.cli import analysis, catalog, consistency, explain, training
 from probe.errors import ProbeError
 from probe.version import __version__
 
@@ -22,6 +22,7 @@ app.command()(catalog.stimuli)
 app.command()(training.train)
 app.command()(analysis.analyze)
 app.command()(analysis.predict)
+app.command()(explain.explain)
 app.command()(consistency.consistency)
 app.command()(training.study)
 

@@ -16,6 +16,7 @@ from probe.cli.options import (
     Activation,
     Architecture,
     Canvas,
+    Classes,
     Data,
     Device,
     Epsilon,
@@ -33,6 +34,7 @@ from probe.cli.options import (
     StimulusSeed,
     Stroke,
     TaskName,
+    classes_from,
     hints_for,
 )
 lazy from probe.analyses import Result
@@ -42,6 +44,7 @@ lazy from probe.models.ablation import heads_asked
 lazy from probe.models.loading.importers.settings import as_hints
 lazy from probe.models.loading.opening import announce, open_model
 lazy from probe.models.mean_heads import Head
+lazy from probe.models.model import Model
 lazy from probe.models.running.runtime import Runtime
 lazy from probe.observers import Observer
 lazy from probe.observers.script import observer_in
@@ -113,6 +116,7 @@ def predict(
     context: Context,
     model: Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)],
     pictures: Annotated[list[Path], Argument(metavar="IMAGE_OR_DIR...", help="Pictures, or folders of them.")],
+    classes: Classes = None,
     ablate: Ablate = None,
     ablate_over: AblateOver = None,
     device: Device = "auto",
@@ -129,13 +133,17 @@ def predict(
     part: Part = None,
 ) -> None:
     """Print the model's answer to each picture, as CSV."""
-    ablated = _ablated_heads(ablate, ablate_over)
-    [loaded] = _load({model: model}, device, precision, not no_cache, headless=False, flags=context.params)
-    if not isinstance(loaded, probe.Model):
-        raise probe.ProbeError(f"predict takes a model, and {model} defines another observer. Use `probe analyze`.")
-    if ablated:
-        loaded = probe.ablate(loaded, ablated, ablate_over)
-    print(to_csv(probe.predict(loaded, *pictures)), end="")
+    loaded = load_model("predict", model, model, device, precision, context.params)
+    print(to_csv(probe.predict(loaded, *pictures, classes=classes_from(classes))), end="")
+
+
+def load_model(command: str, source: str, name: str, device: str, precision: str, flags: Mapping[str, Any]) -> Model:
+    """For a command that takes one model, and no other observer."""
+    ablated = _ablated_heads(flags["ablate"], flags["ablate_over"])
+    [loaded] = _load({source: name}, device, precision, not flags["no_cache"], headless=False, flags=flags)
+    if not isinstance(loaded, Model):
+        raise probe.ProbeError(f"{command} takes a model, and {source} defines another observer. Use `probe analyze`.")
+    return probe.ablate(loaded, ablated, flags["ablate_over"]) if ablated else loaded
 
 
 def _ablated_heads(ablate: list[str] | None, over: str | None) -> list[Head] | None:

@@ -40,6 +40,10 @@ Ablate = Annotated[
 AblateOver = Annotated[
     str | None, Option(metavar="SET", help="The set or folder that those means are taken over (the training set).")
 ]
+Classes = Annotated[
+    list[str] | None,
+    Option(metavar="A,B", help="Prompts for CLIP, or the names of a head's outputs. Repeat it if they hold commas."),
+]
 
 SET_HELP = "A built-in set, or a folder of object pictures, meshes, finished stimuli or classes."
 MODEL_HELP = "A checkpoint or saved folder, a short name from `probe list`, or a timm, open_clip or Hugging Face name."
@@ -66,6 +70,11 @@ Normalization = Annotated[
 Size = Annotated[Values, Option(metavar="PIXELS", help="The side of its input.")]
 Labels = Annotated[Values, Option(metavar="A,B", help="Its labels 0 and 1: different,same or same,different.")]
 Part = Annotated[Values, Option(metavar="KEY", help="Which of the models in the file to read, such as model_ema.")]
+
+
+def classes_from(flags: list[str] | None) -> str | list[str] | None:
+    """Given once, the flag lists all the classes."""
+    return flags[0] if flags and len(flags) == 1 else flags or None
 
 
 def hints_for(source: str, sources: Sequence[str], arguments: Mapping[str, Any]) -> dict[str, str]:

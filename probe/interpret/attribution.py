@@ -114,9 +114,14 @@ def ink_order(explainer: Explainer, masks: Mask) -> Tensor:
 
 
 def deletion_curves(
-    subject: Subject, maps: Mapping[str, Tensor], *, insertion: bool = True, rng: np.random.Generator | None = None
+    subject: Subject,
+    maps: Mapping[str, Tensor],
+    *,
+    insertion: bool = True,
+    shares: AnyFloat = SHARES_OF_CELLS,
+    rng: np.random.Generator | None = None,
 ) -> dict[str, Float32]:
-    """For each map and for `random`, the probability of the answer: [deleting or inserting, SHARES_OF_CELLS].
+    """For each map and for `random`, the probability of the answer: [deleting or inserting, shares].
 
     Without `insertion` there is only the first row, at half the cost. `rng` orders the cells that a map ties.
     """
@@ -132,7 +137,7 @@ def deletion_curves(
     values = {name: finite(model, each) for name, each in maps.items()} | {"random": np.zeros(removable.shape)}
     orders = [np.lexsort((ties, -each.ravel())) for each in values.values()]
     area_before = np.array([(areas[order].cumsum() - areas[order])[order.argsort()] for order in orders])
-    leading = area_before[:, None] < (SHARES_OF_CELLS * areas.sum())[:, None]
+    leading = area_before[:, None] < (shares * areas.sum())[:, None]
     removed = np.stack([leading, ~leading] if insertion else [leading], axis=1) & removable.ravel()
     # Removing an empty cell changes nothing, so many of these pictures are the same.
     distinct, which = np.unique(removed.reshape(-1, removable.size), axis=0, return_inverse=True)

@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probe.arrays import Arrays, Float32, Float64, Indices, Ints
+from probe.arrays import AnyFloat, Arrays, Float32, Float64, Indices, Ints
 from probe.console import progress
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
 from probe.models.mean_heads import with_heads
 from probe.models.model import Model
 from probe.models.running.interventions import Passes
+from probe.models.sites import Site
 from probe.stimuli import StimulusSet
 from probe.tasks import ODD_ONE_OUT
 
@@ -31,6 +32,11 @@ TOWARDS_SOURCE = np.array([1, -1])  # the sign of a margin's change, by directio
 def streams(model: Model) -> list[str]:
     """The sites through which everything passes: a ViT's block inputs, or a CNN's stages."""
     return regions.sites_ending(model, "hook_resid_pre") or regions.sites_ending(model, "hook_out")
+
+
+def unit_of(model: Model) -> str:
+    """What each of its `streams` is called."""
+    return "layer" if "resid" in streams(model)[0] else "stage"
 
 
 def has_heads(model: Model) -> bool:
@@ -63,18 +69,15 @@ def by_region(model: Model, first: StimulusSet, second: StimulusSet) -> Arrays:
         covered = regions.covered_in(model, rows, first, second)
         patched = []
         for name, activation in recorded.items():
-            site = passes.sites[name]
-            if activation.dim() == 4:  # networks differ in how they round an odd size
-                site = replace(site, grid=(activation.shape[2], activation.shape[3]))
+            site = as_run(passes.sites[name], activation)
             pixels = regions.coverage(covered, site).repeat(2, 1, 1)
             if first.task == ODD_ONE_OUT:
                 odd = torch.tensor(np.concatenate([_labels(first)[rows], _labels(second)[rows]]), device=pixels.device)
                 parts = trade_regions(pixels, odd, site.prefix_tokens)
             else:
                 parts = swap_regions(pixels, site.prefix_tokens)
-            patched.append(
-                torch.stack([_patched(passes, inputs, margins, name, activation, part) for part in parts], -1)
-            )
+            patch = partial(patched_at, passes, inputs, margins, name, activation, _sources(activation))
+            patched.append(torch.stack([*map(patch, parts)], -1))
         return {"margins": margins, "patched": torch.stack(patched, 1)}
 
     return _over_pairs("Patching regions", model, first, second, measure)
@@ -103,22 +106,30 @@ def estimate_heads(model: Model, first: StimulusSet, second: StimulusSet) -> Arr
 
     `spread` is the root of the sum of squares of its parts at each token.
     """
-    sites = regions.sites_ending(model, Z)
 
     def measure(passes: Passes, _: Indices, inputs: Tensor) -> dict[str, Tensor]:
-        margins, recorded = passes.record(inputs.requires_grad_(), sites)
-        outputs = list(recorded.values())
-        gradients = torch.autograd.grad(margins.sum(), outputs)
-        by_token = torch.stack(
-            [
-                ((_sources(z).float() - z.float()) * gradient).sum(-1)
-                for z, gradient in zip(map(Tensor.detach, outputs), gradients, strict=True)
-            ],
-            1,
-        )
+        by_token = changes_by_token(passes, inputs, lambda _, outputs: _sources(outputs))
         return {"change": by_token.sum(2), "spread": by_token.norm(dim=2)}
 
     return _over_pairs("Ranking heads", model, first, second, measure)
+
+
+def changes_by_token(passes: Passes, inputs: Tensor, source_of: Callable[[str, Tensor], Tensor]) -> Tensor:
+    """[batch, layer, token, head]: the margin's first-order change, if a head gave `source_of(site, its outputs)`."""
+    sites = [name for name in passes.sites if name.endswith(Z)]
+    margins, recorded = passes.record(inputs.detach().requires_grad_(), sites)
+    gradients = torch.autograd.grad(margins.sum(), list(recorded.values()))
+    changes = []
+    for (site, outputs), gradient in zip(recorded.items(), gradients, strict=True):
+        own = outputs.detach()
+        changes.append(((source_of(site, own).float() - own.float()) * gradient).sum(-1))
+    return torch.stack(changes, 1)
+
+
+def in_turn(scores: Sequence[AnyFloat]) -> list[Head]:
+    """The heads from the best down, by each of these [layer, head] in turn."""
+    rankings = [np.argsort(-each, axis=None, kind="stable") for each in scores]
+    return [divmod(index, scores[0].shape[1]) for index in dict.fromkeys(np.column_stack(rankings).ravel().tolist())]
 
 
 @measurement
@@ -155,9 +166,7 @@ def rank_heads(model: Model, first: StimulusSet, second: StimulusSet, candidates
     by_change = np.tensordot(TOWARDS_SOURCE, estimated["change"].mean(axis=0), 1)
     # A match is spoilt by a change of either sign, which a gradient's sum cancels. Its spread over tokens does not.
     by_spread = estimated["spread"][:, 1].mean(axis=0)
-    rankings = [np.argsort(-scores, axis=None, kind="stable") for scores in (by_change, by_spread)]
-    in_turn = list(dict.fromkeys(np.column_stack(rankings).ravel().tolist()))
-    heads = [divmod(index, by_change.shape[1]) for index in in_turn[:candidates]]
+    heads = in_turn([by_change, by_spread])[:candidates]
 
     exact = by_head(model, first, second, heads)
     order = np.argsort(-TOWARDS_SOURCE @ exact["patched"].mean(axis=0), kind="stable")
@@ -236,7 +245,15 @@ def _unswapped_regions(swapped: Tensor, objects: Tensor, prefix_tokens: int) -> 
         yield prefix
 
 
-def _patched(passes: Passes, inputs: Tensor, margins: Tensor, site: str, activation: Tensor, region: Tensor) -> Tensor:
+def as_run(site: Site, activation: Tensor) -> Site:
+    """With the grid of this activation, since networks differ in how they round an odd size."""
+    return replace(site, grid=(activation.shape[2], activation.shape[3])) if activation.dim() == 4 else site
+
+
+def patched_at(
+    passes: Passes, inputs: Tensor, margins: Tensor, site: str, activation: Tensor, source: Tensor, region: Tensor
+) -> Tensor:
+    """The margins when the activation gives way to the source at the positions of `region`."""
     where = region[..., None] if activation.dim() == 3 else region.view(-1, 1, *activation.shape[2:])
-    mixed = torch.where(where, _sources(activation), activation)
+    mixed = torch.where(where, source, activation)
     return margins if mixed.equal(activation) else passes.resumed(inputs, site, mixed)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import msgspec
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from probe.arrays import AnyFloat, Float32, Ints
 from probe.errors import ProbeError, Unsuitable, unknown
@@ -43,6 +43,7 @@ class Model(Network, Observer):
     origin: Origin | None = None  # for a checkpoint from elsewhere
     as_loaded: tuple[str, str] = ("", "")  # its name and fingerprint then, since a user can change both
     task: Task = SAME_DIFFERENT  # its head gives a logit for each choice
+    output_names: tuple[str, ...] = ()  # of a head from elsewhere that is not for its task, if they came with it
     ablation: Ablation | None = None
 
     def __post_init__(self) -> None:
@@ -169,9 +170,23 @@ class Model(Network, Observer):
         """[rows, choices]: the logits, or for two choices 0 and the margin. Close calls are scored again in fp32."""
         if not self.can_answer:
             raise self.lacks_head(self.task.name)
-        scores = settled_scores(self, self._images(stimuli), self._scores_from)
+        scores = settled_scores(self, self._images(stimuli), self.scores_from)
         self.check_finite(scores)
         return scores
+
+    @torch.no_grad()
+    def scores_from(self, outputs: Tensor | Float32) -> Float32:
+        """As `scores`, from the backbone's outputs."""
+        choices = len(self.task.choices)
+        if choices == 2:
+            margins = self.margins_from(outputs).cpu().numpy()
+            return np.column_stack([np.zeros_like(margins), margins])
+        logits = self.logits_from(outputs).cpu().numpy()
+        if logits.shape[1] != choices:
+            raise Unsuitable(
+                f"{self.name} gives {logits.shape[1]} outputs. It needs one for each choice of {self.task.describe()}."
+            )
+        return logits
 
     def margins(self, stimuli: Images | Given, patch: Mapping[str, Patch] | None = None) -> Float32:
         """The logit of label 1 minus that of label 0: "same" minus "different"."""
@@ -249,19 +264,6 @@ class Model(Network, Observer):
             yield
         finally:
             self.runtime = usual
-
-    @torch.no_grad()
-    def _scores_from(self, outputs: Float32) -> Float32:
-        choices = len(self.task.choices)
-        if choices == 2:
-            margins = self.margins_from(outputs).cpu().numpy()
-            return np.column_stack([np.zeros_like(margins), margins])
-        logits = self.logits_from(outputs).cpu().numpy()
-        if logits.shape[1] != choices:
-            raise Unsuitable(
-                f"{self.name} gives {logits.shape[1]} outputs. It needs one for each choice of {self.task.describe()}."
-            )
-        return logits
 
 
 def surprise(scores: AnyFloat, labels: Ints | int) -> AnyFloat:

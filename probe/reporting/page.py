@@ -5,7 +5,8 @@ import html
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from itertools import count
 from typing import NamedTuple
 
 import jinja2
@@ -46,7 +47,7 @@ class Plate(NamedTuple):
 
 @dataclass
 class Section:
-    """All the results of one analysis."""
+    """All the results of one analysis, or one that stands alone."""
 
     results: list[Result]
     tables: list[SummaryTable]
@@ -117,10 +118,13 @@ class Page:
         by_analysis: dict[str, list[Result]] = {}
         for result in shown:
             by_analysis.setdefault(result.analysis, []).append(result)
-        sections = [
-            _section(group, differences[differences["analysis"] == name], unpaired.get(name, []))
-            for name, group in by_analysis.items()
-        ]
+        sections = []
+        for name, group in by_analysis.items():
+            if group[0].stands_alone:
+                sections += [_section(f"{name}-{number}", [each]) for number, each in enumerate(group, start=1)]
+            else:
+                own = differences[differences["analysis"] == name]
+                sections.append(_section(name, group, difference_tables(own, group), unpaired.get(name, [])))
         sections.sort(key=lambda section: not section.has_numbers)  # suites that did not apply go last
         by_observer = {result.model: result for result in given if result.has_observer}
         observers = [Observed.of(result) for result in by_observer.values()]
@@ -143,7 +147,18 @@ class Page:
             plates += section.plates + [plate for own in section.own_plates for plate in own]
         return [panel for plate in plates for panel in plate.panels]
 
-    def html(self) -> str:
+    @cached_property
+    def pictures(self) -> dict[tuple[Result, str], dict[str, Pixels]]:
+        """Those that galleries name: by result and the gallery's array, and then by the file that each is saved in."""
+        numbers, pictures = count(1), {}
+        for result in (result for section in self.sections if section.in_full for result in section.results):
+            for gallery in result.galleries:
+                files = [f"pictures/{next(numbers)}-{slug(name)}.png" for name in gallery.names]
+                pictures[result, gallery.array] = dict(zip(files, result.arrays[gallery.array], strict=False))
+        return pictures
+
+    def html(self, folder: str | None = None) -> str:
+        """`folder` is the name of the one beside the page, if there is any."""
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("probe.reporting"),
             autoescape=True,
@@ -158,7 +173,7 @@ class Page:
             "listed_tables": listed_tables,
             "overlaid": viewer.overlaid,
         }
-        render = partial(environment.get_template("page.html").render, page=self, viewer=viewer)
+        render = partial(environment.get_template("page.html").render, page=self, viewer=viewer, folder=folder)
         browsable = [result for each in self.sections if each.own_plates for result in each.results if result.viewers]
         bare = render(views_of={})
         return render(views_of=viewer.views(browsable, viewer.PAGE_BYTES - len(bare.encode()))) if browsable else bare
@@ -182,11 +197,12 @@ def _training_curves(observers: Sequence[Observed]) -> Plate:
     return Plate("Validation is on whole images.", curves)
 
 
-def _section(results: list[Result], differences: pd.DataFrame, unpaired: list[str]) -> Section:
-    section, name = Section(results, summary_tables(results), []), results[0].analysis
+def _section(
+    name: str, results: list[Result], differences: Sequence[SummaryTable] = (), unpaired: Sequence[str] = ()
+) -> Section:
+    section = Section(results, summary_tables(results), [])
     if section.in_full:
-        section.differences = difference_tables(differences, results)
-        section.unpaired = unpaired
+        section.differences, section.unpaired = list(differences), list(unpaired)
         section.plates = _plates(name, _shared_charts(results))
         for number, result in enumerate(results, start=1):
             own = [(chart, [result]) for chart in result.charts if not isinstance(chart, Dots)]
@@ -222,7 +238,12 @@ def _svg_uri(svg: bytes) -> str:
 
 
 def _picture_uri(pixels: Pixels) -> str:
-    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    image = Image.fromarray(pixels)
     image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+    return "data:image/png;base64," + base64.b64encode(as_png(image)).decode()
+
+
+def as_png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
     image.save(buffer, "PNG")
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return buffer.getvalue()

@@ -148,8 +148,7 @@ def present(
     if by_class := {name: each.by_class for name, each in summaries.items() if each.by_class}:
         classes.present(result, by_class)
     for number, each in enumerate(held_out.sets):
-        errors = scoring.worst_errors([("", each, scored[each.name])])
-        result.add_gallery(scoring.errors_title(each, scored[each.name]), f"errors_{number}", *errors)
+        scoring.add_errors(result, number, each.name, [("", each, scored[each.name])])
     return result
 
 

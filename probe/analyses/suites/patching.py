@@ -129,8 +129,7 @@ def measure(model: Model, layout: Layout, seed: int) -> Measured:
         margins |= {"mlp": by_mlp["patched"], "readout": by_mlp["readout"]}
         shifts["mlp"] = patch.shifts(by_mlp)
     heads = important_heads.measure(model, pairs, others, seed) if patch.has_heads(model) else None
-    unit = "layer" if "resid" in patch.streams(model)[0] else "stage"
-    return Measured(pairs, unit, margins, shifts, heads)
+    return Measured(pairs, patch.unit_of(model), margins, shifts, heads)
 
 
 def summarise(measured: Measured) -> Estimates:

@@ -224,8 +224,7 @@ def _illustrate(result: Result, number: int, stimuli: StimulusSet, measured: Mea
     pictures = np.concatenate([part.where(part.trials.index == layout).images() for part in having.values()])
     result.add_gallery(f"{stimuli.name}: the conditions", f"example_{number}", pictures, [WORDS[k] for k in having])
     can_err = [key for key in scored if trained_invariances.taught_label(meaning, key) != SAME]
-    errors = scoring.worst_errors([(WORDS[key], shown[key], scored[key]) for key in can_err])
-    result.add_gallery(scoring.errors_title(stimuli, measured.trials), f"errors_{number}", *errors)
+    scoring.add_errors(result, number, stimuli.name, [(WORDS[key], shown[key], scored[key]) for key in can_err])
 
 
 def _left_out(counts: pd.DataFrame) -> pd.DataFrame:

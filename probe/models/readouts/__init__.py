@@ -1,1 +1,1 @@
-"""Ways to make a backbone name ImageNet categories."""
+"""Ways to make a model that probe did not train name classes."""

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-import msgspec
 import numpy as np
 import torch
 from scipy import special
-from torch import nn
 
 from probe.arrays import Float32, Indices
 from probe.errors import ProbeError, Unavailable, Unsuitable
@@ -16,12 +14,13 @@ from probe.models.loading import backbones
 from probe.models.loading.opening import before_tuning
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
+from probe.models.readouts.class_names import IMAGENET
+from probe.models.readouts.classifier import with_timm_head
 from probe.models.running.fp32_recheck import settled_scores
 from probe.models.running.resizing import Images
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources.cue_conflict import CATEGORIES
 
-IMAGENET = 1000
 # The 207 ImageNet-1k classes in the categories, by zero-based index (Geirhos et al., NeurIPS 2018).
 _RANGES = {
     "airplane": "404",
@@ -125,29 +124,16 @@ def _published(model: Model, before: Model | None) -> Readout:
     if architecture != origin.architecture:
         raise unnamed
     if architecture.library == "open_clip" or architecture.outputs:
-        prompts = cache(partial(zero_shot.prompt_weights, zero_shot.towers_of(architecture, tag), CLASSES, model.cache))
-        return Readout(model, before, lambda outputs: zero_shot.logits(outputs, prompts()), zero_shot.WORDS)
+        towers, prompts = zero_shot.towers_of(architecture, tag), zero_shot.imagenet_prompts(CLASSES)
+        clip_head = cache(lambda: zero_shot.Head(zero_shot.prompt_weights(towers, prompts, model.cache)))
+        return Readout(model, before, lambda outputs: clip_head()(torch.tensor(outputs)).numpy(), zero_shot.WORDS)
     classes = backbones.timm_config(architecture.name, tag).num_classes
     if classes != IMAGENET or "in1k" not in tag:  # timm also lists 1,000 classes for some weights without a head
         head = "no classifier" if classes in (0, IMAGENET) else f"a head of {classes:,} classes"
         raise Unsuitable(f"{origin.name} has {head}. {REMEDY}")
-    whole, whole_before = _classifier(model, tag), before and _classifier(before, tag)
+    whole, whole_before = with_timm_head(model, tag, IMAGENET), before and with_timm_head(before, tag, IMAGENET)
     words = "the published ImageNet-1k classifier"
     return Readout(whole, whole_before, lambda logits: logits[:, CLASSES], words)
-
-
-def _classifier(model: Model, tag: str) -> Model:
-    """timm's whole network, since a head may be more than one layer, or read more than one token."""
-    assert model.architecture
-    if model.is_hooked:
-        raise Unsuitable(
-            f"{model.name}'s hooks would not reach its classifier. Hook timm's whole model, and load that."
-        )
-    architecture = msgspec.structs.replace(model.architecture, outputs=IMAGENET)
-    with backbones.seeded(0):
-        network = backbones.build(architecture, tag).eval().to(model.runtime.device)
-    network.load_state_dict(network.state_dict() | model.backbone.state_dict())
-    return replace(model, backbone=network, head=nn.Identity())
 
 
 class _Blank:

@@ -1,4 +1,4 @@
-"""CLIP as an ImageNet classifier: its text tower's embeddings of prompts stand in for a head."""
+"""CLIP as a classifier: its text tower's embeddings of prompts stand in for a head."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from torch import Tensor, nn
 lazy import open_clip
 
 from probe.arrays import Float32
 from probe.console import say
-from probe.errors import Unavailable, Unsuitable, brief
+from probe.errors import ProbeError, Unavailable, Unsuitable, brief
 from probe.models.loading import backbones
 from probe.models.metadata import Architecture
 from probe.models.running.cache import remembered
@@ -34,16 +35,34 @@ def towers_of(architecture: Architecture, tag: str) -> tuple[str, str]:
     )
 
 
-def prompt_weights(towers: tuple[str, str], classes: Sequence[int], cache: bool) -> Float32:
-    """[classes, width]: unit vectors times the logit scale, without which all probabilities would be nearly equal."""
-    return remembered(_embed_prompts, np.array(towers), np.array(classes), enabled=cache).reshape(len(classes), -1)
+class Head(nn.Module):
+    """From image embeddings to CLIP's logits."""
+
+    weight: Tensor
+
+    def __init__(self, weights: Float32) -> None:
+        super().__init__()
+        self.out_features = len(weights)
+        self.weight = nn.Parameter(torch.tensor(weights), requires_grad=False)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return F.linear(F.normalize(embeddings, dim=1), self.weight)
 
 
-def logits(embeddings: Float32, weights: Float32) -> Float32:
-    return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True) @ weights.T
+def imagenet_prompts(classes: Sequence[int]) -> list[list[str]]:
+    names = [open_clip.IMAGENET_CLASSNAMES[index] for index in classes]
+    return [[template(name) for template in open_clip.SIMPLE_IMAGENET_TEMPLATES] for name in names]
 
 
-def _embed_prompts(towers: NDArray[np.str_], classes: NDArray[np.intp]) -> Float32:
+def prompt_weights(towers: tuple[str, str], prompts: Sequence[Sequence[str]], cache: bool) -> Float32:
+    """[classes, width]: the mean of each class's prompts, as a unit vector times the logit scale.
+
+    Without the scale, all probabilities would be nearly equal.
+    """
+    return remembered(_embed_prompts, np.array(towers), np.array(prompts), enabled=cache).reshape(len(prompts), -1)
+
+
+def _embed_prompts(towers: NDArray[np.str_], prompts: NDArray[np.str_]) -> Float32:
     name, tag = towers.tolist()
     say(f"Embedding the prompts with the text tower of {name}:{tag}.")
     quick_gelu = open_clip.get_pretrained_cfg(name, tag).get("quick_gelu", False)
@@ -57,12 +76,15 @@ def _embed_prompts(towers: NDArray[np.str_], classes: NDArray[np.intp]) -> Float
         raise Unavailable(
             f"Cannot get the text tower of {name}:{tag}: {brief(error)}. Connect to huggingface.co."
         ) from error
-    templates = open_clip.SIMPLE_IMAGENET_TEMPLATES
-    tokens = tokenize([template(open_clip.IMAGENET_CLASSNAMES[index]) for index in classes for template in templates])
+    texts = prompts.ravel().tolist()
+    tokens = tokenize(texts)
+    for text, as_cut, with_more in zip(texts, tokens, tokenize([f"{text} more" for text in texts]), strict=True):
+        if as_cut.equal(with_more):  # the tokenizer drops in silence what does not fit
+            raise ProbeError(f"The prompt “{text[:40]}…” is too long for the text tower of {name}. Shorten it.")
     order = tokens.count_nonzero(dim=1).argsort()
     with Runtime.choose("cpu", "fp32").inference(clip):
         embeddings = torch.cat([_encode(clip, batch) for batch in tokens[order].split(BATCH)])[order.argsort()]
-        means = embeddings.reshape(len(classes), len(templates), -1).mean(dim=1)
+        means = embeddings.reshape(*prompts.shape, -1).mean(dim=1)
         return (clip.logit_scale.exp() * F.normalize(means, dim=1)).numpy()
 
 

@@ -47,9 +47,9 @@ class LoosePictures:
         return [str(picture) if isinstance(picture, Path) else "" for picture in self.pictures]
 
     def images(self, rows: Indices) -> Pixels:
-        return np.stack([fit_square(self._read(row), self.canvas) for row in rows])
+        return np.stack([fit_square(self.read(row), self.canvas) for row in rows])
 
-    def _read(self, row: int) -> Image.Image:
+    def read(self, row: int) -> Image.Image:
         picture, name = self.pictures[row], f"at index {row}"
         if isinstance(picture, Path):
             return read_picture(picture)

@@ -50,7 +50,8 @@ def imported(source: str, path: Path, content: object, hints: Hints, headless: b
     for part in (backbone, head) if head else (backbone,):
         part.eval().to(runtime.device)
     place = source if sources.is_repository(source) else str(Path(source).absolute())
-    return Model(source, backbone, head, preprocessing, runtime, architecture, origin=Origin(place, hints, notes))
+    origin, names = Origin(place, hints, notes), facts.get("output_names", ())
+    return Model(source, backbone, head, preprocessing, runtime, architecture, origin=origin, output_names=names)
 
 
 def _summary(weights: Weights, architecture: Architecture, top: heads.Top) -> str:

@@ -1,6 +1,7 @@
 """Reads the facts that Hugging Face, timm and open_clip save beside their weights."""
 
 import argparse
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -73,13 +74,15 @@ def files_for(weights: Path, library: str) -> list[str]:
 def learn_labels(facts: Facts, weights: Path, content: object, files: Iterable[str]) -> None:
     """From the file itself, from its library's config.json, or from one that a training script wrote."""
     for settings in _dicts_in(content):
-        facts.learn({"label_names": _label_names(settings)}, f"From {weights.name}")
+        facts.learn({"label_names": _label_names(settings), "output_names": _names(settings)}, f"From {weights.name}")
     is_own = CONFIG in files and (weights.parent / CONFIG).exists()
     # Scripts often keep their checkpoints in a subfolder.
     config = _config_in(weights.parent) or _config_in(weights.absolute().parent.parent)
     is_others = _writer(config) and not is_own and (weights.parent / CONFIG).exists()
     if not is_others and (names := _label_names(config)) and (is_own or label_order(names)):
         facts.learn({"label_names": names}, f"From {CONFIG}")
+    if is_own:
+        facts.learn({"output_names": _names(config)}, f"From {CONFIG}")
 
 
 def _dicts_in(content: object, depth: int = 3) -> Iterator[Settings]:
@@ -246,12 +249,16 @@ def _from_processor(settings: Settings) -> Settings:
 
 
 def _label_names(settings: Settings) -> tuple[str, ...] | None:
-    """Those of one or two outputs, in their order, unless they are a library's placeholders."""
+    return _names(settings, most=2)
+
+
+def _names(settings: Settings, most: float = math.inf) -> tuple[str, ...] | None:
+    """Those of a head's outputs, in their order, unless they are a library's placeholders."""
     for key in ("label_names", "id2label", "label2id", "class_to_idx"):
         with suppress(AttributeError, TypeError, ValueError):  # it is absent, or is something else
             names = _in_order(settings.get(key), by_name=key in ("label2id", "class_to_idx"))
             is_unnamed = all(name.upper() in (f"LABEL_{number}", "0") for number, name in enumerate(names))
-            if len(names) <= 2 and not is_unnamed:
+            if len(names) <= most and not is_unnamed:
                 return names
     return None
 

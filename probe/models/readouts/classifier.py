@@ -1,0 +1,118 @@
+"""Gives a model that probe did not train the task that it was published with, so that it answers by name."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import torch
+from torch import nn
+
+from probe.console import say
+from probe.errors import ProbeError, Unsuitable
+from probe.models.loading import backbones
+from probe.models.model import Model
+from probe.models.readouts import zero_shot
+from probe.models.readouts.class_names import IMAGENET, imagenet_synsets, task_of
+from probe.tasks import SAME_DIFFERENT, classify
+
+type Classes = str | Sequence[str] | None
+
+# timm also lists ImageNet's classes for some weights that never had a head.
+TRAINED_ON_IMAGENET = re.compile(r"in(1|12|21|22)k")
+
+
+def as_classifier(model: Model, classes: Classes = None) -> Model:
+    """The model itself if it has a task. Otherwise one that names its outputs, or for CLIP, chooses among prompts.
+
+    `classes` are the prompts, or the names of a head's outputs in their order: a list, or a text with commas.
+    """
+    names = _as_names(classes)
+    if model.head is None:
+        return _with_published_head(model, names)
+    outputs = count_outputs(model)
+    if model.task != SAME_DIFFERENT or (outputs <= 2 and (not names or _is_known_for_pairs(model))):
+        if names:
+            raise ProbeError(f"{model.name} has {model.task.describe()} already. Leave out --classes.")
+        return model
+    return _named(model, outputs, names)
+
+
+def count_outputs(model: Model) -> int:
+    """Of its head. A user's module has to be run to find out."""
+    if isinstance(model.head, nn.Linear):
+        return model.head.out_features
+    blank = np.zeros((model.input_size, model.input_size, 3), np.uint8)
+    with torch.no_grad():
+        return model.logits_from(model.embeddings(blank)).shape[1]
+
+
+def with_timm_head(model: Model, tag: str, outputs: int) -> Model:
+    """timm's whole network, since a head may be more than one layer, or read more than one token."""
+    assert model.architecture
+    if model.is_hooked:
+        raise Unsuitable(
+            f"{model.name}'s hooks would not reach its classifier. Hook timm's whole model, and load that."
+        )
+    architecture = msgspec.structs.replace(model.architecture, outputs=outputs)
+    with backbones.seeded(0):
+        network = backbones.build(architecture, tag).eval().to(model.runtime.device)
+    network.load_state_dict(network.state_dict() | model.backbone.state_dict())
+    return replace(model, backbone=network, head=nn.Identity())
+
+
+def published_tag(model: Model) -> str | None:
+    """Its library's name for its weights; None unless it is a pretrained model under its own name."""
+    try:
+        architecture, _, tag = backbones.resolve(model.intact_name)
+    except ProbeError:
+        return None
+    return tag if architecture == model.architecture else None
+
+
+def _is_known_for_pairs(model: Model) -> bool:
+    """Its labels may then have been put in probe's order, which is not that of its file."""
+    return bool(model.training or model.output_names or (model.origin and model.origin.hints.labels))
+
+
+def _as_names(classes: Classes) -> list[str]:
+    if classes is None:
+        return []
+    names = [str(name).strip() for name in (classes.split(",") if isinstance(classes, str) else classes)]
+    return list(classify(names).choices)  # which refuses too few, and repeats
+
+
+def _with_published_head(model: Model, names: list[str]) -> Model:
+    architecture, tag = model.architecture, published_tag(model)
+    if architecture is None or tag is None:
+        raise model.lacks_head(model.task.name)
+    if architecture.library == "open_clip" or architecture.outputs:
+        if not names:
+            advice = 'To use CLIP as it is, give it prompts: --classes "a photo of a cat,a photo of a dog".'
+            raise Unsuitable(f"{advice} {model.lacks_head(model.task.name)}")
+        weights = zero_shot.prompt_weights(
+            zero_shot.towers_of(architecture, tag), [[each] for each in names], model.cache
+        )
+        return replace(model, head=zero_shot.Head(weights).to(model.runtime.device), task=classify(names))
+    outputs = backbones.timm_config(architecture.name, tag).num_classes
+    synsets = imagenet_synsets(outputs)
+    if not (synsets and TRAINED_ON_IMAGENET.search(tag)):
+        raise model.lacks_head(model.task.name)
+    return _named(replace(with_timm_head(model, tag, outputs), output_names=tuple(synsets)), outputs, names)
+
+
+def _named(model: Model, outputs: int, names: list[str]) -> Model:
+    if names:
+        if len(names) != max(outputs, 2):
+            raise ProbeError(f"{model.name} gives {outputs:,} outputs, and --classes names {len(names):,}. Name each.")
+        return replace(model, task=classify(names))
+    if len(model.output_names) == outputs:
+        return replace(model, task=task_of(model.output_names))
+    if outputs != IMAGENET:
+        raise Unsuitable(
+            f"{model.name} gives {outputs:,} outputs, and does not say what they mean. If they are classes, name them "
+            "in their order with --classes."
+        )
+    say(f"{model.name} does not name its 1,000 outputs, so they are taken to be ImageNet's classes (--classes).")
+    return replace(model, task=task_of(imagenet_synsets(IMAGENET) or []))
