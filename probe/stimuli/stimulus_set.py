@@ -95,6 +95,10 @@ class StimulusSet(ABC):
     def tile(self, row: int, slot: str) -> Pixels:
         """One object of one trial."""
 
+    def ground(self, row: int) -> Pixels | None:
+        """The colour that the objects of one trial lie on. None if their ground is not plain."""
+        return np.full(3, pixels.WHITE, np.uint8)
+
     @abstractmethod
     def keys(self) -> frozenset[str]:
         """What a model has met once it has seen this set. A checkpoint keeps them."""
@@ -133,8 +137,8 @@ class StimulusSet(ABC):
     def with_copy(self, transform: str = "identity") -> Self:
         """The matched counterfactual: at the same positions, object b becomes a transformed copy of a.
 
-        In odd-one-out, the odd one becomes a transformed copy of the others. Trials whose box cannot hold the copy
-        are left out. The rest keep their index.
+        In odd-one-out, all four become copies of one that was not odd, and the odd one is transformed. Trials whose
+        boxes cannot hold the copies are left out. The rest keep their index.
         """
 
     def with_odd_in(self, quarters: Ints) -> Self:
@@ -273,14 +277,23 @@ class StimulusSet(ABC):
     def _odd_copy_trials(self, transform: str) -> pd.DataFrame:
         if transform == "identity":
             raise ProbeError("Four copies have no odd one. Name a transform, or move the odd one with `with_odd_in`.")
-        transforms = self.trials[slot_columns(self.trials, "transform")]
-        if not self.paired_with_others or (transforms != "identity").any(axis=None):
-            raise Unsuitable(f"The odd one of {self.name} is not simply another object. Use a plain set, such as SQU.")
         trials, odd = self.trials, self.trials["label"].to_numpy(np.int64)
+        is_transformed = (trials[slot_columns(trials, "transform")] != "identity").any(axis=None)
+        if not self.paired_with_others or is_transformed or self._odd_one_recurs():
+            raise Unsuitable(f"The odd one of {self.name} is not simply another object. Use a plain set, such as SQU.")
         copied = trials.assign(trial=trials["trial"] + f"-{transform}")
         for number, slot in enumerate(self.slots):
             copied[f"transform_{slot}"] = np.where(odd == number, transform, "identity")
         for field in ("object", "copy_of"):
             if f"{field}_a" in trials:
-                copied = with_in_slots(copied, field, odd, in_slots(trials, field, self.copied_slots))
+                source = in_slots(trials, field, self.copied_slots)
+                copied = copied.assign(**dict.fromkeys(slot_columns(trials, field), source))
         return copied
+
+    def _odd_one_recurs(self) -> bool:
+        """Whether the ids say that some trial shows its odd one in another quarter too."""
+        ids = objects_shown(self.trials).to_numpy()
+        if ids.shape[1] != len(self.task.choices):
+            return False
+        odd = in_slots(self.trials, "object", self.trials["label"].to_numpy(np.int64))
+        return bool(((ids == odd[:, None]).sum(axis=1) > 1).any())

@@ -90,6 +90,7 @@ class Conditions(NamedTuple):
 
     shown: dict[str, StimulusSet]  # the trials of one layout share their index
     counts: pd.DataFrame  # of the objects that each condition tests and leaves out
+    has_plain_ground: bool
 
 
 class Measured(NamedTuple):
@@ -106,16 +107,18 @@ def lay_out(stimuli: StimulusSet) -> Conditions:
         ids = pd.Series(in_slots(layouts.trials, "object", slots), ids.index)
     firsts = np.flatnonzero(~ids.duplicated()).tolist()
     tiles = {ids.iloc[row]: layouts.tile(row, layouts.slots[slots[row]]) for row in firsts}
+    grounds = {ids.iloc[row]: layouts.ground(row) for row in firsts}
 
     for condition in CONDITIONS:
         symmetric = []
         if condition != "original":
-            symmetric = [name for name, tile in tiles.items() if is_symmetric(tile, condition)]
+            symmetric = [name for name, tile in tiles.items() if is_symmetric(tile, condition, grounds[name])]
             shown[condition] = layouts.where(~ids.isin(symmetric)).with_copy(condition)
         tested = ids[shown[condition].trials.index].nunique()
         counts.append((stimuli.name, condition, tested, len(symmetric), len(tiles) - tested - len(symmetric)))
     table = pd.DataFrame(counts, columns=["stimuli", "condition", "tested", "symmetric", "too_large"])
-    return Conditions({condition: part for condition, part in shown.items() if len(part)}, table)
+    has_plain_ground = all(ground is not None for ground in grounds.values())
+    return Conditions({condition: part for condition, part in shown.items() if len(part)}, table, has_plain_ground)
 
 
 def _plain_conditions(stimuli: StimulusSet) -> dict[str, StimulusSet]:
@@ -181,7 +184,7 @@ def present(
     in_words, method = (odd_reflection.in_words, odd_reflection.METHOD) if is_odd else (_in_words, METHOD)
     result = Result(
         title="Reflection",
-        finding=_finding(observer, estimates) + _verdict_on_teaching(meaning, estimates),
+        finding=_finding(observer, estimates) + _verdict_on_teaching(meaning, estimates) + _caution(measured),
         details=[
             *(in_words(name, each) for name, each in estimates.items()),
             *_teaching_in_words(observer.name, meaning),
@@ -279,6 +282,16 @@ def _finding(observer: Observer, estimates: dict[str, Estimates]) -> str:
         by_verdict.setdefault(verdict, []).append(name + figure)
     verdicts = [verdict.format(listing(names)) for verdict, names in by_verdict.items()]
     return f"{observer.name} {'; it '.join(verdicts)}."
+
+
+def _caution(measured: dict[str, Measured]) -> str:
+    names = [name for name, each in measured.items() if not each.conditions.has_plain_ground]
+    if not names:
+        return ""
+    return (
+        f" In {listing(names)}, some grounds are not plain. A copy is turned with the ground in its box, which may "
+        "give it away, and symmetric objects may not have been left out."
+    )
 
 
 def _verdict_on_teaching(meaning: Meaning, estimates: dict[str, Estimates]) -> str:

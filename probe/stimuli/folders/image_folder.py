@@ -18,7 +18,7 @@ from probe.randomness import random_stream
 from probe.stimuli.folders.image_keys import ImageKeys, digest_of, keys_of_objects
 from probe.stimuli.objects import SPLITS
 from probe.stimuli.options import CANVAS, HoldOut
-from probe.stimuli.pictures.ground import ink_on, silhouette_of
+from probe.stimuli.pictures.ground import ground_of, ink_on, silhouette_of
 from probe.stimuli.pictures.image_io import fit_square, is_lossy, place_in_square, read_picture
 from probe.stimuli.pictures.likeness import look_of
 from probe.stimuli.pictures.pair_boxes import find_boxes
@@ -105,6 +105,9 @@ class FinishedSet(StimulusSet):
         x, y, width, height = self.boxes[row, self.slots.index(slot)]
         return self.images([row])[0, y : y + height, x : x + width]
 
+    def ground(self, row: int) -> Pixels | None:
+        return ground_of(np.asarray(self._picture(row)))
+
     def keys(self) -> frozenset[str]:
         is_recorded = self.object_ids and set(self.object_ids) <= set(self.origins)
         keys = frozenset().union(*(each.kept for each in self.image_keys()))
@@ -164,8 +167,10 @@ class FinishedSet(StimulusSet):
         if self.boxes.size == 0:
             return self._copied(self._copy_trials(transform), transform)
         listed = self.listed.loc[self.trials["file"]]
-        first, *others = (listed[box_columns(slot)[2:]].to_numpy() for slot in self.slots)
-        fits = np.all((first[:, ::-1] if transform == "rotated_90" else first) == np.array(others), axis=(0, 2))
+        sizes = np.array([listed[box_columns(slot)[2:]].to_numpy() for slot in self.slots])
+        fits = np.all((sizes[0, :, ::-1] if transform == "rotated_90" else sizes[0]) == sizes[1:], axis=(0, 2))
+        if self.task == ODD_ONE_OUT:  # two of the boxes take the copy as it is
+            fits &= np.all(sizes[0] == sizes, axis=(0, 2))
         return replace(self._copied(self._copy_trials(transform)[fits], transform), pastes_copy=True)
 
     def with_odd_in(self, quarters: Ints) -> Self:
@@ -223,7 +228,10 @@ class FinishedSet(StimulusSet):
         )
         boxes[in_file][:], boxes[wanted][:] = boxes[wanted].copy(), boxes[in_file].copy()
         if self.pastes_copy:
-            boxes[wanted][:] = TRANSFORMS[trial[f"transform_{self.slots[wanted]}"]](boxes[self.copied_slots[row]])
+            # Into every box, since the file's other three may only be of one kind, and then no copy would be odd.
+            source = boxes[self.copied_slots[row]].copy()
+            for slot, box in zip(self.slots, boxes, strict=True):
+                box[:] = TRANSFORMS[trial[f"transform_{slot}"]](source)
         return picture
 
     def _found_boxes(self, file: str) -> list[int] | None:

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probe import tables
+from probe.console import say
 from probe.errors import ProbeError, Unsuitable
 from probe.files import read_text
 from probe.stimuli.folders.image_folder import FILE_SIZE, FinishedSet
@@ -99,9 +100,28 @@ def read_finished(folder: Path, name: str, forms: Collection[str], task: Task, o
     notes = unlabelled_in_words(present, trials)
     if "object_a" not in trials:
         notes.append("Its object ids are unknown, so an object from training is recognised only on a plain ground.")
+    if task == ODD_ONE_OUT:
+        notes += _contradicted_in_words(folder, trials)
     origins = {} if found else _origins_in_export(folder)
     stimuli = finished_set(FinishedSet, folder, name, forms, task, trials, options, notes, origins_by_file=origins)
     return cut_down(stimuli, options)
+
+
+def _contradicted_in_words(folder: Path, trials: pd.DataFrame) -> list[str]:
+    """Not an error, since a design may set the odd colour against the odd object."""
+    ids = objects_shown(trials).to_numpy(str)
+    if ids.shape[1] != len(QUARTERS):
+        return []
+    is_alone = (ids[:, :, None] == ids[:, None]).sum(axis=2) == 1
+    wrong = (is_alone.sum(axis=1) == 1) & (is_alone.argmax(axis=1) != trials["label"].to_numpy())
+    if not wrong.any():
+        return []
+    note = (
+        f"In {wrong.sum():,} of {len(trials):,} images, such as {trials['file'][wrong].iloc[0]}, the ids put the odd "
+        "one in another quarter than the label does. Labels 0 to 3 and slots a to d go in reading order."
+    )
+    say(f"{folder}: {note}")
+    return [note]
 
 
 def refuse_options(folder: Path, options: Options) -> None:

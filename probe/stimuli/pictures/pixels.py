@@ -67,23 +67,24 @@ def family_key(tile: Pixels) -> str:
     return min(_digest(np.rot90(form, turns)) for form in (packed, packed.T) for turns in range(4))
 
 
-def is_symmetric(tile: Pixels, transform: str) -> bool:
+def is_symmetric(tile: Pixels, transform: str, ground: Pixels | None = None) -> bool:
     """Whether the transform gives the same object back, up to a shift and rasterisation."""
-    return look_alike(tile, TRANSFORMS[transform](tile))
+    return look_alike(tile, TRANSFORMS[transform](tile), ground)
 
 
-def look_alike(tile: Pixels, other: Pixels) -> bool:
-    """Whether they show the same thing, up to a shift and rasterisation."""
+def look_alike(tile: Pixels, other: Pixels, ground: Pixels | None = None) -> bool:
+    """Whether they show the same thing, up to a shift and rasterisation. They lie on white, or on this colour."""
+    colour = np.full(3, WHITE, np.float32) if ground is None else ground.astype(np.float32)
     side = max(*tile.shape[:2], *other.shape[:2]) * 3 // 2  # room to centre a lopsided object
     channels = 1 if is_grey(tile) and is_grey(other) else 3
-    before, after = (_centred_blur(form[..., :channels], side) for form in (tile, other))
-    return bool(abs(before - after).max() <= SYMMETRY_TOLERANCE * before.max())
+    before, after = (_centred_blur(colour[:channels] - form[..., :channels], side) for form in (tile, other))
+    return bool(abs(before - after).max() <= SYMMETRY_TOLERANCE * abs(before).max())
 
 
-def _centred_blur(tile: Pixels, side: int) -> NDArray[np.float32]:
-    """Darkness per channel, blurred by one pixel, with its centre of mass in the middle of a square."""
-    darkness = (WHITE - np.moveaxis(tile, -1, 0)).astype(np.float32)
-    mass = darkness.sum(0) + 1e-9
+def _centred_blur(contrast: NDArray[np.floating], side: int) -> NDArray[np.float32]:
+    """Each channel's contrast with the ground, blurred by one pixel, with its centre of mass in a square's middle."""
+    darkness = np.moveaxis(contrast, -1, 0)
+    mass = abs(darkness).sum(0) + 1e-9
     kernels = []
     for profile in (mass.sum(1), mass.sum(0)):
         position = np.arange(len(profile))
