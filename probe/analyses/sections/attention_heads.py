@@ -18,6 +18,7 @@ lazy from probe.models.model import Model
 
 LEAD = 0.05  # by which another object must outdraw the object itself, and the corresponding patch its uniform share
 EXAMPLES, EXAMPLE_WEIGHTS = 4, 25e6  # the most pictures to show, and attention weights to keep for them
+ROUNDING = 1e-6  # of a share in fp32
 
 Head = tuple[int, int]  # layer, head
 ByHead = dict[Head, dict[str, Estimate]]
@@ -88,6 +89,14 @@ def onset(by_head: ByHead, metric: str) -> Estimate | None:
     earliest = min(layer for layer, lead in leads if lead.high >= LEAD)
     _, any_lead = leads[0]  # for the trials that it rests on
     return replace(any_lead.scaled(0), value=first, low=earliest, high=min(sure))
+
+
+def exact_if_constant(uniform: dict[str, Estimate]) -> dict[str, Estimate]:
+    """What uniform attention gives in every trial alike follows from counting tokens, so it has no binomial bound."""
+    return {
+        name: replace(each, low=each.value, high=each.value) if each.n * abs(each.influence).max() < ROUNDING else each
+        for name, each in uniform.items()
+    }
 
 
 def highest(by_head: ByHead, metric: str) -> Head:

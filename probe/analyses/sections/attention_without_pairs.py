@@ -128,6 +128,7 @@ def summarise(measured: Measured) -> Estimates:
     for head in measured.heads:
         values[head_name(*head)] = {name: each[:, *head] for name, each in measured.by_head.items()}
     estimates = {key: {name: estimate(name, each) for name, each in found.items()} for key, found in values.items()}
+    estimates["uniform"] = heads.exact_if_constant(estimates["uniform"])
     if OTHER_LEAD in measured.by_head and (onset := heads.onset(_by_head(measured, estimates), OTHER_LEAD)):
         estimates["all"]["onset_layer"] = onset
     return estimates
@@ -172,8 +173,8 @@ def _in_words(model: str, measured: Measured, estimates: Estimates) -> Iterator[
         lead = f"reliably gives another object, on average, {100 * LEAD:.0f} points more attention than its own"
         onset = estimates["all"].get("onset_layer")
         yield f"There, a head first {lead} in layer {onset.high:.0f}." if onset else f"There, no head {lead}."
-    if "to_odd" in measured.by_head:
-        yield from odd.in_words(_by_head(measured, estimates), estimates["all"])
+    if "odd_lead" in measured.by_head:
+        yield from odd.in_words(_by_head(measured, estimates), estimates, measured.stimuli.trials["label"].to_numpy())
 
 
 def _trials(measured: Measured) -> pd.DataFrame:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from probe.analyses.sections.attention_heads import ByHead
 from probe.analyses.wording import percent, points
+from probe.arrays import Ints
 from probe.metrics import Metric
 from probe.stats.evidence import reliably_above, reliably_below
-from probe.stats.intervals import Estimate
+from probe.stats.intervals import Estimate, Estimates, share
+from probe.tasks import ODD_ONE_OUT
 
 NEGLIGIBLE = 0.01  # of the attention
 FROM_COPIES = {"to_odd": "The odd one", "to_copy": "One other copy"}
@@ -38,12 +40,42 @@ METRICS = {
 }
 METHOD = (
     "The odd one is compared with one copy, as the mean of the copies, so attention that does not tell them apart "
-    "gives both the same. A head is named if it reliably favours one of them by over a point, among all the heads."
+    "gives both the same, if the odd one is on average as large as a copy, and as often in each quarter. Only then is "
+    "a head named, if it reliably favours one of them by over a point, among all the heads."
 )
 
 
-def in_words(by_head: ByHead, whole: dict[str, Estimate]) -> Iterator[str]:
+def in_words(by_head: ByHead, estimates: Estimates, labels: Ints) -> Iterator[str]:
     """The heads that lean most either way, and the rollout."""
+    if confound := _confound(estimates["uniform"], labels):
+        yield f"No head is said to favour the odd one or a copy, since {confound}."
+    else:
+        yield from _leanings(by_head)
+    on_odd, on_copy = (percent(estimates["all"][name]) for name in ("rollout_odd", "rollout_copy"))
+    yield f"Of the rollout, {on_odd} ends on the odd one, and {on_copy} on one copy."
+
+
+def _confound(uniform: dict[str, Estimate], labels: Ints) -> str | None:
+    """Why a head that compares nothing would lean one way on these trials."""
+    lead = uniform["odd_lead"]
+    # A head that ignores the ground multiplies the lead, up to where the objects have all its attention.
+    level = NEGLIGIBLE * (uniform["within"].value + uniform["other_objects"].value)
+    if reliably_above(lead, level) or reliably_below(lead, -level):
+        return (
+            f"the odd one covers {'more' if lead.value > 0 else 'fewer'} patches than a copy, and even under uniform "
+            f"attention they differ by {points(lead)}"
+        )
+    for label in ODD_ONE_OUT.labels:
+        there = share(lead.units, labels == label, lead.rows)
+        if reliably_above(there, ODD_ONE_OUT.chance) or reliably_below(there, ODD_ONE_OUT.chance):
+            return (
+                f"the odd one is {ODD_ONE_OUT.choices[label]} in {there.value:.0%} of the trials, so a head that "
+                "follows only the place would lean one way"
+            )
+    return None
+
+
+def _leanings(by_head: ByHead) -> Iterator[str]:
     for lead, source in SOURCES.items():
         leads = {head: found[lead] for head, found in by_head.items() if lead in found}
         among = len(SOURCES) * len(leads)
@@ -58,5 +90,3 @@ def in_words(by_head: ByHead, whole: dict[str, Estimate]) -> Iterator[str]:
                 )
         if leads and not (to_odd or to_copy):
             yield f"From {source}, no head reliably favours the odd one or a copy."
-    on_odd, on_copy = (percent(whole[name]) for name in ("rollout_odd", "rollout_copy"))
-    yield f"Of the rollout, {on_odd} ends on the odd one, and {on_copy} on one copy."
