@@ -56,7 +56,7 @@ def unit_ids(trials: pd.DataFrame) -> pd.DataFrame:
 
 def identity_columns(trials: pd.DataFrame) -> list[str]:
     """Two rows are the same trial only if all of these agree. Positions may follow each model's grid."""
-    named = [name for name in ("stimuli", "condition", "trial", "label", "file") if name in trials]
+    named = [name for name in ("stimuli", "condition", "trial", "label", "file", "file_digest") if name in trials]
     return named + slot_columns(trials, "object", "transform")
 
 

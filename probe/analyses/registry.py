@@ -227,5 +227,6 @@ def _source(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_source, value))}]"
     if isinstance(value, StimulusSet):
-        return f"probe.stimuli.load({value.name!r})"
+        task = "" if value.task == SAME_DIFFERENT else ", task=model.task"
+        return f"probe.stimuli.load({value.name!r}{task})"
     return repr(os.fspath(value) if isinstance(value, os.PathLike) else value)

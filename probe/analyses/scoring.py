@@ -73,7 +73,11 @@ def score(observer: Observer, *sets: StimulusSet) -> list[pd.DataFrame]:
             raise observer.lacks_head(CLASSIFY, stimuli.folder if isinstance(stimuli, FinishedSet) else "FOLDER")
         observer.task.require(stimuli.task, stimuli.name)
     say(f"Scoring {sum(map(len, sets)):,} images of {sets[0].name} with {observer.name}.")
-    return [with_answers(*pair) for pair in zip(sets, observer.answer_all(sets), strict=True)]
+    tables = [with_answers(*pair) for pair in zip(sets, observer.answer_all(sets), strict=True)]
+    for stimuli, table in zip(sets, tables, strict=True):
+        if isinstance(stimuli, FinishedSet):
+            table["file_digest"] = stimuli.file_digests()
+    return tables
 
 
 def with_answers(stimuli: StimulusSet, answers: Answers | AnyFloat) -> pd.DataFrame:

@@ -147,7 +147,7 @@ def summarise(measured: Measured) -> Estimates:
     by_head = {head: estimate(shares[:, *head], matched[:, *head]) for head in measured.heads}
     estimates = {
         "all": {name: share(units, ends[:, at], every) for at, name in enumerate(ROLLOUT)},
-        "uniform": estimate(measured.even, measured.matched_even),
+        "uniform": heads.exact_if_constant(estimate(measured.even, measured.matched_even)),
     }
     if onset := heads.onset(by_head, "partner_lead"):
         estimates["all"]["onset_layer"] = onset

@@ -120,6 +120,10 @@ class FinishedSet(StimulusSet):
         """Of each trial's picture."""
         return [each.digest for each in self.image_keys()]
 
+    def file_digests(self) -> list[str]:
+        """Of each trial's file, which is not decoded. Two folders may give one name to different pictures."""
+        return [xxhash.xxh3_64_hexdigest((self.folder / file).read_bytes()) for file in self.trials["file"]]
+
     def holding_out(self, what: HoldOut) -> Self:
         if what == self.hold_out:
             return self
