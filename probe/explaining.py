@@ -45,6 +45,8 @@ def explain(
     chosen = _methods(methods)
     shown = _shown(pictures, model, MOST_PICTURES, f"explain takes at most {MOST_PICTURES} pictures")
     [other] = [None] if against is None else _shown(against, model, 1, "--against takes one picture")
+    if other:
+        other = replace(other, name=other.file or "the other picture")  # its stem may be that of one to explain
     # One pass may move a confident answer by less than half precision rounds it.
     classifier = replace(as_classifier(model, classes), runtime=model.runtime.exact)
     label = None if target is None else _label(classifier.task, target)
@@ -55,7 +57,7 @@ def explain(
         for each in shown:
             measured = measure(classifier, each, other, label, chosen)
             result = present(model.name, classifier.task, measured, match_was_made=other is None)
-            sign(result, "probe.explain", classifier, [each.name], options)
+            sign(result, "probe.explain", classifier, [each.file or each.name], options)
             if model.ablation:
                 result.details.append(model.ablation.record.describe())
             results.append(result)
@@ -69,7 +71,7 @@ def _shown(given: Given, model: Model, most: int, limit: str) -> list[Shown]:
     loose = LoosePictures.of(given, model.input_size)
     if len(loose) > most:
         raise ProbeError(f"{limit}, and was given {len(loose):,}. Name fewer.")
-    return list({each.name: each for each in Shown.each_of(loose)}.values())
+    return Shown.each_of(loose)
 
 
 def _methods(methods: str | Sequence[str] | None) -> list[str] | None:

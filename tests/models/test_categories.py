@@ -112,5 +112,11 @@ def test_zero_shot_logits_are_open_clips(pretrained):
     theirs = open_clip.build_zero_shot_classifier(clip, tokenizer, names, open_clip.SIMPLE_IMAGENET_TEMPLATES)
     with torch.no_grad():
         seen = clip.encode_image(prepare(torch.from_numpy(images.images()), model.preprocessing), normalize=True)
-    ours = zero_shot.logits(model.embeddings(images), zero_shot.prompt_weights(("ViT-B-16", "openai"), classes, True))
-    np.testing.assert_allclose(ours, 100 * seen @ theirs, atol=2e-3)
+    head = zero_shot.Head(zero_shot.prompt_weights(("ViT-B-16", "openai"), zero_shot.imagenet_prompts(classes), True))
+    np.testing.assert_allclose(head(torch.tensor(model.embeddings(images))), 100 * seen @ theirs, atol=2e-3)
+
+    prompts = ["a red shape", "a blue shape, striped", "nothing"]
+    with torch.no_grad():
+        expected = (100 * seen @ clip.encode_text(tokenizer(prompts), normalize=True).T).softmax(1)
+    answers = probe.predict(model, images.images(), classes=prompts)
+    np.testing.assert_allclose(answers[[f"p_{prompt}" for prompt in prompts]], expected, atol=1e-3)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from probe.arrays import Mask
+from probe.files import distinct_names
 from probe.stimuli.pictures.ground import ground_of, ink_on
 from probe.stimuli.pictures.image_io import fit_square, is_lossy, place_in_square
 from probe.stimuli.pictures.loose import LoosePictures
@@ -22,20 +23,25 @@ class Shown:
     """A picture as the model gets it."""
 
     name: str
+    file: str  # empty if it was given in memory, or made
     image: Pixels
     frame: tuple[int, int, int, int]  # x, y, width and height; the rest is padding
     lossy: bool
 
     @classmethod
     def each_of(cls, loose: LoosePictures) -> list[Shown]:
-        shown = []
-        for row, file in enumerate(loose.files):
+        """A file that was named twice counts once."""
+        rows = {Path(file).resolve() if file else row: row for row, file in enumerate(loose.files)}.values()
+        files = [loose.files[row] for row in rows if loose.files[row]]
+        names, shown = dict(zip(files, distinct_names(files), strict=True)), []
+        for row in rows:
+            file = loose.files[row]
             picture = loose.read(row)
             frame = place_in_square(picture.size, loose.canvas)
             was_resampled = frame[2:] != picture.size
-            name = file or f"picture {row + 1}"
+            name = names.get(file, f"picture {row + 1}")
             image = fit_square(picture, loose.canvas).copy()  # Pillow's own is read-only, which torch warns of
-            shown.append(cls(name, image, frame, was_resampled or is_lossy(Path(file))))
+            shown.append(cls(name, file, image, frame, was_resampled or is_lossy(Path(file))))
         return shown
 
     @property
@@ -51,7 +57,7 @@ class Shown:
     def changed_to(self, name: str, picture: Pixels) -> Shown:
         image = self.image.copy()
         image[self._inside] = picture
-        return Shown(name, image, self.frame, self.lossy)
+        return Shown(name, "", image, self.frame, self.lossy)
 
     def ink(self) -> Mask | None:
         """None if the ground is not plain."""

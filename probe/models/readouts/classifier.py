@@ -12,9 +12,9 @@ from torch import nn
 from probe.console import say
 from probe.errors import ProbeError, Unsuitable
 from probe.models.loading import backbones
+from probe.models.loading.class_names import IMAGENET, imagenet_synsets, task_of
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
-from probe.models.readouts.class_names import IMAGENET, imagenet_synsets, task_of
 from probe.tasks import SAME_DIFFERENT, classify
 
 type Classes = str | Sequence[str] | None

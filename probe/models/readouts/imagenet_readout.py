@@ -11,10 +11,10 @@ from scipy import special
 from probe.arrays import Float32, Indices
 from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.models.loading import backbones
+from probe.models.loading.class_names import IMAGENET
 from probe.models.loading.opening import before_tuning
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
-from probe.models.readouts.class_names import IMAGENET
 from probe.models.readouts.classifier import with_timm_head
 from probe.models.running.fp32_recheck import settled_scores
 from probe.models.running.resizing import Images

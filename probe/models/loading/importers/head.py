@@ -9,7 +9,7 @@ from torch import nn
 
 from probe.errors import ProbeError
 from probe.models.loading.importers.saved_configs import label_order
-from probe.models.loading.importers.settings import LABELS, Facts
+from probe.models.loading.importers.settings import CLASSES, LABELS, Facts
 from probe.models.loading.importers.weights import Weights, some
 
 IMAGENET_CLASSES = (1000, 11821, 21841, 21843)
@@ -103,7 +103,7 @@ def read_head(weights: Weights, key: str, facts: Facts) -> nn.Linear:
         if len(weight) == 1:  # its two-logit twin has the same margins, and can be trained and saved like any other
             weight, bias = (torch.cat([torch.zeros_like(tensor), tensor]) for tensor in (weight, bias))
             facts.state("its one logit speaks for label 1")
-        if _labels(facts) != LABELS:
+        if facts.get("labels") != CLASSES and _labels(facts) != LABELS:
             weight, bias = weight.flip(0), bias.flip(0)
     head = nn.Linear(weight.shape[1], len(weight), device="meta")
     head.load_state_dict({"weight": weight, "bias": bias}, assign=True)
@@ -114,6 +114,7 @@ def _labels(facts: Facts) -> tuple[str, ...] | None:
     names, source = facts.known.get("label_names", ((), ""))
     facts.learn({"labels": label_order(names)}, source)
     question = f"which of its labels, {some(names)}, is “same”: pass --labels different,same or same,different"
+    question += ", or --labels classes if neither is"
     return facts.settle("labels", None if names else LABELS, question)
 
 

@@ -6,20 +6,22 @@ from typing import Any
 
 import torch
 from timm.models import VisionTransformer
-from torch import Tensor
+from torch import Tensor, nn
 
 from probe.errors import ProbeError
 from probe.models.loading import backbones
+from probe.models.loading.class_names import task_of
 from probe.models.loading.importers import head as heads
 from probe.models.loading.importers import saved_configs, sources, vit
 from probe.models.loading.importers.detect_architecture import infer, is_clip
 from probe.models.loading.importers.from_name import Named, learn_from_name, learn_from_network, skeleton
 from probe.models.loading.importers.key_maps import LAYOUTS, MARKS, Layout
-from probe.models.loading.importers.settings import Facts
+from probe.models.loading.importers.settings import CLASSES, GIVEN, Facts
 from probe.models.loading.importers.weights import Weights, locate, some
 from probe.models.metadata import Architecture, Hints, Origin, ViTShape
 from probe.models.model import Model
 from probe.models.running.runtime import Runtime
+from probe.tasks import SAME_DIFFERENT, Task
 
 _MARKS: dict[Layout, Sequence[str]] = {layout: MARKS[layout.family] for layout in LAYOUTS}
 
@@ -40,6 +42,7 @@ def imported(source: str, path: Path, content: object, hints: Hints, headless: b
     if not (head or headless or is_backbone or weights.text_tower() or weights.decoder()):
         remedy = "Without a head it suits `probe train`, probes and similarity (in Python, pass headless=True)"
         raise weights.lacking(heads.usual_keys(weights, is_clip(architecture)), remedy)
+    task = _own_classes(source, head, facts) if facts.get("labels") == CLASSES else SAME_DIFFERENT
     notes = [_summary(weights, architecture, top), *facts.close(source)]
     _check_head_fits(weights, backbone, architecture, top)
 
@@ -51,7 +54,18 @@ def imported(source: str, path: Path, content: object, hints: Hints, headless: b
         part.eval().to(runtime.device)
     place = source if sources.is_repository(source) else str(Path(source).absolute())
     origin, names = Origin(place, hints, notes), facts.get("output_names", ())
-    return Model(source, backbone, head, preprocessing, runtime, architecture, origin=origin, output_names=names)
+    return Model(
+        source, backbone, head, preprocessing, runtime, architecture, origin=origin, task=task, output_names=names
+    )
+
+
+def _own_classes(source: str, head: nn.Linear | None, facts: Facts) -> Task:
+    names = facts.get("output_names", ())
+    if head is None or len(names) != head.out_features:
+        raise ProbeError(f"{source} does not name the outputs of a head. Leave out --labels, and pass --classes.")
+    facts.settled.add("labels")
+    facts.state("its outputs are the classes that it names", GIVEN)
+    return task_of(names)
 
 
 def _summary(weights: Weights, architecture: Architecture, top: heads.Top) -> str:

@@ -23,6 +23,7 @@ NORMALIZATIONS: dict[str, Normalization] = {
 LABELS = SAME_DIFFERENT.choices
 GIVEN, ASSUMED = "Given", "Assumed"
 # How the facts that have a flag are stated.
+CLASSES = ("classes",)  # in place of the labels of a head that is not about sameness
 _WORDS = {
     "labels": "label 0 is “{0[0]}” and label 1 is “{0[1]}”",
     "heads": "{} attention heads",
@@ -63,8 +64,8 @@ class Facts:
         values = {topic: getattr(hints, topic) for topic in _WORDS}
         if hints.labels:
             values["labels"] = tuple(hints.labels.lower().replace(",", " ").split())
-            if sorted(values["labels"]) != sorted(LABELS):
-                raise ProbeError(f"--labels is different,same or same,different, not '{hints.labels}'.")
+            if sorted(values["labels"]) != sorted(LABELS) and values["labels"] != CLASSES:
+                raise ProbeError(f"--labels is different,same or same,different or classes, not '{hints.labels}'.")
         if hints.normalization:
             values["normalization"] = _parse_normalization(hints.normalization)
         facts = cls()
