@@ -14,7 +14,7 @@ from probe.arrays import AnyFloat, Arrays, Float32, Ints, Mask
 from probe.console import progress
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
-from probe.interpret.saliency_maps import Explainer, Subject
+from probe.interpret.saliency_maps import LIBRAGRAD, Explainer, Subject
 from probe.models.model import Model
 from probe.models.running.resizing import fit
 from probe.randomness import random_stream
@@ -59,15 +59,19 @@ def explain(model: Model, stimuli: StimulusSet, cases: Cases, steps: int, baseli
 
 
 @measurement
-def explain_shuffled(model: Model, stimuli: StimulusSet, cases: Cases, steps: int, baseline: int) -> Arrays:
-    """Each method's maps for a copy of the model in which every weight matrix is shuffled."""
+def explain_shuffled(
+    model: Model, stimuli: StimulusSet, cases: Cases, steps: int, baseline: int, methods: list[str]
+) -> Arrays:
+    """These methods' maps for a copy of the model in which every weight matrix is shuffled."""
     assert model.head is not None
-    shuffled = replace(model, backbone=_shuffled(model.backbone), head=_shuffled(model.head))
-    subjects = _subjects("Explaining with shuffled weights", Explainer(shuffled, steps, baseline), stimuli, cases)
-    # Such a network may overflow. A map of nothing resembles no other.
-    return _stacked(
-        [{name: finite(model, each.nan_to_num(0, 0, 0)) for name, each in one.maps().items()} for one in subjects]
-    )
+    shuffled, trials = replace(model, backbone=_shuffled(model.backbone), head=_shuffled(model.head)), []
+    for subject in _subjects("Explaining with shuffled weights", Explainer(shuffled, steps, baseline), stimuli, cases):
+        maps = subject.maps(methods)
+        if LIBRAGRAD in methods:  # its rules suit the model, so only rounding can keep it from adding up here
+            maps[LIBRAGRAD] = subject.decomposition.map
+        # Such a network may overflow. A map of nothing resembles no other.
+        trials.append({name: finite(model, each.nan_to_num(0, 0, 0)) for name, each in maps.items()})
+    return _stacked(trials)
 
 
 def map_scores(method: str, explained: Arrays, shuffled: Arrays, was_shuffled: Mask) -> Arrays:
@@ -155,4 +159,6 @@ def _shuffled(module: nn.Module) -> nn.Module:
 
 
 def _stacked(trials: list[dict[str, Float32]]) -> Arrays:
-    return {name: np.stack([trial[name] for trial in trials]) for name in trials[0]}
+    """What some trial lacks is left out."""
+    names = [name for name in trials[0] if all(name in trial for trial in trials)]
+    return {name: np.stack([trial[name] for trial in trials]) for name in names}

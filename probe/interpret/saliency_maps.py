@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from probe.errors import Unsuitable, brief, unknown
 from probe.interpret import regions
 from probe.interpret.attention import PATTERN, rollout
+from probe.interpret.libragrad import Decomposition, decompose
 from probe.models.model import Model
 from probe.models.running.interventions import Passes
 from probe.models.running.resizing import scaled_batch
@@ -28,7 +29,7 @@ from probe.stimuli.pictures.pixels import Pixels
 CELLS_ACROSS = 14  # for a model without patches
 STEPS_A_PIECE = 4
 OCCLUSIONS_AT_ONCE = 32
-CAM, INPUT = "grad_cam", "input"
+CAM, LIBRAGRAD, INPUT = "grad_cam", "libragrad", "input"
 
 
 class Explainer:
@@ -44,13 +45,16 @@ class Explainer:
 
     @property
     def methods(self) -> list[str]:
-        """The names of those that suit the model. Each is a method of `Subject`."""
-        names = ["integrated_gradients", "saliency", "occlusion"]
+        """The names of those that suit the model. Each is a method of `Subject`.
+
+        Whether LibraGrad has a rule for every part shows only on a picture: see `Subject.maps`.
+        """
+        names = ["saliency", "integrated_gradients", "occlusion"]
         if self.cam_site:
             names.append(CAM)
         if self.patterns:
             names.append("gradient_rollout")
-        return names
+        return [*names, LIBRAGRAD]
 
     @cached_property
     def cam_site(self) -> Site | None:
@@ -59,6 +63,8 @@ class Explainer:
             return self.passes.sites[inputs[-1]]
         calls: list[tuple[str, bool]] = []
         convolutions = [part for part in self.model.backbone.modules() if isinstance(part, nn.Conv2d)]
+        if not convolutions:
+            return None
 
         def note(path: str, _: nn.Module, __: object, output: object) -> None:
             is_map = isinstance(output, Tensor) and output.dim() == 4 and output.shape[2] == output.shape[3] > 1
@@ -140,7 +146,8 @@ class Subject:
             if method not in suited:
                 raise unknown(f"attribution method for {name}", method, suited)
             try:
-                maps[method] = getattr(self, method)().detach().float()
+                if method != LIBRAGRAD or self.decomposition.adds_up:
+                    maps[method] = getattr(self, method)().detach().float()
             except RuntimeError as error:
                 if is_out_of_memory(error):
                     raise
@@ -233,6 +240,19 @@ class Subject:
         steps = [identity + (pattern * gradient).relu().mean(1) for pattern, gradient in layers]
         assert site.grid
         return self._resized(rollout(self.explainer.model, steps)[0, site.prefix_tokens :].view(site.grid))
+
+    @cached_property
+    def decomposition(self) -> Decomposition:
+        """LibraGrad's terms, whether or not they add up."""
+        return decompose(self.explainer.model, self.inputs, self.answer, self.explainer.cell)
+
+    def libragrad(self) -> Tensor:
+        if not self.decomposition.adds_up:
+            raise Unsuitable(
+                f"LibraGrad has no rule for a part of {self.explainer.model.name}, so its terms do not add up to the "
+                "output. Use another method."
+            )
+        return self.decomposition.map
 
     def _in_cells(self, by_pixel: Tensor) -> Tensor:
         return regions.in_cells(by_pixel.sum(0, keepdim=True), self.explainer.cell)[0]

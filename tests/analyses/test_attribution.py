@@ -173,4 +173,7 @@ def test_a_model_without_gradients_is_refused():
 
 def test_grad_cam_is_left_out_where_only_a_patch_embedding_could_be_read():
     wrapped = nn.Sequential(timm.create_model("test_vit", num_classes=2, img_size=56, patch_size=4))
-    assert list(maps(probe.load(wrapped, preprocessing=RAW), 4)) == ["integrated_gradients", "saliency", "occlusion"]
+    model = probe.load(wrapped, preprocessing=RAW)
+    assert set(maps(model, 4)) == {"integrated_gradients", "saliency", "occlusion", "libragrad"}
+    with pytest.raises(probe.ProbeError, match="grad_cam"):
+        Subject(Explainer(model), STIMULI.images()[0], 1).maps(["grad_cam"])

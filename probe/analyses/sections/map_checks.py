@@ -16,6 +16,7 @@ METHODS = {
     "occlusion": "Occlusion",
     "grad_cam": "Grad-CAM",
     "gradient_rollout": "Gradient rollout",
+    "libragrad": "LibraGrad",
 }
 ORDERS = METHODS | {"ink": "Ink order", "contrast": "Contrast order", "random": "Random order"}
 MOST_INCOMPLETE, MOST_ALIKE = 0.1, 0.5
@@ -91,4 +92,4 @@ class Judged(NamedTuple):
 
 
 def _listed(methods: list[str]) -> str:
-    return listing([METHODS[name] if name == "grad_cam" else METHODS[name].lower() for name in methods])
+    return listing([METHODS[name] if name in ("grad_cam", "libragrad") else METHODS[name].lower() for name in methods])

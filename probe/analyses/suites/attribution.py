@@ -132,9 +132,9 @@ def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, seed:
     frames = None if stimuli.task == SAME_DIFFERENT else frames_of(model, stimuli)
     cases = Cases(scored["decision"].to_numpy(), frames)
     found = explain(model, stimuli, cases, steps, baseline, with_ink)
-    shuffled = explain_shuffled(model, few, cases.where(was_shuffled), steps, baseline)
+    maps = {name: found[f"map_{name}"] for name in METHODS if f"map_{name}" in found}
+    shuffled = explain_shuffled(model, few, cases.where(was_shuffled), steps, baseline, list(maps))
 
-    maps = {name: found[f"map_{name}"] for name in METHODS if name in shuffled}
     curves = {name: found[f"curves_{name}"] for name in ORDERS if f"curves_{name}" in found}
     scores = {name: dict(zip(CURVES, each.mean(axis=2, dtype=float).T, strict=True)) for name, each in curves.items()}
     for name in maps:
