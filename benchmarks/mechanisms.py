@@ -1,4 +1,4 @@
-"""Patching and integrated gradients on a tuned ViT, beside the plain ways."""
+"""Patching and attribution on a tuned ViT, beside the plain ways."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,6 +11,7 @@ import probe
 from benchmarks.bench import VIT, Bench
 from benchmarks.timing import Comparison, Reading, once
 from probe.analyses.sections.important_heads import CONFIRMED, TOP
+from probe.analyses.sections.map_checks import METHODS
 from probe.interpret import patching, regions
 from probe.interpret.saliency_maps import Explainer, Subject
 from probe.models.running.interventions import Passes
@@ -25,6 +26,8 @@ def mechanisms(bench: Bench) -> Iterator[Comparison]:
     yield Comparison(f"The top {TOP} of 144 heads, 12 pairs", cases, _heads_shared)
     cases = {f"Captum in fp32, {steps} steps": partial(_integrated, load, steps) for steps in (50, 200)}
     yield Comparison("Integrated gradients, 4 images", cases | {"probe": partial(_integrated, load, None)})
+    cases = {words: partial(_maps, load, method) for method, words in METHODS.items()}
+    yield Comparison("Each attribution method alone, 4 images", cases)
 
 
 class Plain:
@@ -120,3 +123,11 @@ def _integrated(load: Callable, captum_steps: int | None) -> Reading:
     reading = once(lambda: [total(subject) for subject in subjects])
     gaps = np.array([float(subject.gap) for subject in subjects])
     return reading._replace(remark=f"completeness error {abs(reading.answer - gaps).sum() / abs(gaps).sum():.1%}")
+
+
+def _maps(load: Callable, method: str) -> Reading:
+    explainer = Explainer(model := load())
+    first, *images = _trials(model, 5).images()
+    Subject(explainer, first, 1).maps([method])  # the first pass packs the weights
+    reading = once(lambda: [Subject(explainer, image, 1).maps([method]) for image in images], len(images))
+    return reading._replace(answer=None, remark=f"{reading.seconds / len(images):.2f} s an image")

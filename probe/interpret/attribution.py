@@ -113,7 +113,7 @@ def _subjects(title: str, explainer: Explainer, stimuli: StimulusSet, cases: Cas
 
 
 def ink_order(explainer: Explainer, masks: Mask) -> Tensor:
-    """An order that knows nothing of the model: the objects' pixels in each cell, from one trial's masks."""
+    """An order that knows nothing of the model: the pixels in each cell of one trial's [1, slots, canvas, canvas]."""
     return regions.in_cells(regions.at_input_size(explainer.model, masks).amax(1), explainer.cell)[0]
 
 

@@ -36,7 +36,7 @@ class Redness(nn.Module):
         return (self.filter(images)[:, 0] * self.cells.kron(torch.ones(4, 4))).sum((1, 2))
 
 
-def test_on_a_linear_model_the_exact_methods_give_each_cells_contribution_and_pass_their_checks():
+def test_on_a_linear_model_the_exact_methods_give_each_cells_contribution_and_beat_the_ink_order():
     model = probe.load(Redness(), preprocessing=RAW, precision="fp32", device="cpu")
     image = fit(STIMULI.images(), 56)[0] / 255
     truth = (image[..., 0] - image[..., 2]).reshape(14, 4, 14, 4).sum((1, 3))
@@ -49,8 +49,7 @@ def test_on_a_linear_model_the_exact_methods_give_each_cells_contribution_and_pa
     assert value(result, "integrated_gradients", "completeness_error") < 1e-3
     assert value(result, "occlusion", "over_ink", "low") > 0
     assert value(result, "ink", "faithfulness") > value(result, "random", "faithfulness")
-    passing = [line for line in result.details if "passes every check" in line]
-    assert all(any(name in line for line in passing) for name in ("integrated gradients", "occlusion"))
+    assert not any("passes" in line for line in result.details)
     assert "trust" not in result.finding  # redness says nothing of same and different
 
 
@@ -59,7 +58,11 @@ def test_the_maps_of_a_model_that_does_the_task_can_be_trusted():
     stimuli = probe.stimuli.load(probe.stimuli.export(probe.stimuli.load("SHA", objects=60).sample(24), "out"))
     margins = model.margins(stimuli)
     by_redness = replace(stimuli, trials=stimuli.trials.assign(label=(margins > np.median(margins)).astype(int)))
-    assert "trust integrated gradients" in analyses.attribution(model, by_redness, trials=24, steps=4).finding
+    result = analyses.attribution(model, by_redness, trials=24, steps=4)
+    assert "trust integrated gradients" in result.finding
+    passing = [line for line in result.details if "passes every check" in line]
+    assert all(any(name in line for line in passing) for name in ("integrated gradients", "occlusion"))
+    assert result.tables["choice"]["check"].item() == "faithfulness"  # finished pictures are not edited
 
 
 @pytest.mark.slow
@@ -95,6 +98,8 @@ def test_maps_that_ignore_the_weights_are_not_trusted():
     result = analyses.attribution(probe.load(Ink(), preprocessing=RAW), "SHA", trials=6, steps=4)
     assert value(result, "saliency", "like_shuffled") == pytest.approx(1)
     assert not any("passes every check" in line for line in result.details)
+    assert "libragrad" not in set(result.summary["condition"])  # a square has no rule
+    assert any("LibraGrad is left out" in note for note in result.notes)
 
 
 def test_integrated_gradients_equal_captums_on_the_plain_network(checkpoint):
@@ -127,6 +132,22 @@ def test_grad_cam_reads_a_layer_that_feeds_the_output(name):
     both = sum(Subject(explainer, STIMULI.images()[0], answer).grad_cam() for answer in (1, 0))
     assert (both > 0).float().mean() > 0.9
     assert both.std() > 0
+
+
+def test_saliency_and_grad_cam_equal_captums_and_share_one_pass():
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet", num_classes=1).eval()
+    subject, passes = Subject(Explainer(probe.load(network, precision="fp32")), STIMULI.images()[0], 1), []
+    inputs = subject.inputs.clone().requires_grad_()
+    cam = attr.LayerGradCam(network, network.layer4).attribute(inputs, relu_attributions=True)
+    saliency = subject._in_cells(attr.Saliency(network).attribute(inputs)[0])
+    assert subject.explainer.cam_site
+    network.register_forward_pre_hook(lambda *_: passes.append(1))
+    found = subject.maps(["saliency", "grad_cam"])
+    torch.testing.assert_close(
+        found, {"saliency": saliency, "grad_cam": subject._resized(cam[0, 0])}, rtol=1e-3, atol=1e-6
+    )
+    assert len(passes) == 1
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

@@ -27,7 +27,7 @@ from tests.support import TINY_VIT, draw_objects, matches, observer, planted, sm
 CLAIMS = {
     "alignment": "does better|does worse",
     "attention": "a head first|is largest in",
-    "attribution": "trust (?!none)|is beaten by",
+    "attribution": "trust (?!none)|is beaten by|recommended method|passes every",
     "bias": "most like|It gives",
     "generalization": "better threshold",
     "patching": "reaches|Ablating|recovers \\d|first reliably|wrong way",

@@ -282,12 +282,21 @@ def test_attribution_finds_the_planted_evidence_for_the_models_own_answer():
     np.testing.assert_allclose(result.arrays["integrated_gradients_0"].sum(axis=(1, 2)), from_even_odds, rtol=1e-3)
     assert value(result, "occlusion_1_in_32", "after_insertion") == pytest.approx(chances.mean(), abs=1e-4)
     assert "trust integrated gradients" in result.finding
+    [choice] = result.tables["choice"].itertuples()
+    assert (choice.check, choice.recommended, value(result, "chosen", "held_out_lead", "n")) == (
+        "faithfulness",
+        True,
+        6,
+    )
+    assert centre.ravel()[result.arrays[f"{choice.chosen}_0"].reshape(12, -1).argmax(axis=1)].all()
     assert not {"on_objects", "over_ink"} & set(result.summary["metric"])
     assert not OF_PAIRS.search(words(result))
 
     wrong = replace(stimuli, trials=stimuli.trials.assign(label=np.arange(12) // 4))
     at_chance = analyses.attribution(model, wrong)
     assert "trust" not in at_chance.finding
+    assert not at_chance.tables["choice"]["recommended"].any()
+    assert not any("passes" in line for line in at_chance.details)
     assert "not shown to be above chance" in at_chance.details[0]
     assert all("not trusted" in caption for gallery in at_chance.galleries for caption in gallery.captions)
 

@@ -1,8 +1,9 @@
-"""Which attribution maps pass their checks, and why the others do not."""
+"""Which attribution maps pass their checks, why the others do not, and which is recommended."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from probe.analyses.sections.map_choice import FAITHFULNESS, Choice
 from probe.analyses.wording import listing, percent, points
 from probe.arrays import Float32
 from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above, reliably_below
@@ -12,13 +13,18 @@ from probe.tasks import SAME_DIFFERENT
 
 METHODS = {
     "integrated_gradients": "Integrated gradients",
-    "saliency": "Saliency",
     "occlusion": "Occlusion",
+    "saliency": "Saliency",
     "grad_cam": "Grad-CAM",
     "gradient_rollout": "Gradient rollout",
     "libragrad": "LibraGrad",
 }
-ORDERS = METHODS | {"ink": "Ink order", "contrast": "Contrast order", "random": "Random order"}
+ORDERS = METHODS | {
+    "ink": "Ink order",
+    "contrast": "Contrast order",
+    "random_ink": "Random order of the objects’ cells",
+    "random": "Random order",
+}
 MOST_INCOMPLETE, MOST_ALIKE = 0.1, 0.5
 ANSWERS = "answers"  # the estimates of the model's own answers, which only the finding uses
 
@@ -30,6 +36,12 @@ class Judged(NamedTuple):
     maps: dict[str, Float32]  # by method
     control: str  # the order, beside the random one, that a map must beat
     estimates: Estimates
+    choice: Choice | None
+
+    @property
+    def recommended(self) -> str | None:
+        choice = self.choice
+        return choice.method if choice and self._does_the_task and not choice.unbeaten else None
 
     @property
     def trusted(self) -> list[str]:
@@ -53,20 +65,54 @@ class Judged(NamedTuple):
             return (
                 f"the answers on {name} are not shown to be above chance, so no map there explains how the task is done"
             )
+        if self.choice and (method := self.recommended):
+            why = "its faithfulness" if self.choice.check == FAITHFULNESS else "how often it points at a local edit"
+            words = f"the recommended method on {name} is {in_prose(method)}, for {why}"
+            if method not in self.trusted:
+                words += f", though {listing(self._doubts(method))}"
+            return (
+                f"{words}, and the checks of faithfulness and sanity say to trust {_listed(self.trusted)}"
+                if self.trusted
+                else words
+            )
         if trusted := self.trusted:
             others = ", and not the other maps" if len(trusted) < len(self.maps) else ""
-            return f"trust {_listed(trusted)} on {name}{others}"
+            return f"trust {_listed(trusted)} on {name}{others}, though no one method is shown to be the one to use"
         words = f"no method passes all its checks on {name}, so trust none of the maps to say which parts matter"
         beating = [method for method in self.maps if self._beats(method, "random")]
         return f"{words}, though a random order is beaten by {_listed(beating)}" if beating else words
 
-    def in_words(self) -> Iterator[str]:
-        passed = "it passes every check"
+    def caption(self, method: str) -> str:
+        if method == self.recommended:
+            return f"{METHODS[method]} (recommended)"
+        return METHODS[method] if method in self.trusted else f"{METHODS[method]} (not trusted)"
+
+    def choice_in_words(self) -> str:
+        name, choice = self.stimuli.name, self.choice
         if not self._does_the_task:
-            passed += ", but explains answers that are not shown to be above chance"
+            return f"{name}: the answers are not shown to be above chance, so no method is recommended."
+        if choice is None:
+            return f"{name}: there are too few trials to choose a method on some and score it on others."
+        if choice.check == FAITHFULNESS:
+            check, score = "deletion and insertion decide", f"its faithfulness is {points(choice.score)}"
+        else:
+            check, score = "the check with edits decides", f"it hits in {percent(choice.score)}"
+        leads = listing([f"from {in_prose(order)} by {points(lead)}" for order, lead in choice.leads.items()])
+        words = (
+            f"{name}: {check}, choosing {in_prose(choice.method)} on {choice.chosen_on:,} trials. On "
+            f"{choice.score.n:,} held-out trials {score}, which differs {leads}."
+        )
+        if choice.unbeaten:
+            return f"{words} It does not reliably beat {_listed(choice.unbeaten)}, so no method is recommended."
+        return words
+
+    def in_words(self) -> Iterator[str]:
+        passed = "it passes every check of faithfulness and sanity"
+        if not self._does_the_task:
+            passed = "it is not trusted, since the answers that it explains are not shown to be above chance"
         for method in self.maps:
             found, doubts = self.estimates[method], self._doubts(method)
-            words = f"{self.stimuli.name}, {_listed([method])}: {listing(doubts) or passed}."
+            words = f"{self.stimuli.name}, {in_prose(method)}: {listing(doubts) or passed}."
             over_control = points(found[f"over_{self.control}"])
             words += f" Its faithfulness differs from the {self.control} order’s by {over_control}."
             if error := found.get("completeness_error"):
@@ -91,5 +137,13 @@ class Judged(NamedTuple):
         return doubts
 
 
-def _listed(methods: list[str]) -> str:
-    return listing([METHODS[name] if name in ("grad_cam", "libragrad") else METHODS[name].lower() for name in methods])
+def in_prose(order: str) -> str:
+    """As it is named within a sentence."""
+    if order in ("grad_cam", "libragrad"):
+        return METHODS[order]
+    article = "" if order in METHODS else "a " if order.startswith("random") else "the "
+    return article + ORDERS[order].lower()
+
+
+def _listed(orders: list[str]) -> str:
+    return listing([in_prose(name) for name in orders])

@@ -10,8 +10,8 @@ from probe.analyses import scoring, selection
 from probe.analyses.charts import Chart, Curve, Curves, Dots
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
-from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.sections import map_checks
+from probe.analyses.result import Result, TableStyle, stack, summary_rows
+from probe.analyses.sections import edit_check, map_checks, map_choice
 from probe.analyses.sections.map_checks import ANSWERS, METHODS, MOST_ALIKE, MOST_INCOMPLETE, ORDERS
 from probe.arrays import AnyFloat, Arrays, Float32, Float64
 from probe.errors import ProbeError, Unsuitable
@@ -26,14 +26,17 @@ lazy from probe.models.model import Model
 CURVES = ("deletion", "insertion")
 MOST_BY_DEFAULT = 200  # of a folder of another task, which may hold thousands
 SHUFFLED_TRIALS, EXAMPLES = 12, 4
+CHOSEN = "chosen"  # the condition of the chosen method's figures on the held-out trials
 
-METRICS = {
+METRICS = edit_check.METRICS | {
     "faithfulness": Metric("Faithfulness", "Insertion minus deletion.", "points"),
     "deletion": Metric("Deletion", "The mean probability of the answer, with the order’s first cells removed.", "%"),
     "insertion": Metric("Insertion", "The mean probability of the answer, with only those cells kept.", "%"),
     "over_ink": Metric("Over the ink order", "Faithfulness, minus that of the ink order.", "points"),
     "over_contrast": Metric("Over the contrast order", "Faithfulness, minus that of the contrast order.", "points"),
     "over_random": Metric("Over a random order", "Faithfulness, minus that of a random order.", "points", tabled=False),
+    "held_out_score": Metric("Held-out score", "The chosen method’s hit rate or faithfulness.", "%", tabled=False),
+    "held_out_lead": Metric("Held-out lead", "That, minus the ink or contrast order’s.", "points", tabled=False),
     "on_objects": Metric("On the objects", "The share of a map’s magnitude that lies in the objects’ cells.", "%"),
     "like_shuffled": Metric(
         "Like shuffled weights", "A map’s rank correlation with that of a model with shuffled weights.", decimals=2
@@ -50,8 +53,9 @@ METRICS = {
 }
 MAPS_METHOD = (
     "Every method explains the margin{}, and is summed over patches (or a 14 × 14 grid). Grad-CAM reads the input of "
-    "a ViT’s last block, or a CNN’s last feature map. Gradient rollout is that of Chefer, Gur and Wolf (2021); the "
-    "others are Captum’s."
+    "a ViT’s last block, or a CNN’s last feature map. Gradient rollout is that of Chefer, Gur and Wolf (2021). "
+    "LibraGrad (Mehri et al., 2025) holds norms, gates and attention constant, and adds gradient × value over the "
+    "pixels, the biases and the input of each of a ViT’s blocks. Integrated gradients and occlusion are Captum’s."
 )
 OF_TWO_CHOICES = ", signed so that more supports the model’s own answer"
 OF_MORE_CHOICES = " of the model’s own answer over all the other choices, as log-odds"
@@ -61,6 +65,11 @@ CHECKS_METHOD = (
     f"{MOST_ALIKE} (Adebayo et al., 2018). And integrated gradients add up: their total error is under "
     f"{MOST_INCOMPLETE:.0%} of the total change of the margin."
 )
+CHOICE_METHOD = (
+    "Where deletion and insertion decide what is recommended, the most faithful method on half of the objects or "
+    "pictures must reliably beat both orders on the other half."
+)
+NO_LIBRAGRAD = "LibraGrad is left out on {}: its terms do not add up to the output, so a part of the model has no rule."
 COMPARED_CELLS = {"ink": "the objects’ cells", "contrast": "the cells that are not all of the filling colour"}
 CURVES_METHOD = (
     "To remove a cell is to fill it with {}. On a plain canvas, occlusion therefore lies "
@@ -89,7 +98,7 @@ def attribution(
     baseline: int = 128,
     **options: Unpack[SetOptions],
 ) -> Result:
-    """Five attribution methods, each with the checks that say whether to trust it.
+    """Six attribution methods, with the checks that say which to trust and which to use.
 
     Integrated gradients take `steps` gradients, from a plain picture of the grey level `baseline`.
     """
@@ -117,6 +126,8 @@ class Measured(NamedTuple):
     cell_shares: AnyFloat  # what each step of a curve removes or keeps
     object_cells: Float64 | None  # [trials]: the share of cells that show an object, if there are boxes
     leads: Float32  # [trials]: the log-odds of the answer
+    edited: edit_check.Edited | None  # if the set can be edited
+    choice: map_choice.Choice | None
 
     @property
     def control(self) -> str:
@@ -140,7 +151,10 @@ def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, seed:
     for name in maps:
         scores[name] |= map_scores(name, found, shuffled, was_shuffled)
     object_cells = (found["map_ink"] > 0).mean(axis=(1, 2)) if with_ink else None
-    return Measured(stimuli, scored, maps, curves, scores, SHARES_OF_CELLS, object_cells, found["lead"])
+    edited = edit_check.measure(model, stimuli, list(maps), steps, baseline, seed)
+    choice = edited.choice if edited else None
+    choice = choice or map_choice.by_faithfulness(scored, scores, list(maps), "ink" if with_ink else "contrast")
+    return Measured(stimuli, scored, maps, curves, scores, SHARES_OF_CELLS, object_cells, found["lead"], edited, choice)
 
 
 def summarise(measured: Measured) -> Estimates:
@@ -158,6 +172,11 @@ def summarise(measured: Measured) -> Estimates:
             estimates[condition] = {
                 f"after_{key}": share(units, curves[:, at, step], every) for at, key in enumerate(CURVES)
             }
+    if measured.edited:
+        for name, found in measured.edited.estimates().items():
+            estimates[name] = estimates.get(name, {}) | found
+    if choice := measured.choice:
+        estimates[CHOSEN] = {"held_out_score": choice.score, "held_out_lead": choice.leads[measured.control]}
     return estimates
 
 
@@ -187,11 +206,11 @@ def present(
     model: str, held_out: HeldOut, measured: list[Measured], estimates: list[Estimates], steps: int, baseline: int
 ) -> Result:
     sets = [(each.stimuli.name, each, found) for each, found in zip(measured, estimates, strict=True)]
-    judged = [map_checks.Judged(each.stimuli, each.maps, each.control, found) for _, each, found in sets]
+    judged = [map_checks.Judged(each.stimuli, each.maps, each.control, found, each.choice) for _, each, found in sets]
     result = Result(
         title="Attribution",
         finding=f"For {model}, {'; '.join(each.verdict() for each in judged)}.",
-        details=[line for each in judged for line in each.in_words()],
+        details=[line for each, verdict in zip(measured, judged, strict=True) for line in _details(each, verdict)],
         summary=stack(
             summary_rows(name, key, found[key]) for name, _, found in sets for key in found if key != ANSWERS
         ),
@@ -203,18 +222,41 @@ def present(
         method=_method(measured),
         notes=[
             f"Integrated gradients take {steps} steps from a plain picture of grey level {baseline}, placed where the "
-            "margin changes. They are zero wherever the picture has that level."
+            "margin changes. They are zero wherever the picture has that level.",
+            *(NO_LIBRAGRAD.format(name) for name, each, _ in sets if "libragrad" not in each.maps),
         ],
         skipped=held_out.skipped,
-        labels=ORDERS,
+        labels=ORDERS | {edit_check.EDITS: "Edited pairs", CHOSEN: "The chosen method"},
         task=measured[0].stimuli.task,
         metrics=METRICS,
         charts=[chart for each in measured for chart in _charts(each)],
-        tables={"stimuli": held_out.table()},
+        tables={"stimuli": held_out.table(), "choice": pd.DataFrame(map(_choice_row, judged))},
+        table_styles={"choice": TableStyle(role="saved")},
     )
+    if edits := [each.edited.table(each.stimuli.name) for each in measured if each.edited]:
+        result.tables["edits"], result.table_styles["edits"] = stack(edits), TableStyle(role="saved")
     for number, each in enumerate(measured):
-        _illustrate(result, number, each, judged[number].trusted, held_out.seed)
+        _illustrate(result, number, each, judged[number], held_out.seed)
     return result
+
+
+def _details(measured: Measured, judged: map_checks.Judged) -> Iterator[str]:
+    yield judged.choice_in_words()
+    if measured.edited:
+        yield from measured.edited.in_words(measured.stimuli.name)
+    elif measured.stimuli.task == SAME_DIFFERENT:
+        yield f"{measured.stimuli.name} has no check with edits, which needs plain pairs that can be redrawn."
+    yield from judged.in_words()
+
+
+def _choice_row(judged: map_checks.Judged) -> dict[str, object]:
+    choice = judged.choice
+    return {
+        "stimuli": judged.stimuli.name,
+        "check": choice and choice.check,
+        "chosen": choice and choice.method,
+        "recommended": judged.recommended is not None,
+    }
 
 
 def _method(measured: list[Measured]) -> list[str]:
@@ -225,12 +267,19 @@ def _method(measured: list[Measured]) -> list[str]:
         MAPS_METHOD.format(OF_TWO_CHOICES if len(task.choices) == 2 else OF_MORE_CHOICES),
         " ".join([curves, *(ORDER_METHODS[control] for control in controls), *padding]),
         CHECKS_METHOD.format(" or ".join(COMPARED_CELLS[control] for control in controls)),
+        *([edit_check.METHOD] if any(each.edited for each in measured) else []),
+        CHOICE_METHOD,
         scoring.INTERVAL_METHOD,
     ]
 
 
 def _charts(measured: Measured) -> Iterator[Chart]:
     name = measured.stimuli.name
+    if measured.edited and (ranking := measured.edited.ranking()):
+        caption = "How often the top cell lies on the edit that turned the answer, or on its match, with 95% intervals."
+        rows = tuple((name, order, ORDERS[order]) for order in ranking)
+        at_random = float(np.nanmean(measured.edited.hits["random"]))
+        yield Dots(f"{name}: edits", (("edit_hits", "Points at the edit"),), rows, at_random, caption)
     caption = "Lines are 95% intervals. A faithful map has a high insertion score and a low deletion score."
     rows = tuple((name, order, ORDERS[order]) for order in measured.curves)
     yield Dots(name, (("insertion", "Insertion"), ("deletion", "Deletion")), rows, caption=caption)
@@ -243,10 +292,10 @@ def _charts(measured: Measured) -> Iterator[Chart]:
         yield Curves(f"{name}: {key}", "Cells (%)", curves, caption, floor=0, y_label="Probability")
 
 
-def _illustrate(result: Result, number: int, measured: Measured, trusted: list[str], seed: int) -> None:
+def _illustrate(result: Result, number: int, measured: Measured, judged: map_checks.Judged, seed: int) -> None:
     stimuli, scored, maps = measured.stimuli, measured.scored, measured.maps
     result.arrays |= {f"{name}_{number}": each for name, each in maps.items()}
-    captions = [METHODS[name] if name in trusted else f"{METHODS[name]} (not trusted)" for name in maps]
+    captions = [judged.caption(name) for name in maps]
     shown = selection.some(stimuli, EXAMPLES, seed).trials.index
     for row in np.flatnonzero(scored.index.isin(shown)).tolist():
         trial = scored.iloc[row]

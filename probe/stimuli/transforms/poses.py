@@ -60,7 +60,7 @@ class PosedPicture(Picture):
     def draw(self, rng: Rng) -> Pixels:
         own = apply(np.linalg.inv(self.matrix), plane_around(self.points, self.margin, rng))
         if self.bump:
-            own = _before(self.bump, own)
+            own = before_bump(self.bump, own)
         places = [own.imag + self.padding, own.real + self.padding]
         drawn = np.empty((*own.shape, 1 if is_grey(self.tile) else 3), np.float32)
         for channel in range(drawn.shape[-1]):
@@ -79,7 +79,7 @@ def posed(member: Object, pose: Pose, seed: int) -> Posed:
     """With one seed, an object is always edited at the same place and in the same direction."""
     figure = _figure_of(member)
     if pose.edit:
-        figure = figure.bumped(_edit(figure.points, pose.edit, random_stream(seed, "edit", member.origin)))
+        figure = figure.bumped(random_edit(figure.points, pose.edit, random_stream(seed, "edit", member.origin)))
     mirror = np.diag([-1.0 if pose.mirrored else 1.0, 1.0])
     return figure.mapped(pose.scale * turn(-math.radians(pose.angle)) @ mirror)  # y runs down the canvas
 
@@ -105,7 +105,7 @@ def _figure_of(member: Object) -> Posed:
     return PosedContour(points * (max(member.tile.shape[:2]) - stroke) / extent(points), stroke)
 
 
-def _edit(points: Points, size: float, rng: Rng) -> Bump:
+def random_edit(points: Points, size: float, rng: Rng) -> Bump:
     """Pushes an outermost point out or in. Inside a plain object, a push would not show."""
     outward = np.exp(2j * np.pi * rng.random())
     centre = points[(points / outward).real.argmax()]
@@ -113,7 +113,7 @@ def _edit(points: Points, size: float, rng: Rng) -> Bump:
     return Bump(centre, push, max(EDIT_REACH * extent(points), abs(push) / STEEPEST_EDIT))
 
 
-def _before(bump: Bump, points: Points) -> Points:
+def before_bump(bump: Bump, points: Points) -> Points:
     """The points that the bump moves to these. Each has come a share of the push, which bisection finds."""
     share, step = np.full(points.shape, 0.5, np.float32), 0.25
     # In units of the reach, with the push along the real axis.
