@@ -8,10 +8,12 @@ from pathlib import Path
 import hypothesis
 import numpy as np
 import pytest
+import timm
 import torch
 
 import probe
 from probe import cli
+from probe.models.loading import backbones
 from probe.models.readouts import imagenet_readout
 from probe.stimuli.sources import shapes
 from tests.support import TINY_VIT, draw_objects, small_set
@@ -81,6 +83,19 @@ def _own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def data():
     return DATA
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    """Published weights become seeded random ones."""
+    create = timm.create_model
+
+    def seeded(name, pretrained=False, **options):
+        with backbones.seeded(1):
+            return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", seeded)
+    return seeded
 
 
 @pytest.fixture

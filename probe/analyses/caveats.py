@@ -28,7 +28,7 @@ def disclose(model: Observer, result: Result, needs: Collection[str]) -> None:
     if result.by:  # its cells would count the same trials again
         summary = summary[~summary["condition"].str.contains("=")]
     cautions = [*_of_labels(trials, task), *_of_answers(trials, result, task), *_of_unanswered(summary)]
-    if "head" in needs or "answers" in needs:
+    if not {"head", "answers", "classes"}.isdisjoint(needs):
         cautions += _of_backwards(model, summary)
     if is_model(model) and model.ablation:
         result.details += [model.ablation.record.describe(), *_of_ablation(result)]

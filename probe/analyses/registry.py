@@ -30,6 +30,7 @@ from probe.stimuli import StimulusSet
 from probe.tasks import CLASSIFY, SAME_DIFFERENT, TASKS, as_task, asks_for_classes
 lazy from probe.models.ablation import heads_asked
 lazy from probe.models.model import Model
+lazy from probe.models.readouts.classifier import has_classes
 
 
 class Need(NamedTuple):
@@ -43,6 +44,9 @@ class Need(NamedTuple):
 _NO_HEAD = "has no same-different head. Fine-tune it first: probe train --model {name} --out ckpt.pt"
 NEEDS = {
     "answers": Need(lambda observer: observer.can_answer, _NO_HEAD, needs_insides=False),
+    "classes": Need(
+        lambda observer: observer.can_answer or has_classes(observer), _NO_HEAD, needs_insides=False
+    ),  # its task's, or those that it was published with
     "same-different": Need(
         lambda observer: observer.task == SAME_DIFFERENT,
         "has the task {task}, and this suite needs same-different pairs.",
@@ -90,7 +94,7 @@ class Analysis:
 
     @property
     def needs_answers(self) -> bool:
-        return not {"answers", "head"}.isdisjoint(self.needs)
+        return not {"answers", "classes", "head"}.isdisjoint(self.needs)
 
     def check(self, observer: Observer, task: Any = None) -> None:
         """`task` is the one that the user named, if any."""
@@ -100,8 +104,10 @@ class Analysis:
                 raise Unsuitable(f"{self.name} needs same-different pairs, and the task is {asked}.")
             if "comparison" in self.needs and asked not in TASKS:
                 raise Unsuitable(f"{self.name} needs same-different pairs or odd-one-out, and the task is {asked}.")
-            if self.needs_answers and is_model(observer) and (asked in TASKS or not observer.can_answer):
-                raise observer.lacks_head(asked)
+            if self.needs_answers and is_model(observer):
+                can_classify = observer.can_answer or ("classes" in self.needs and has_classes(observer))
+                if asked in TASKS or not can_classify:
+                    raise observer.lacks_head(asked)
         for need in map(NEEDS.__getitem__, self.needs):
             if need.needs_insides and not observer.has_insides:
                 raise Unsuitable(f"{observer.name} only answers trials, and {self.name} looks inside a model.")

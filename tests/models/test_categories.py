@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import torch
 
 import probe
@@ -23,19 +22,6 @@ from tests.support import TINY_CNN, small_set
 def mean_probabilities(logits):
     probabilities = pd.DataFrame(torch.as_tensor(logits).double().softmax(1).numpy().T)
     return probabilities.groupby(CATEGORY_OF).mean().loc[list(CATEGORIES)].to_numpy().T
-
-
-@pytest.fixture
-def offline(monkeypatch):
-    """Published weights become seeded random ones."""
-    create = timm.create_model
-
-    def seeded(name, pretrained=False, **options):
-        with backbones.seeded(1):
-            return create(name, **options)
-
-    monkeypatch.setattr(timm, "create_model", seeded)
-    return seeded
 
 
 @pytest.mark.data

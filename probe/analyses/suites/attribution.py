@@ -11,7 +11,7 @@ from probe.analyses.charts import Chart, Curve, Curves, Dots
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, TableStyle, stack, summary_rows
-from probe.analyses.sections import edit_check, map_checks, map_choice
+from probe.analyses.sections import edit_check, map_checks, map_choice, own_answers
 from probe.analyses.sections.map_checks import ANSWERS, METHODS, MOST_ALIKE, MOST_INCOMPLETE, ORDERS
 from probe.arrays import AnyFloat, Arrays, Float32, Float64
 from probe.errors import ProbeError, Unsuitable
@@ -22,6 +22,7 @@ from probe.tasks import SAME_DIFFERENT
 lazy from probe.interpret.attribution import SHARES_OF_CELLS, Cases, explain, explain_shuffled, map_scores
 lazy from probe.interpret.regions import frames_of
 lazy from probe.models.model import Model
+lazy from probe.models.readouts.classifier import as_classifier
 
 CURVES = ("deletion", "insertion")
 MOST_BY_DEFAULT = 200  # of a folder of another task, which may hold thousands
@@ -88,7 +89,7 @@ PADDING_METHOD = (
 )
 
 
-@analysis(needs=["answers"])
+@analysis(needs=["classes"])
 def attribution(
     model: Model,
     stimuli: Stimuli = None,
@@ -100,12 +101,30 @@ def attribution(
 ) -> Result:
     """Six attribution methods, with the checks that say which to trust and which to use.
 
-    Integrated gradients take `steps` gradients, from a plain picture of the grey level `baseline`.
+    Integrated gradients take `steps` gradients, from a plain picture of the grey level `baseline`. A published
+    classifier, such as one of ImageNet's classes, takes any folder of pictures.
     """
     if not model.has_insides:
         raise Unsuitable(f"{model.name} only answers trials, and attribution looks inside a model.")
     if steps < 4 or not 0 <= baseline <= 255:
         raise ProbeError(f"Attribution needs at least 4 steps and a baseline in 0..255, not {steps} and {baseline}.")
+    folders = own_answers.folders_in(stimuli)
+    classifier = as_classifier(model) if folders else model
+    is_labelled = classifier is model
+    if is_labelled:
+        held_out = _labelled_sets(model, stimuli, trials, options)
+    else:
+        held_out = own_answers.labelled_by(classifier, folders, trials, options)
+    measured = [
+        measure(classifier, each, steps, baseline, held_out.seed)._replace(is_labelled=is_labelled)
+        for each in held_out.sets
+    ]
+    return present(model.name, held_out, measured, [summarise(each) for each in measured], steps, baseline)
+
+
+def _labelled_sets(model: Model, stimuli: Stimuli, trials: int, options: SetOptions) -> HeldOut:
+    if not model.can_answer:
+        raise Unsuitable(f"To explain the classes that it has, pass a folder. {model.lacks_head(model.task.name)}")
     selection.require_a_set(model, stimuli)
     held_out = HeldOut.gather(model, stimuli, selection.DEFAULT_SETS, trials, options)
     held_out.map(lambda each: model.task.require(each.task, each.name))
@@ -113,8 +132,7 @@ def attribution(
         held_out.change(lambda each: each.with_boxes())
     else:
         held_out.change(lambda each: each.sample(max(trials, MOST_BY_DEFAULT), held_out.seed))
-    measured = [measure(model, each, steps, baseline, held_out.seed) for each in held_out.sets]
-    return present(model.name, held_out, measured, [summarise(each) for each in measured], steps, baseline)
+    return held_out
 
 
 class Measured(NamedTuple):
@@ -128,6 +146,14 @@ class Measured(NamedTuple):
     leads: Float32  # [trials]: the log-odds of the answer
     edited: edit_check.Edited | None  # if the set can be edited
     choice: map_choice.Choice | None
+    is_labelled: bool = True  # otherwise its labels are only the model's own answers
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        if self.is_labelled:
+            return self.scored
+        answers = np.take(self.stimuli.task.choices, self.scored["decision"])
+        return self.scored[["stimuli", "trial", "file"]].assign(answer=answers)
 
     @property
     def control(self) -> str:
@@ -215,7 +241,7 @@ def present(
             summary_rows(name, key, found[key]) for name, _, found in sets for key in found if key != ANSWERS
         ),
         trials=stack(
-            each.scored.assign(condition=order, **columns)
+            each.trials.assign(condition=order, **columns)
             for each in measured
             for order, columns in each.scores.items()
         ),
@@ -303,7 +329,8 @@ def _illustrate(result: Result, number: int, measured: Measured, judged: map_che
         if stimuli.task == SAME_DIFFERENT:
             case = f"a “{truth}” pair, answered “{answer}” (margin {trial['margin']:+.1f})"
         else:
-            case = f"“{truth}”, answered “{answer}” (log-odds {measured.leads[row]:+.1f})"
+            shows = f"“{truth}”" if measured.is_labelled else trial["file"]
+            case = f"{shows}, answered “{answer}” (log-odds {measured.leads[row]:+.1f})"
         result.add_gallery(
             f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it; saliency has no sign.",
             f"example_{number}_{row}",

@@ -13,6 +13,7 @@ from probe.console import say
 from probe.errors import ProbeError, Unsuitable
 from probe.models.loading import backbones
 from probe.models.loading.class_names import IMAGENET, imagenet_synsets, task_of
+from probe.models.metadata import Architecture
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
 from probe.tasks import SAME_DIFFERENT, classify
@@ -31,7 +32,7 @@ def as_classifier(model: Model, classes: Classes = None) -> Model:
     names = _as_names(classes)
     if model.head is None:
         return _with_published_head(model, names)
-    outputs = count_outputs(model)
+    outputs = _count_outputs(model)
     if model.task != SAME_DIFFERENT or (outputs <= 2 and (not names or _is_known_for_pairs(model))):
         if names:
             raise ProbeError(f"{model.name} has {model.task.describe()} already. Leave out --classes.")
@@ -39,7 +40,12 @@ def as_classifier(model: Model, classes: Classes = None) -> Model:
     return _named(model, outputs, names)
 
 
-def count_outputs(model: Model) -> int:
+def has_classes(model: Model) -> bool:
+    """Whether it has a head of any kind, or was published with a classifier."""
+    return model.head is not None or bool(_published_synsets(model))
+
+
+def _count_outputs(model: Model) -> int:
     """Of its head. A user's module has to be run to find out."""
     if isinstance(model.head, nn.Linear):
         return model.head.out_features
@@ -62,7 +68,7 @@ def with_timm_head(model: Model, tag: str, outputs: int) -> Model:
     return replace(model, backbone=network, head=nn.Identity())
 
 
-def published_tag(model: Model) -> str | None:
+def _published_tag(model: Model) -> str | None:
     """Its library's name for its weights; None unless it is a pretrained model under its own name."""
     try:
         architecture, _, tag = backbones.resolve(model.intact_name)
@@ -84,10 +90,10 @@ def _as_names(classes: Classes) -> list[str]:
 
 
 def _with_published_head(model: Model, names: list[str]) -> Model:
-    architecture, tag = model.architecture, published_tag(model)
+    architecture, tag = model.architecture, _published_tag(model)
     if architecture is None or tag is None:
         raise model.lacks_head(model.task.name)
-    if architecture.library == "open_clip" or architecture.outputs:
+    if _is_clip(architecture):
         if not names:
             advice = 'To use CLIP as it is, give it prompts: --classes "a photo of a cat,a photo of a dog".'
             raise Unsuitable(f"{advice} {model.lacks_head(model.task.name)}")
@@ -95,11 +101,22 @@ def _with_published_head(model: Model, names: list[str]) -> Model:
             zero_shot.towers_of(architecture, tag), [[each] for each in names], model.cache
         )
         return replace(model, head=zero_shot.Head(weights).to(model.runtime.device), task=classify(names))
-    outputs = backbones.timm_config(architecture.name, tag).num_classes
-    synsets = imagenet_synsets(outputs)
-    if not (synsets and TRAINED_ON_IMAGENET.search(tag)):
+    if not (synsets := _published_synsets(model)):
         raise model.lacks_head(model.task.name)
-    return _named(replace(with_timm_head(model, tag, outputs), output_names=tuple(synsets)), outputs, names)
+    whole = with_timm_head(model, tag, len(synsets))
+    return _named(replace(whole, output_names=tuple(synsets)), len(synsets), names)
+
+
+def _published_synsets(model: Model) -> list[str] | None:
+    """The classes of the ImageNet classifier that timm has for these weights."""
+    architecture, tag = model.architecture, _published_tag(model)
+    if not (architecture and tag and TRAINED_ON_IMAGENET.search(tag)) or _is_clip(architecture):
+        return None
+    return imagenet_synsets(backbones.timm_config(architecture.name, tag).num_classes)
+
+
+def _is_clip(architecture: Architecture) -> bool:
+    return architecture.library == "open_clip" or bool(architecture.outputs)
 
 
 def _named(model: Model, outputs: int, names: list[str]) -> Model:

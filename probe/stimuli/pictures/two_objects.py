@@ -42,20 +42,22 @@ class TwoObjects:
 
     def with_copy(self, transform: str) -> Pixels | None:
         """The second object gives way to a transformed copy of the first. None if that would touch the first."""
-        result = self.alone(0)
-        with_edge = ndimage.binary_dilation(self.masks[0], iterations=EDGE)
+        # With a margin, so that an object at the border keeps its edge, and with it its centre.
+        result = np.pad(self.alone(0), [(EDGE, EDGE), (EDGE, EDGE), (0, 0)], mode="edge")
+        first, second = (np.pad(mask, EDGE) for mask in self.masks)
+        with_edge = ndimage.binary_dilation(first, iterations=EDGE)
         [source] = ndimage.find_objects(with_edge.astype(int))
         tile, shown = TRANSFORMS[transform](result[source]).copy(), TRANSFORMS[transform](with_edge[source])
 
-        [replaced] = ndimage.find_objects(self.masks[1].astype(int))
+        [replaced] = ndimage.find_objects(second.astype(int))
         size, room = np.array(shown.shape), np.array(with_edge.shape)
         corner = np.array([side.start + side.stop for side in replaced]) - size
         top, left = np.clip(corner // 2, 0, room - size)
         place = np.s_[top : top + size[0], left : left + size[1]]
-        if (size > room).any() or (self.masks[0][place] & shown).any():
+        if (size > room).any() or (first[place] & shown).any():
             return None
         result[place][shown] = tile[shown]
-        return result
+        return result[EDGE:-EDGE, EDGE:-EDGE]
 
 
 def _in_boxes(picture: Pixels, marked: Mask, lossy: bool) -> list[Mask]:

@@ -1,0 +1,76 @@
+"""Classifiers that probe did not train answer by name, as their own libraries do."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+
+import probe
+from probe.errors import Unsuitable
+from probe.models.loading.class_names import imagenet_synsets, task_of
+from probe.models.running.runner import inputs_for
+from tests.models.foreign_models import SIZE, hugging_face, saved_folder
+from tests.support import TINY_VIT, value
+
+
+def noise(count, size):
+    return np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
+
+
+def test_imagenets_classes_have_distinct_names_and_answer_to_their_other_words():
+    task = task_of(imagenet_synsets(1000))
+    assert (task.choices[0], task.choices[207], task.choices[999]) == ("tench", "golden retriever", "toilet tissue")
+    assert [task.label_of(word) for word in ("Tinca tinca", "n02099601", "207", "crane (517)")] == [0, 207, 207, 517]
+    assert task.label_of("crane") is None  # a bird or a machine
+
+
+def test_a_timm_name_gives_timms_own_leading_classes(offline):
+    name = "test_resnet.r160_in1k"
+    model, pictures = probe.load(name, device="cpu", precision="fp32"), noise(2, 160)
+    whole = offline(name).eval()
+    whole.load_state_dict(model.backbone.state_dict(), strict=False)
+    with torch.no_grad():
+        chances, labels = whole(inputs_for(model, pictures)).softmax(1).topk(5)
+    answers = probe.predict(model, pictures)
+    columns = ["decision", *(f"runner_up_{place}" for place in range(1, 5))]
+    assert answers[columns].to_numpy().tolist() == np.take(task_of(imagenet_synsets(1000)).choices, labels).tolist()
+    np.testing.assert_allclose(answers[[f"p_{column}" for column in columns]], chances, rtol=1e-3)
+    assert model.head is None
+
+
+@pytest.mark.parametrize("names", [["owl", "Cat", "dog, or wolf"], ["dog", "cat"]])
+def test_a_saved_folder_answers_with_its_own_names(names):
+    network = hugging_face("ViTForImageClassification", id2label=dict(enumerate(names)))
+    folder, pictures = saved_folder(network), noise(2, SIZE)
+    if len(names) == 2:
+        with pytest.raises(probe.ProbeError, match="--labels classes"):
+            probe.load(folder)
+    model = probe.load(folder, device="cpu", precision="fp32", labels="classes" if len(names) == 2 else None)
+    with torch.no_grad():
+        chances = network.eval()(inputs_for(model, pictures)).logits.softmax(1)
+    np.testing.assert_allclose(probe.predict(model, pictures)[[f"p_{name}" for name in names]], chances, atol=1e-4)
+
+
+def test_outputs_without_names_are_not_taken_for_classes():
+    module, pictures = timm.create_model("test_vit", num_classes=3), noise(1, 160)
+    with pytest.raises(Unsuitable, match="--classes"):
+        probe.predict(probe.load(module), pictures)
+    assert list(probe.predict(probe.load(module), pictures, classes="x, y,z"))[1:4] == ["p_x", "p_y", "p_z"]
+    with pytest.raises(Unsuitable, match="no same-different head"):
+        probe.predict(probe.load(TINY_VIT), pictures)
+
+
+def test_attribution_explains_an_imagenet_classifiers_own_answers(offline, tmp_path):
+    (tmp_path / "photos").mkdir()
+    for number, picture in enumerate(noise(3, 40)):
+        Image.fromarray(picture[:30]).save(f"photos/{number}.jpg")
+    model = probe.load("test_resnet.r160_in1k", precision="fp32")
+    result = probe.analyses.attribution(model, "photos", trials=2)
+    answers = probe.predict(model, [f"photos/{file}" for file in result.trials["file"].unique()])
+    assert result.trials["answer"][:2].tolist() == answers["decision"].tolist()
+    assert value(result, "libragrad", "deletion", "n") == 2
+    assert not {"label", "correct"} & set(result.trials)
+    assert "2 of 3" in result.tables["stimuli"]["notes"].item()
+    with pytest.raises(Unsuitable, match="pass a folder"):
+        probe.analyses.attribution(model)
