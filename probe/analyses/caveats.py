@@ -1,6 +1,6 @@
 """What every result says of its model and its trials, whichever suite made it.
 
-That is how a checkpoint from elsewhere was read, and whatever would make an accuracy mislead: a single answer, a
+That is what an ablation means for the figures, and whatever would make an accuracy mislead: a single answer, a
 single label, unbalanced labels, trials without an answer, or answers that run backwards.
 """
 
@@ -43,8 +43,6 @@ def _of_ablation(result: Result) -> Iterator[str]:
         yield "The heads that this suite ablates come on top of that, and “intact” means without those."
     if "random_backbone" in conditions:
         yield "The random backbone has all its heads."
-    if any("rollout" in str(condition) for condition in conditions):
-        yield "Rollout follows attention weights alone, so it counts the ablated heads, which pass nothing on."
 
 
 def _of_ablated_figures(result: Result, needs: Collection[str]) -> Iterator[str]:

@@ -42,7 +42,8 @@ def choose_sample(model: Model, over: Source | None, tested: Sequence[Source], o
             raise ProbeError(f"{over.name} has no trials to take a mean over. Check how its table was filtered.")
         return Sample(over, None)
     source, whole = _by_default(model, tested, options) if over is None else (over, _loaded(model, over, options))
-    stimuli = (_training_part(model, whole) or whole).sample(IMAGES, random_stream(0, "ablation"))
+    part = _training_part(model, whole)
+    stimuli = (whole if part is None else part).sample(IMAGES, random_stream(0, "ablation"))
     return Sample(stimuli, None if isinstance(source, StimulusSet) else os.fspath(source))
 
 
@@ -54,7 +55,8 @@ def _by_default(model: Model, tested: Sequence[Source], options: Mapping[str, An
             return last_tuned_on, _loaded(model, last_tuned_on, options)
     for source in tested:
         with suppress(ProbeError):  # it is for the suite to say what is wrong with a set
-            if _training_part(model, whole := _loaded(model, source, options)):
+            whole = _loaded(model, source, options)
+            if _training_part(model, whole) is not None:
                 return source, whole
     if model.task not in TASKS.values():
         raise ProbeError(

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,7 +44,17 @@ def images():
 
 @pytest.fixture
 def model(checkpoint):
-    return probe.load(checkpoint, precision="fp32")
+    return sharpened(probe.load(checkpoint, precision="fp32")).marked_as_loaded()
+
+
+def sharpened(model):
+    """Random heads attend evenly and write little, so they would hardly differ from their means."""
+    for block in model.backbone.blocks:
+        block.attn.qkv.weight.data *= 6
+        block.attn.proj.weight.data *= 6
+    if model.head is not None:
+        model.head.weight.data *= 100
+    return model
 
 
 def by_hand(model, sample, inputs):
@@ -114,9 +125,8 @@ def test_only_the_planted_heads_take_the_answer_with_them(tmp_path):
 
 def test_passes_are_cached_apart_by_heads_and_by_means(model, sample, images, monkeypatch):
     def all_margins():
-        others = [
-            probe.ablate(model, heads, over) for heads, over in (("0.0", sample), ("0.1", sample), ("0.0", images))
-        ]
+        choices = ("0.0", sample), ("0.1", sample), ("0.0", images)
+        others = [probe.ablate(model, *each) for each in choices]
         return [each.margins(images).tobytes() for each in (model, *others)]
 
     first = all_margins()
@@ -134,14 +144,31 @@ def test_an_estimate_from_some_tokens_does_not_take_their_order_for_their_places
     torch.testing.assert_close(*estimates)
 
 
-def test_it_stands_beside_each_intact_model_and_its_provenance_reproduces_it(run, checkpoint, model):
-    Path("other.pt").write_bytes(checkpoint.read_bytes())
-    arguments = ("--suite", "generalization", "--stimuli", "SHA", "--objects", 12, "--trials", 8, "--precision", "fp32")
-    status, _, messages = run("analyze", checkpoint, "other.pt", *arguments, "--ablate", "1.1, 0.0", "--out", "r.html")
+def test_each_ablated_model_is_compared_with_its_own_intact_one(checkpoint, model, sample):
+    models = [model, probe.load(checkpoint, name="other")]
+    results = analyses.run(models, "generalization", "SHA", objects=12, trials=4, ablate="0.0", ablate_over=sample)
+    pairs = dict(analyses.compare(results)[["model", "minus"]].to_numpy())
+    assert pairs == {"tiny (0.0 ablated)": "tiny", "other": "tiny", "other (0.0 ablated)": "other"}
+
+
+def test_it_stands_beside_the_intact_model_and_its_provenance_reproduces_it(run, checkpoint, objects_folder):
+    arguments = (
+        "--suite",
+        "generalization",
+        "--stimuli",
+        "SHA",
+        "--objects",
+        12,
+        "--trials",
+        8,
+        "--ablate-over",
+        objects_folder,
+    )
+    status, _, messages = run("analyze", checkpoint, *arguments, "--ablate", "1.1, 0.0", "--out", "r.html")
     assert status == 0, messages
     name = "tiny (0.0, 1.1 ablated)"
     pairs = pd.read_csv("r/differences.csv").query("analysis == 'generalization'")[["model", "minus"]]
-    assert dict(pairs.to_numpy()) == {name: "tiny", "other": "tiny", "other (0.0, 1.1 ablated)": "other"}
+    assert dict(pairs.to_numpy()) == {name: "tiny"}
 
     recorded = json.loads(Path("r/provenance.json").read_text())["models"]
     record = recorded[name]["ablation"]
@@ -149,15 +176,18 @@ def test_it_stands_beside_each_intact_model_and_its_provenance_reproduces_it(run
     assert record["pixels"] in Path("r.html").read_text()
     again = probe.load(checkpoint, cache=False, ablate=record["heads"], ablate_over=record["source"])
     assert (again.name, again.fingerprint()) == (name, recorded[name]["weights"])
-    assert again.ablation.seen <= model.seen  # its training objects, so it is tested as the intact one is
+
+
+def test_the_sample_of_a_checkpoint_shows_its_training_objects_and_so_costs_no_test_object(model):
+    ablated = probe.ablate(model, "0.0")
+    assert (ablated.ablation.record.stimuli, ablated.ablation.record.images) == ("SQU", 8)
+    assert ablated.seen == model.seen
 
 
 def test_the_sample_is_kept_out_of_the_test(objects_folder):
     classes, backbone = draw_classes("classes"), probe.load(TINY_VIT)
-    assert (
-        analyses.similarity(backbone, classes, task="classify", ablate="0.0").provenance["ablation"]["source"]
-        == "classes"
-    )
+    result = analyses.similarity(backbone, classes, task="classify", ablate="0.0")
+    assert "probe.ablate(model, '0.0', 'classes', task='classify')" in result.provenance["command"]
 
     ablated = probe.ablate(backbone, "0.0", objects_folder)
     whole = probe.stimuli.load(objects_folder)
@@ -168,8 +198,9 @@ def test_the_sample_is_kept_out_of_the_test(objects_folder):
 
 
 def test_it_is_not_taken_for_the_intact_model(model, sample, images):
+    model.training = msgspec.structs.replace(model.training, like_the_papers=True)
     ablated = probe.ablate(model, "0.0", sample)
-    assert paper._name_in_paper(ablated) == ""
+    assert [paper._name_in_paper(each) for each in (model, ablated)] == [TINY_VIT, ""]
     assert ablated.fingerprint() != model.fingerprint()
     for baseline in (before_tuning, untrained):
         assert baseline(ablated).fingerprint() == baseline(model).fingerprint()
@@ -184,7 +215,7 @@ def test_the_published_classifier_is_put_on_the_ablated_backbone(sample, images,
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained=False, **options: create(name, **options))
     name = "test_vit.r160_in1k"
-    intact = probe.load(name, precision="fp32")
+    intact = sharpened(probe.load(name, precision="fp32"))
     ablated = probe.ablate(intact, HEADS, sample)
     ablated.name = name
     whole = readout_of(ablated).model
