@@ -13,7 +13,7 @@ import torch
 import probe
 from probe import analyses
 from probe.analyses import paper
-from probe.interpret import patching
+from probe.interpret import libragrad, patching
 from probe.models import ablation, ablation_sample
 from probe.models.loading import checkpoint as checkpoints
 from probe.models.loading.opening import before_tuning, untrained
@@ -97,6 +97,13 @@ def test_margins_and_gradients_equal_those_with_hooks_written_by_hand(model, sam
     torch.testing.assert_close(*gradients, rtol=0, atol=1e-3 * gradients[1].abs().max().item())
     assert passes.resumes
     torch.testing.assert_close(passes.resumed(inputs, site, recorded[site]), margins)
+
+
+def test_libragrad_counts_the_means_as_biases(model, sample, images):
+    ablated = probe.ablate(model, HEADS, sample)
+    found = libragrad.decompose(ablated, inputs_for(model, images.images([0])), 1, model.patch_size)
+    assert found.adds_up
+    assert found.total == pytest.approx(ablated.margins(images)[0], rel=1e-3)
 
 
 def test_it_equals_the_ablation_of_the_patching_suite(model, images):
