@@ -45,6 +45,7 @@ lazy from probe.models.loading.importers.settings import as_hints
 lazy from probe.models.loading.opening import announce, open_model
 lazy from probe.models.mean_heads import Head
 lazy from probe.models.model import Model
+lazy from probe.models.readouts.classifier import as_classifier
 lazy from probe.models.running.runtime import Runtime
 lazy from probe.observers import Observer
 lazy from probe.observers.script import observer_in
@@ -134,7 +135,7 @@ def predict(
 ) -> None:
     """Print the model's answer to each picture, as CSV."""
     loaded = load_model("predict", model, model, device, precision, context.params)
-    print(to_csv(probe.predict(loaded, *pictures, classes=classes_from(classes))), end="")
+    print(to_csv(probe.predict(loaded, *pictures)), end="")
 
 
 def load_model(command: str, source: str, name: str, device: str, precision: str, flags: Mapping[str, Any]) -> Model:
@@ -143,7 +144,8 @@ def load_model(command: str, source: str, name: str, device: str, precision: str
     [loaded] = _load({source: name}, device, precision, not flags["no_cache"], headless=False, flags=flags)
     if not isinstance(loaded, Model):
         raise probe.ProbeError(f"{command} takes a model, and {source} defines another observer. Use `probe analyze`.")
-    return probe.ablate(loaded, ablated, flags["ablate_over"]) if ablated else loaded
+    classifier = as_classifier(loaded, classes_from(flags["classes"]))  # first, so that the means suit its task
+    return probe.ablate(classifier, ablated, flags["ablate_over"]) if ablated else classifier
 
 
 def _ablated_heads(ablate: list[str] | None, over: str | None) -> list[Head] | None:

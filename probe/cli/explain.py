@@ -23,7 +23,6 @@ from probe.cli.options import (
     Part,
     Pooling,
     Size,
-    classes_from,
 )
 lazy from probe.files import distinct_names, slug
 lazy from probe.reporting.destination import check_destination, default_report
@@ -62,9 +61,7 @@ def explain(
     out = out or default_report(slug(f"{name}-explain-{pictures[0].stem}"), [model, *pictures, *asked])
     check_destination(out)
     loaded = load_model("explain", model, name, device, "fp32", context.params)
-    results = probe.explain(
-        loaded, *pictures, against=against, target=target, classes=classes_from(classes), methods=methods, out=out
-    )
+    results = probe.explain(loaded, *pictures, against=against, target=target, methods=methods, out=out)
     for result in results:
         print(f"{result.title}: {result.finding}", *(f"  {line}" for line in result.details), sep="\n")
     print(f"Report: {out}")

@@ -13,6 +13,7 @@ from probe.randomness import random_stream
 from probe.stimuli import Design, StimulusSet
 from probe.stimuli.catalog import load_with_what_applies, locate
 from probe.stimuli.folders.image_folder import FinishedSet
+from probe.stimuli.folders.unlabelled import read_unlabelled
 from probe.stimuli.scenes.scene_set import SceneSet
 from probe.tasks import CLASSIFY, TASKS, as_task, asks_for_classes
 
@@ -41,6 +42,9 @@ def choose_sample(model: Model, over: Source | None, tested: Sequence[Source], o
         if not len(over):
             raise ProbeError(f"{over.name} has no trials to take a mean over. Check how its table was filtered.")
         return Sample(over, None)
+    is_published = model.task.classifies and model.output_names
+    if is_published and isinstance(over, str | os.PathLike) and (folder := Path(over).expanduser()).is_dir():
+        return Sample(read_unlabelled(folder, model.task, model.input_size, IMAGES), os.fspath(over))
     source, whole = _by_default(model, tested, options) if over is None else (over, _loaded(model, over, options))
     part = _training_part(model, whole)
     stimuli = (whole if part is None else part).sample(IMAGES, random_stream(0, "ablation"))

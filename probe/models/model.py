@@ -43,7 +43,7 @@ class Model(Network, Observer):
     origin: Origin | None = None  # for a checkpoint from elsewhere
     as_loaded: tuple[str, str] = ("", "")  # its name and fingerprint then, since a user can change both
     task: Task = SAME_DIFFERENT  # its head gives a logit for each choice
-    output_names: tuple[str, ...] = ()  # of a head from elsewhere that is not for its task, if they came with it
+    output_names: tuple[str, ...] = ()  # of a head that probe did not train, if they are known
     ablation: Ablation | None = None
 
     def __post_init__(self) -> None:

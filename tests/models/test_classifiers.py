@@ -1,6 +1,9 @@
 """Classifiers that probe did not train answer by name, as their own libraries do."""
 
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -74,3 +77,14 @@ def test_attribution_explains_an_imagenet_classifiers_own_answers(offline, tmp_p
     assert "2 of 3" in result.tables["stimuli"]["notes"].item()
     with pytest.raises(Unsuitable, match="pass a folder"):
         probe.analyses.attribution(model)
+
+
+def test_an_ablated_classifier_takes_its_means_from_any_folder_and_not_from_squiggles(offline, run, tmp_path):
+    (tmp_path / "photos").mkdir()
+    Image.fromarray(noise(1, 160)[0]).save("photos/only.png")
+    command = "predict", "test_vit.r160_in1k", "photos/only.png", "--precision", "fp32"
+    assert "--ablate-over" in run(*command, "--ablate", "1.0")[2]
+    # The mean over one picture is that picture's own output.
+    intact, ablated = run(*command)[1], run(*command, "--ablate", "1.0", "--ablate-over", "photos")[1]
+    pd.testing.assert_frame_equal(*(pd.read_csv(io.StringIO(each)) for each in (intact, ablated)), atol=1e-6)
+    assert "runner_up_4" in ablated

@@ -3,15 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.errors import ProbeError
-from probe.randomness import random_stream
 from probe.stimuli import FinishedSet, StimulusSet
-from probe.stimuli.folders.reader import pictures_in
+from probe.stimuli.folders.unlabelled import read_unlabelled
 from probe.stimuli.options import Options
-from probe.stimuli.pictures.image_io import check_pictures
 lazy from probe.models.model import Model
 
 NOTE = (
@@ -38,18 +34,5 @@ def labelled_by(classifier: Model, folders: list[Path], trials: int, options: Se
 
 
 def _read(classifier: Model, folder: Path, trials: int, seed: int) -> FinishedSet:
-    present = pictures_in(folder)
-    files = sorted(random_stream(seed, "sample").permutation(present)[:trials].tolist())
-    check_pictures(folder / file for file in files)
-    subset = [f"A subset: {len(files):,} of {len(present):,} images."] if len(files) < len(present) else []
-    table = pd.DataFrame({"trial": files, "split": "test", "file": files})
-    unlabelled = FinishedSet(
-        name=folder.resolve().name,
-        trials=table,
-        canvas=classifier.input_size,
-        task=classifier.task,
-        notes=(NOTE, *subset),
-        folder=folder,
-        listed=table.set_index("file"),
-    )
-    return replace(unlabelled, trials=table.assign(label=classifier.answer(unlabelled).labels))
+    stimuli = read_unlabelled(folder, classifier.task, classifier.input_size, trials, seed).noting(NOTE)
+    return replace(stimuli, trials=stimuli.trials.assign(label=classifier.answer(stimuli).labels))

@@ -16,7 +16,7 @@ from probe.models.loading.class_names import IMAGENET, imagenet_synsets, task_of
 from probe.models.metadata import Architecture
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
-from probe.tasks import SAME_DIFFERENT, classify
+from probe.tasks import SAME_DIFFERENT, Task, classify
 
 type Classes = str | Sequence[str] | None
 
@@ -100,7 +100,7 @@ def _with_published_head(model: Model, names: list[str]) -> Model:
         weights = zero_shot.prompt_weights(
             zero_shot.towers_of(architecture, tag), [[each] for each in names], model.cache
         )
-        return replace(model, head=zero_shot.Head(weights).to(model.runtime.device), task=classify(names))
+        return _with_task(replace(model, head=zero_shot.Head(weights).to(model.runtime.device)), classify(names))
     if not (synsets := _published_synsets(model)):
         raise model.lacks_head(model.task.name)
     whole = with_timm_head(model, tag, len(synsets))
@@ -123,13 +123,17 @@ def _named(model: Model, outputs: int, names: list[str]) -> Model:
     if names:
         if len(names) != max(outputs, 2):
             raise ProbeError(f"{model.name} gives {outputs:,} outputs, and --classes names {len(names):,}. Name each.")
-        return replace(model, task=classify(names))
+        return _with_task(model, classify(names))
     if len(model.output_names) == outputs:
-        return replace(model, task=task_of(model.output_names))
+        return _with_task(model, task_of(model.output_names))
     if outputs != IMAGENET:
         raise Unsuitable(
             f"{model.name} gives {outputs:,} outputs, and does not say what they mean. If they are classes, name them "
             "in their order with --classes."
         )
     say(f"{model.name} does not name its 1,000 outputs, so they are taken to be ImageNet's classes (--classes).")
-    return replace(model, task=task_of(imagenet_synsets(IMAGENET) or []))
+    return _with_task(model, task_of(imagenet_synsets(IMAGENET) or []))
+
+
+def _with_task(model: Model, task: Task) -> Model:
+    return replace(model, task=task, output_names=task.choices)
