@@ -68,9 +68,7 @@ Normalization = Annotated[
     ),
 ]
 Size = Annotated[Values, Option(metavar="PIXELS", help="The side of its input.")]
-Labels = Annotated[
-    Values, Option(metavar="A,B", help="Its labels: different,same or same,different; or classes.")
-]
+Labels = Annotated[Values, Option(metavar="A,B", help="Its labels: different,same or same,different; or classes.")]
 Part = Annotated[Values, Option(metavar="KEY", help="Which of the models in the file to read, such as model_ema.")]
 
 

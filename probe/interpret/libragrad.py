@@ -24,17 +24,13 @@ OF_THE_LEAD, OF_THE_TERMS = 1e-3, 1e-6
 class Decomposition(NamedTuple):
     """The maps are [rows, columns] of cells."""
 
+    map: Tensor  # FullGrad+, the sum of the next three; for a CNN, FullGrad, which has no sign
     pixels: Tensor  # input × gradient
     biases: Tensor  # bias × gradient, of those that lie at a place in the picture
     layers: Tensor  # activation × gradient at the input of each of a ViT's blocks, summed over the blocks
     lead: float
     total: float  # input × gradient and every bias × gradient, at a place or not
     magnitude: float  # of those terms
-
-    @property
-    def map(self) -> Tensor:
-        """FullGrad+. Without blocks, it is FullGrad with its signs kept."""
-        return self.pixels + self.biases + self.layers
 
     @property
     def adds_up(self) -> bool:
@@ -76,9 +72,13 @@ def decompose(model: Model, inputs: Tensor, answer: int, cell: int) -> Decomposi
         if bias.channel_axis is not None
     ]
     by_layer = [(layer.detach() * gradient).sum(-1) for layer, gradient in zip(layers, of_layers, strict=True)]
-    return Decomposition(
-        pixels, placed(by_bias), placed(by_layer), lead.item(), terms.sum().item(), terms.abs().sum().item()
-    )
+    biases, of_blocks = placed(by_bias), placed(by_layer)
+    whole = pixels + biases + of_blocks
+    if not sites and (feature_maps := [each for each in by_bias if each.dim() == 3]):
+        # A CNN's terms are huge and nearly cancel, so their signed sum is noise. FullGrad lets each layer count alike.
+        magnitudes = [pixels.abs(), *(placed([each.abs()]) for each in feature_maps)]
+        whole = torch.stack([each / each.max().clamp_min(1e-30) for each in magnitudes]).sum(0)
+    return Decomposition(whole, pixels, biases, of_blocks, lead.item(), terms.sum().item(), terms.abs().sum().item())
 
 
 def _in_cells(terms: list[Tensor], tokens: Site | None, like: Tensor) -> Tensor:

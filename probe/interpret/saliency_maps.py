@@ -146,7 +146,7 @@ class Subject:
             if method not in suited:
                 raise unknown(f"attribution method for {name}", method, suited)
             try:
-                if method != LIBRAGRAD or self.decomposition.adds_up:
+                if method != LIBRAGRAD or self._libragrad_adds_up():
                     maps[method] = getattr(self, method)().detach().float()
             except RuntimeError as error:
                 if is_out_of_memory(error):
@@ -246,8 +246,16 @@ class Subject:
         """LibraGrad's terms, whether or not they add up."""
         return decompose(self.explainer.model, self.inputs, self.answer, self.explainer.cell)
 
+    def _libragrad_adds_up(self) -> bool:
+        try:
+            return self.decomposition.adds_up
+        except (RuntimeError, TypeError) as error:  # what the rules cannot run must not cost the other maps
+            if is_out_of_memory(error):
+                raise
+            return False
+
     def libragrad(self) -> Tensor:
-        if not self.decomposition.adds_up:
+        if not self._libragrad_adds_up():
             raise Unsuitable(
                 f"LibraGrad has no rule for a part of {self.explainer.model.name}, so its terms do not add up to the "
                 "output. Use another method."

@@ -55,10 +55,18 @@ def test_an_edit_is_local_and_its_places_match(name):
         assert not changed[partner].any()
         assert 0 < changed[own].mean() < 0.5
         assert (changed & edit.places[1]).any()
+        assert {*np.unique(edit.image)} <= {*np.unique(image)}  # no blur gives it away
         (top, left), (own_top, own_left) = (np.argwhere(each).min(0) for each in (partner, own))
         on_partner, on_own = np.argwhere(edit.places[0] & partner), np.argwhere(edit.places[1] & own)
         assert np.array_equal(on_partner - [top, left], on_own - [own_top, own_left])
         assert np.abs(np.argwhere(changed) - on_own.mean(0)).max() < 0.6 * np.ptp(np.argwhere(own), axis=0).max()
+
+
+def test_a_design_gives_each_pair_its_own_unseen_object():
+    options = {"canvas": SIDE, "object_size": OBJECT, "objects": 30}
+    met = small_set(**options).sample(20)
+    edits = analyses.attribution(overlay(1e4), "SQU", trials=6, exclude=met.keys(), **options).tables["edits"]
+    assert len({*edits["object_a"]} - {*met.object_ids}) == 6
 
 
 def test_the_method_recommended_for_a_planted_comparison_points_at_the_edit_on_other_objects(side_by_side):

@@ -140,11 +140,31 @@ def test_on_a_relu_network_the_gradients_are_the_plain_ones():
     found = subject.decomposition
     torch.testing.assert_close(found.pixels, (inputs * gradient).view(3, 8, 4, 8, 4).sum((0, 2, 4)), atol=1e-4, rtol=0)
     assert not found.layers.any()
+    assert found.map.min() >= 0 > found.biases.min()
 
 
-@pytest.mark.parametrize("activation", [nn.Tanh, nn.Sigmoid, nn.Softplus])
-def test_a_part_without_a_rule_gives_no_map(activation):
-    subject = subject_of(loaded(lambda: vit(act_layer=activation)))
+class Solves(nn.Module):
+    """It cannot be run at zero."""
+
+    def forward(self, rows):
+        return torch.linalg.solve(rows[..., :3], torch.ones(3, 64, device=rows.device))
+
+
+PARTS = {
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "group_norm": lambda: nn.GroupNorm(1, 3),
+    "torch_attention": lambda: nn.TransformerEncoderLayer(64, 2, 8, batch_first=True),
+    "solves": Solves,
+}
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_part_without_a_rule_gives_no_map(part):
+    def network():
+        return nn.Sequential(nn.Flatten(2), nn.Linear(SIDE**2, 64), PARTS[part](), nn.Flatten(), nn.Linear(3 * 64, 2))
+
+    subject = subject_of(loaded(network))
     assert list(subject.maps(["saliency", "libragrad"])) == ["saliency"]
     with pytest.raises(Unsuitable, match="no rule"):
         subject.libragrad()

@@ -17,7 +17,7 @@ from probe.errors import Unsuitable
 from probe.metrics import Metric
 from probe.stats.folds import object_folds
 from probe.stats.intervals import Estimates, Units, difference, share
-from probe.stimuli import StimulusSet, factorial
+from probe.stimuli import ComposedSet, StimulusSet, factorial
 from probe.stimuli.transforms.local_edits import copies_of
 from probe.tasks import SAME_DIFFERENT
 from probe.trial_table import slot_columns
@@ -98,20 +98,21 @@ class Edited(NamedTuple):
 
 
 def measure(
-    model: Model, stimuli: StimulusSet, methods: Sequence[str], steps: int, baseline: int, seed: int
+    model: Model, stimuli: StimulusSet, methods: Sequence[str], steps: int, baseline: int, held_out: HeldOut
 ) -> Edited | None:
     """None for a set that cannot be edited."""
     try:
-        copies = copies_of(factorial.as_pool(stimuli), seed)
+        copies = _copies(stimuli, held_out)
     except Unsuitable:
         return None
-    edited = Edited(_pairs(copies, find_flips(model, copies, seed)), {})
+    edited = Edited(_pairs(copies, find_flips(model, copies, held_out.seed)), {})
     pairs, flipped, units = edited.pairs, edited.flipped, Units(edited.pairs)
     if units.count(flipped) < LEAST_FLIPPED:
         return edited
 
     def hits_on(rows: Mask, names: Sequence[str]) -> Arrays:
-        return find_hits(model, copies, np.where(rows, pairs["edit"], np.nan), seed, names, steps, baseline)
+        edits = np.where(rows, pairs["edit"], np.nan)
+        return find_hits(model, copies, edits, held_out.seed, names, steps, baseline)
 
     choosing = np.zeros_like(flipped)
     choosing[flipped] = object_folds(pairs[flipped], 3)[:, 0]
@@ -147,13 +148,18 @@ def hit_rates(
     held_out, rows = HeldOut.gather(model, stimuli, selection.DEFAULT_SETS, pairs, options), []
     methods = Explainer(model).methods if methods is None else methods
     for each in held_out.sets:
-        copies = copies_of(factorial.as_pool(each), held_out.seed)
+        copies = _copies(each, held_out)
         flips = find_flips(model, copies, held_out.seed)
         hits = find_hits(model, copies, flips["edit"], held_out.seed, methods, steps, baseline, own_maps)
         edited = Edited(_pairs(copies, flips), hits)
         estimates = edited.estimates()
         rows += [summary_rows(each.name, name, estimates[name]) for name in (EDITS, *edited.ranking())]
     return stack(rows)[["stimuli", "condition", "metric", "value", "low", "high", "n"]]
+
+
+def _copies(stimuli: StimulusSet, held_out: HeldOut) -> ComposedSet:
+    # Only a pool that a design drew from is known to be unseen as a whole.
+    return copies_of(factorial.as_pool(stimuli), held_out.seed, whole_pool=stimuli.name in held_out.drawn)
 
 
 def _pairs(copies: StimulusSet, flips: Arrays) -> pd.DataFrame:

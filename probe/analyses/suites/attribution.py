@@ -55,7 +55,8 @@ MAPS_METHOD = (
     "Every method explains the margin{}, and is summed over patches (or a 14 × 14 grid). Grad-CAM reads the input of "
     "a ViT’s last block, or a CNN’s last feature map. Gradient rollout is that of Chefer, Gur and Wolf (2021). "
     "LibraGrad (Mehri et al., 2025) holds norms, gates and attention constant, and adds gradient × value over the "
-    "pixels, the biases and the input of each of a ViT’s blocks. Integrated gradients and occlusion are Captum’s."
+    "pixels, the biases and the input of each of a ViT’s blocks; on a CNN it adds their scaled magnitudes, as "
+    "FullGrad does. Integrated gradients and occlusion are Captum’s."
 )
 OF_TWO_CHOICES = ", signed so that more supports the model’s own answer"
 OF_MORE_CHOICES = " of the model’s own answer over all the other choices, as log-odds"
@@ -113,7 +114,7 @@ def attribution(
         held_out.change(lambda each: each.with_boxes())
     else:
         held_out.change(lambda each: each.sample(max(trials, MOST_BY_DEFAULT), held_out.seed))
-    measured = [measure(model, each, steps, baseline, held_out.seed) for each in held_out.sets]
+    measured = [measure(model, each, steps, baseline, held_out) for each in held_out.sets]
     return present(model.name, held_out, measured, [summarise(each) for each in measured], steps, baseline)
 
 
@@ -135,9 +136,9 @@ class Measured(NamedTuple):
         return "contrast" if self.object_cells is None else "ink"
 
 
-def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, seed: int) -> Measured:
+def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, held_out: HeldOut) -> Measured:
     stimuli.prepare()
-    [scored], few = scoring.score(model, stimuli), selection.some(stimuli, SHUFFLED_TRIALS, seed)
+    [scored], few = scoring.score(model, stimuli), selection.some(stimuli, SHUFFLED_TRIALS, held_out.seed)
     was_shuffled, with_ink = scored.index.isin(few.trials.index), selection.has_boxes(stimuli)
     # Pairs are always held to the ink order, which finding the padding does not beat.
     frames = None if stimuli.task == SAME_DIFFERENT else frames_of(model, stimuli)
@@ -151,7 +152,7 @@ def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, seed:
     for name in maps:
         scores[name] |= map_scores(name, found, shuffled, was_shuffled)
     object_cells = (found["map_ink"] > 0).mean(axis=(1, 2)) if with_ink else None
-    edited = edit_check.measure(model, stimuli, list(maps), steps, baseline, seed)
+    edited = edit_check.measure(model, stimuli, list(maps), steps, baseline, held_out)
     choice = edited.choice if edited else None
     choice = choice or map_choice.by_faithfulness(scored, scores, list(maps), "ink" if with_ink else "contrast")
     return Measured(stimuli, scored, maps, curves, scores, SHARES_OF_CELLS, object_cells, found["lead"], edited, choice)
@@ -305,7 +306,8 @@ def _illustrate(result: Result, number: int, measured: Measured, judged: map_che
         else:
             case = f"“{truth}”, answered “{answer}” (log-odds {measured.leads[row]:+.1f})"
         result.add_gallery(
-            f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it; saliency has no sign.",
+            f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it. Saliency has no sign, and nor "
+            "has LibraGrad on a CNN.",
             f"example_{number}_{row}",
             stimuli.images([row] * len(maps)),
             captions,

@@ -22,9 +22,13 @@ class Edit(NamedTuple):
     places: Mask  # [slots, canvas, canvas]: the matching place on object a, and the edit on object b
 
 
-def copies_of(stimuli: ComposedSet, seed: int) -> ComposedSet:
-    """As many "same" pairs as the set has trials, at its positions. No object recurs before all have been used."""
-    objects = random_stream(seed, "objects to edit").permutation(stimuli.object_ids)
+def copies_of(stimuli: ComposedSet, seed: int, whole_pool: bool = False) -> ComposedSet:
+    """As many "same" pairs as the set has trials, at its positions. No object recurs before all have been used.
+
+    The objects are those of its trials, or of the `whole_pool` that they were drawn from.
+    """
+    names = sorted(stimuli.objects) if whole_pool else stimuli.object_ids
+    objects = random_stream(seed, "objects to edit").permutation(names)
     return stimuli.with_objects("a", np.resize(objects, len(stimuli)).tolist()).with_copy()
 
 
@@ -50,8 +54,9 @@ def edit_copy(copies: ComposedSet, row: int, size: float, seed: int) -> Edit:
     sources = before_bump(bump, plane)
     moves = (abs(plane - sources) >= LEAST_MOVE) & ~on_partner
     edited, where = image.copy(), [sources[moves].imag, sources[moves].real]
+    # The nearest pixel: blending would widen the lines, and then the edit would simply be where the most ink is.
     for channel in range(3):
-        edited[moves, channel] = map_coordinates(alone[..., channel], where, order=1, mode="grid-constant", cval=WHITE)
+        edited[moves, channel] = map_coordinates(alone[..., channel], where, order=0, mode="grid-constant", cval=WHITE)
 
     half = abs(bump.push) / 2
     place = (ink(alone) & (abs(bump(plane)) >= half)) | (ink(edited) & moves & (abs(plane - sources) >= half))
