@@ -1,6 +1,6 @@
 """What every result says of its model and its trials, whichever suite made it.
 
-That is how a checkpoint from elsewhere was read, and whatever would make an accuracy mislead: a single answer, a
+That is what an ablation means for the figures, and whatever would make an accuracy mislead: a single answer, a
 single label, unbalanced labels, trials without an answer, or answers that run backwards.
 """
 
@@ -28,7 +28,7 @@ def disclose(model: Observer, result: Result, needs: Collection[str]) -> None:
     if result.by:  # its cells would count the same trials again
         summary = summary[~summary["condition"].str.contains("=")]
     cautions = [*_of_labels(trials, task), *_of_answers(trials, result, task), *_of_unanswered(summary)]
-    if "head" in needs or "answers" in needs:
+    if not {"head", "answers", "classes"}.isdisjoint(needs):
         cautions += _of_backwards(model, summary)
     if is_model(model) and model.ablation:
         result.details += [model.ablation.record.describe(), *_of_ablation(result)]
@@ -43,8 +43,6 @@ def _of_ablation(result: Result) -> Iterator[str]:
         yield "The heads that this suite ablates come on top of that, and “intact” means without those."
     if "random_backbone" in conditions:
         yield "The random backbone has all its heads."
-    if any("rollout" in str(condition) for condition in conditions):
-        yield "Rollout follows attention weights alone, so it counts the ablated heads, which pass nothing on."
 
 
 def _of_ablated_figures(result: Result, needs: Collection[str]) -> Iterator[str]:
