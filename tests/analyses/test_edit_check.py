@@ -79,6 +79,8 @@ def test_the_method_recommended_for_a_planted_comparison_points_at_the_edit_on_o
     assert chose[f"hit_{choice.chosen}"].mean() == chose.filter(like="hit_").mean().max()
     assert value(result, "chosen", "held_out_score") == pytest.approx(scored[f"hit_{choice.chosen}"].mean())
     assert value(result, "chosen", "held_out_score") > 0.9 > 0.6 > value(result, "ink", "edit_hits")
+    hits, lead = (value(result, "chosen", name, "low") for name in ("held_out_score", "held_out_lead"))
+    assert 0 < lead < hits - scored["hit_ink"].mean()
     assert value(result, "edits", "flipped") == pytest.approx(edits["edit"].notna().mean())
     assert probe.report(result, "r.html").exists()
 

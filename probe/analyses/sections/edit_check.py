@@ -12,22 +12,22 @@ from probe.analyses.result import stack, summary_rows
 from probe.analyses.sections.map_checks import in_prose
 from probe.analyses.sections.map_choice import Choice, best_of
 from probe.analyses.wording import listing, percent
-from probe.arrays import Arrays, Mask
+from probe.arrays import AnyFloat, Arrays, Mask
 from probe.errors import Unsuitable
 from probe.metrics import Metric
 from probe.stats.folds import object_folds
-from probe.stats.intervals import Estimates, Units, difference, share
+from probe.stats.intervals import Estimate, Estimates, Units, share
 from probe.stimuli import ComposedSet, StimulusSet, factorial
 from probe.stimuli.transforms.local_edits import copies_of
 from probe.tasks import SAME_DIFFERENT
 from probe.trial_table import slot_columns
+lazy from probe.interpret.one_picture import SLOW_METHODS
 lazy from probe.interpret.pointing import OwnMaps, find_flips, find_hits
 lazy from probe.interpret.saliency_maps import Explainer
 lazy from probe.models.model import Model
 
 EDITS = "edits"  # the check's name, and the condition of its own figures
 CONTROLS = ("ink", "random_ink")
-SLOW = ("integrated_gradients", "occlusion")
 LEAST_FLIPPED = 16  # objects: a third of them choose the method, and the others score it
 
 METRICS = {
@@ -65,7 +65,7 @@ class Edited(NamedTuple):
             if (tested := np.isfinite(hits)).any():
                 estimates[name] = {"edit_hits": share(units, hits, tested)}
                 if name != "ink":
-                    estimates[name]["hits_over_ink"] = difference(units, hits, self.hits["ink"], tested)
+                    estimates[name]["hits_over_ink"] = _lead(units, hits, self.hits["ink"], tested)
         return estimates
 
     def ranking(self) -> list[str]:
@@ -119,10 +119,10 @@ def measure(
     scoring = flipped & ~choosing
     hits = hits_on(choosing, methods)
     best = best_of({name: hits[name] for name in methods}, choosing)
-    for name, found in hits_on(scoring, [name for name in methods if name == best or name not in SLOW]).items():
+    for name, found in hits_on(scoring, [name for name in methods if name == best or name not in SLOW_METHODS]).items():
         hits[name] = np.where(scoring, found, hits[name])
     own = np.nan_to_num(hits[best])  # no map is a miss
-    leads = {name: difference(units, own, hits[name], scoring) for name in CONTROLS}
+    leads = {name: _lead(units, own, hits[name], scoring) for name in CONTROLS}
     choice = Choice(EDITS, best, int(choosing.sum()), share(units, own, scoring), leads)
     return Edited(pairs.assign(chooses=choosing), hits, choice)
 
@@ -155,6 +155,11 @@ def hit_rates(
         estimates = edited.estimates()
         rows += [summary_rows(each.name, name, estimates[name]) for name in (EDITS, *edited.ranking())]
     return stack(rows)[["stimuli", "condition", "metric", "value", "low", "high", "n"]]
+
+
+def _lead(units: Units, hits: AnyFloat, control: AnyFloat, rows: Mask) -> Estimate:
+    """From each rate's own interval, since a map that has hit every time may still miss."""
+    return (share(units, hits, rows) + share(units, control, rows).scaled(-1)).within(-1, 1)
 
 
 def _copies(stimuli: StimulusSet, held_out: HeldOut) -> ComposedSet:

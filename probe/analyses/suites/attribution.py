@@ -117,8 +117,7 @@ def attribution(
     else:
         held_out = own_answers.labelled_by(classifier, folders, trials, options)
     measured = [
-        measure(classifier, each, steps, baseline, held_out)._replace(is_labelled=is_labelled)
-        for each in held_out.sets
+        measure(classifier, each, steps, baseline, held_out)._replace(is_labelled=is_labelled) for each in held_out.sets
     ]
     return present(model.name, held_out, measured, [summarise(each) for each in measured], steps, baseline)
 
