@@ -12,22 +12,22 @@ from probe.analyses.result import stack, summary_rows
 from probe.analyses.sections.map_checks import in_prose
 from probe.analyses.sections.map_choice import Choice, best_of
 from probe.analyses.wording import listing, percent
-from probe.arrays import Arrays, Mask
+from probe.arrays import AnyFloat, Arrays, Mask
 from probe.errors import Unsuitable
 from probe.metrics import Metric
 from probe.stats.folds import object_folds
-from probe.stats.intervals import Estimates, Units, difference, share
-from probe.stimuli import StimulusSet, factorial
+from probe.stats.intervals import Estimate, Estimates, Units, share
+from probe.stimuli import ComposedSet, StimulusSet, factorial
 from probe.stimuli.transforms.local_edits import copies_of
 from probe.tasks import SAME_DIFFERENT
 from probe.trial_table import slot_columns
+lazy from probe.interpret.one_picture import SLOW_METHODS
 lazy from probe.interpret.pointing import OwnMaps, find_flips, find_hits
 lazy from probe.interpret.saliency_maps import Explainer
 lazy from probe.models.model import Model
 
 EDITS = "edits"  # the check's name, and the condition of its own figures
 CONTROLS = ("ink", "random_ink")
-SLOW = ("integrated_gradients", "occlusion")
 LEAST_FLIPPED = 16  # objects: a third of them choose the method, and the others score it
 
 METRICS = {
@@ -65,7 +65,7 @@ class Edited(NamedTuple):
             if (tested := np.isfinite(hits)).any():
                 estimates[name] = {"edit_hits": share(units, hits, tested)}
                 if name != "ink":
-                    estimates[name]["hits_over_ink"] = difference(units, hits, self.hits["ink"], tested)
+                    estimates[name]["hits_over_ink"] = _lead(units, hits, self.hits["ink"], tested)
         return estimates
 
     def ranking(self) -> list[str]:
@@ -98,30 +98,31 @@ class Edited(NamedTuple):
 
 
 def measure(
-    model: Model, stimuli: StimulusSet, methods: Sequence[str], steps: int, baseline: int, seed: int
+    model: Model, stimuli: StimulusSet, methods: Sequence[str], steps: int, baseline: int, held_out: HeldOut
 ) -> Edited | None:
     """None for a set that cannot be edited."""
     try:
-        copies = copies_of(factorial.as_pool(stimuli), seed)
+        copies = _copies(stimuli, held_out)
     except Unsuitable:
         return None
-    edited = Edited(_pairs(copies, find_flips(model, copies, seed)), {})
+    edited = Edited(_pairs(copies, find_flips(model, copies, held_out.seed)), {})
     pairs, flipped, units = edited.pairs, edited.flipped, Units(edited.pairs)
     if units.count(flipped) < LEAST_FLIPPED:
         return edited
 
     def hits_on(rows: Mask, names: Sequence[str]) -> Arrays:
-        return find_hits(model, copies, np.where(rows, pairs["edit"], np.nan), seed, names, steps, baseline)
+        edits = np.where(rows, pairs["edit"], np.nan)
+        return find_hits(model, copies, edits, held_out.seed, names, steps, baseline)
 
     choosing = np.zeros_like(flipped)
     choosing[flipped] = object_folds(pairs[flipped], 3)[:, 0]
     scoring = flipped & ~choosing
     hits = hits_on(choosing, methods)
     best = best_of({name: hits[name] for name in methods}, choosing)
-    for name, found in hits_on(scoring, [name for name in methods if name == best or name not in SLOW]).items():
+    for name, found in hits_on(scoring, [name for name in methods if name == best or name not in SLOW_METHODS]).items():
         hits[name] = np.where(scoring, found, hits[name])
     own = np.nan_to_num(hits[best])  # no map is a miss
-    leads = {name: difference(units, own, hits[name], scoring) for name in CONTROLS}
+    leads = {name: _lead(units, own, hits[name], scoring) for name in CONTROLS}
     choice = Choice(EDITS, best, int(choosing.sum()), share(units, own, scoring), leads)
     return Edited(pairs.assign(chooses=choosing), hits, choice)
 
@@ -147,13 +148,23 @@ def hit_rates(
     held_out, rows = HeldOut.gather(model, stimuli, selection.DEFAULT_SETS, pairs, options), []
     methods = Explainer(model).methods if methods is None else methods
     for each in held_out.sets:
-        copies = copies_of(factorial.as_pool(each), held_out.seed)
+        copies = _copies(each, held_out)
         flips = find_flips(model, copies, held_out.seed)
         hits = find_hits(model, copies, flips["edit"], held_out.seed, methods, steps, baseline, own_maps)
         edited = Edited(_pairs(copies, flips), hits)
         estimates = edited.estimates()
         rows += [summary_rows(each.name, name, estimates[name]) for name in (EDITS, *edited.ranking())]
     return stack(rows)[["stimuli", "condition", "metric", "value", "low", "high", "n"]]
+
+
+def _lead(units: Units, hits: AnyFloat, control: AnyFloat, rows: Mask) -> Estimate:
+    """From each rate's own interval, since a map that has hit every time may still miss."""
+    return (share(units, hits, rows) + share(units, control, rows).scaled(-1)).within(-1, 1)
+
+
+def _copies(stimuli: StimulusSet, held_out: HeldOut) -> ComposedSet:
+    # Only a pool that a design drew from is known to be unseen as a whole.
+    return copies_of(factorial.as_pool(stimuli), held_out.seed, whole_pool=stimuli.name in held_out.drawn)
 
 
 def _pairs(copies: StimulusSet, flips: Arrays) -> pd.DataFrame:

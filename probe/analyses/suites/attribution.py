@@ -56,7 +56,8 @@ MAPS_METHOD = (
     "Every method explains the margin{}, and is summed over patches (or a 14 × 14 grid). Grad-CAM reads the input of "
     "a ViT’s last block, or a CNN’s last feature map. Gradient rollout is that of Chefer, Gur and Wolf (2021). "
     "LibraGrad (Mehri et al., 2025) holds norms, gates and attention constant, and adds gradient × value over the "
-    "pixels, the biases and the input of each of a ViT’s blocks. Integrated gradients and occlusion are Captum’s."
+    "pixels, the biases and the input of each of a ViT’s blocks; on a CNN it adds their scaled magnitudes, as "
+    "FullGrad does. Integrated gradients and occlusion are Captum’s."
 )
 OF_TWO_CHOICES = ", signed so that more supports the model’s own answer"
 OF_MORE_CHOICES = " of the model’s own answer over all the other choices, as log-odds"
@@ -116,8 +117,7 @@ def attribution(
     else:
         held_out = own_answers.labelled_by(classifier, folders, trials, options)
     measured = [
-        measure(classifier, each, steps, baseline, held_out.seed)._replace(is_labelled=is_labelled)
-        for each in held_out.sets
+        measure(classifier, each, steps, baseline, held_out)._replace(is_labelled=is_labelled) for each in held_out.sets
     ]
     return present(model.name, held_out, measured, [summarise(each) for each in measured], steps, baseline)
 
@@ -161,9 +161,9 @@ class Measured(NamedTuple):
         return "contrast" if self.object_cells is None else "ink"
 
 
-def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, seed: int) -> Measured:
+def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, held_out: HeldOut) -> Measured:
     stimuli.prepare()
-    [scored], few = scoring.score(model, stimuli), selection.some(stimuli, SHUFFLED_TRIALS, seed)
+    [scored], few = scoring.score(model, stimuli), selection.some(stimuli, SHUFFLED_TRIALS, held_out.seed)
     was_shuffled, with_ink = scored.index.isin(few.trials.index), selection.has_boxes(stimuli)
     # Pairs are always held to the ink order, which finding the padding does not beat.
     frames = None if stimuli.task == SAME_DIFFERENT else frames_of(model, stimuli)
@@ -177,7 +177,7 @@ def measure(model: Model, stimuli: StimulusSet, steps: int, baseline: int, seed:
     for name in maps:
         scores[name] |= map_scores(name, found, shuffled, was_shuffled)
     object_cells = (found["map_ink"] > 0).mean(axis=(1, 2)) if with_ink else None
-    edited = edit_check.measure(model, stimuli, list(maps), steps, baseline, seed)
+    edited = edit_check.measure(model, stimuli, list(maps), steps, baseline, held_out)
     choice = edited.choice if edited else None
     choice = choice or map_choice.by_faithfulness(scored, scores, list(maps), "ink" if with_ink else "contrast")
     return Measured(stimuli, scored, maps, curves, scores, SHARES_OF_CELLS, object_cells, found["lead"], edited, choice)
@@ -332,7 +332,8 @@ def _illustrate(result: Result, number: int, measured: Measured, judged: map_che
             shows = f"“{truth}”" if measured.is_labelled else trial["file"]
             case = f"{shows}, answered “{answer}” (log-odds {measured.leads[row]:+.1f})"
         result.add_gallery(
-            f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it; saliency has no sign.",
+            f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it. Saliency has no sign, and nor "
+            "has LibraGrad on a CNN.",
             f"example_{number}_{row}",
             stimuli.images([row] * len(maps)),
             captions,
