@@ -11,14 +11,13 @@ from probe.arrays import Arrays, Mask
 from probe.interpret import patching, regions
 from probe.interpret.attribution import deletion_curves
 from probe.interpret.caching import finite, measurement
-from probe.interpret.saliency_maps import Explainer, Subject
+from probe.interpret.saliency_maps import SLOW_METHODS, Explainer, Subject
 from probe.models.mean_heads import with_heads
 from probe.models.model import Model
 from probe.models.running import vit_shortcuts
 from probe.models.running.interventions import Passes
 from probe.stimuli.pictures.pixels import Pixels
 
-SLOW_METHODS = ("integrated_gradients", "occlusion")  # each takes hundreds of passes
 SHARES_DELETED = np.array([1 / 32, 1 / 8, 1 / 4, 1 / 2])
 HEADS_PATCHED = 8
 

@@ -26,6 +26,7 @@ from probe.models.sites import Site
 from probe.stimuli.pictures.ground import ground_of
 from probe.stimuli.pictures.pixels import Pixels
 
+SLOW_METHODS = ("integrated_gradients", "occlusion")  # each takes a hundred passes or so
 CELLS_ACROSS = 14  # for a model without patches
 STEPS_A_PIECE = 4
 OCCLUSIONS_AT_ONCE = 32

@@ -44,7 +44,7 @@ def predict(model: Model, *pictures: Given, classes: Classes = None) -> pd.DataF
 
 def _leaders(task: Task, probabilities: AnyFloat) -> dict[str, Any]:
     ranked = np.argsort(-probabilities, axis=1, kind="stable")
-    columns = {}
+    columns: dict[str, Any] = {}
     for place, name in enumerate(["decision", *(f"runner_up_{number + 1}" for number in range(RUNNERS_UP))]):
         labels = ranked[:, place]
         columns |= {name: np.take(task.choices, labels), f"p_{name}": probabilities[np.arange(len(labels)), labels]}

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from probe.analyses.explanation.pictures import Shown, matches, regions_between, without_objects
+from probe.analyses.sections.map_checks import NO_LIBRAGRAD
 from probe.arrays import AnyFloat, Arrays, Float32, Float64
 from probe.errors import Unsuitable
 from probe.interpret import attention, one_picture, patching, regions
+from probe.interpret.saliency_maps import LIBRAGRAD
 from probe.models.model import Model
 from probe.stimuli.pictures.two_objects import TwoObjects
 from probe.tasks import SAME_DIFFERENT
@@ -81,8 +83,9 @@ def measure(
 
 
 def _answered(model: Model, pictures: list[Shown]) -> list[Answered]:
-    scores = model.scores([each.image for each in pictures]) if pictures else []
-    return list(map(Answered, pictures, scores, strict=True))
+    if not pictures:
+        return []
+    return list(map(Answered, pictures, model.scores([each.image for each in pictures]), strict=True))
 
 
 def _attribute(model: Model, measured: Measured, methods: Sequence[str] | None) -> None:
@@ -95,6 +98,8 @@ def _attribute(model: Model, measured: Measured, methods: Sequence[str] | None) 
     for key, values in found.items():
         kind, _, order = key.partition("_")
         (measured.maps if kind == "map" else measured.deleted)[order] = values
+    if LIBRAGRAD in (methods or [LIBRAGRAD]) and LIBRAGRAD not in measured.maps:
+        measured.skipped.append(NO_LIBRAGRAD.format(shown.name))
 
 
 def _look_inside(model: Model, measured: Measured) -> None:

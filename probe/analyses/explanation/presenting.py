@@ -12,7 +12,7 @@ from probe.analyses.explanation.figures import add_figures, answer_in_words, log
 from probe.analyses.explanation.measuring import Measured
 from probe.analyses.explanation.patching import add_patching, strongest_head
 from probe.analyses.result import PLACES, SUMMARY_COLUMNS, Result, TableStyle, layer_name
-from probe.analyses.sections.map_checks import ORDERS
+from probe.analyses.sections.map_checks import ORDERS, UNSIGNED
 from probe.analyses.wording import listing
 from probe.arrays import AnyFloat
 from probe.interpret.one_picture import SHARES_DELETED
@@ -142,7 +142,7 @@ def _add_maps(result: Result, measured: Measured) -> None:
     maps = {f"{ORDERS[each]}: {percent(scores[each])} after deletion": measured.maps[each] for each in methods}
     if not result.galleries:
         maps = {"The picture": np.zeros_like(measured.maps[methods[0]])} | maps
-    title = f"Maps for “{choice}”. Orange supports it, and blue opposes it; saliency has no sign."
+    title = f"Maps for “{choice}”. Orange supports it, and blue opposes it. {UNSIGNED}"
     pictures = np.array([image] * len(maps))
     result.add_gallery(title, "attribution", pictures, list(maps), np.array(list(maps.values())), leading=True)
     result.details.append(_deletion_in_words(choice, measured, scores, methods[0]))

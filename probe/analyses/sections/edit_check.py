@@ -21,9 +21,8 @@ from probe.stimuli import ComposedSet, StimulusSet, factorial
 from probe.stimuli.transforms.local_edits import copies_of
 from probe.tasks import SAME_DIFFERENT
 from probe.trial_table import slot_columns
-lazy from probe.interpret.one_picture import SLOW_METHODS
 lazy from probe.interpret.pointing import OwnMaps, find_flips, find_hits
-lazy from probe.interpret.saliency_maps import Explainer
+lazy from probe.interpret.saliency_maps import SLOW_METHODS, Explainer
 lazy from probe.models.model import Model
 
 EDITS = "edits"  # the check's name, and the condition of its own figures

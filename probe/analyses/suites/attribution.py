@@ -12,7 +12,15 @@ from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, TableStyle, stack, summary_rows
 from probe.analyses.sections import edit_check, map_checks, map_choice, own_answers
-from probe.analyses.sections.map_checks import ANSWERS, METHODS, MOST_ALIKE, MOST_INCOMPLETE, ORDERS
+from probe.analyses.sections.map_checks import (
+    ANSWERS,
+    METHODS,
+    MOST_ALIKE,
+    MOST_INCOMPLETE,
+    NO_LIBRAGRAD,
+    ORDERS,
+    UNSIGNED,
+)
 from probe.arrays import AnyFloat, Arrays, Float32, Float64
 from probe.errors import ProbeError, Unsuitable
 from probe.metrics import Metric
@@ -71,7 +79,6 @@ CHOICE_METHOD = (
     "Where deletion and insertion decide what is recommended, the most faithful method on half of the objects or "
     "pictures must reliably beat both orders on the other half."
 )
-NO_LIBRAGRAD = "LibraGrad is left out on {}: its terms do not add up to the output, so a part of the model has no rule."
 COMPARED_CELLS = {"ink": "the objects’ cells", "contrast": "the cells that are not all of the filling colour"}
 CURVES_METHOD = (
     "To remove a cell is to fill it with {}. On a plain canvas, occlusion therefore lies "
@@ -332,8 +339,7 @@ def _illustrate(result: Result, number: int, measured: Measured, judged: map_che
             shows = f"“{truth}”" if measured.is_labelled else trial["file"]
             case = f"{shows}, answered “{answer}” (log-odds {measured.leads[row]:+.1f})"
         result.add_gallery(
-            f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it. Saliency has no sign, and nor "
-            "has LibraGrad on a CNN.",
+            f"{stimuli.name}: {case}. Orange supports the answer, and blue opposes it. {UNSIGNED}",
             f"example_{number}_{row}",
             stimuli.images([row] * len(maps)),
             captions,
