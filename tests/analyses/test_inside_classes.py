@@ -19,7 +19,7 @@ from torch import nn
 
 import probe
 from probe import analyses
-from probe.analyses.sections import class_probes
+from probe.analyses.sections import probe_scoring
 from probe.stats import cosines, projections
 from probe.stats.folds import class_folds
 from probe.stats.intervals import Units, mean
@@ -82,7 +82,7 @@ def words(result):
 
 
 def test_a_probe_reads_the_planted_classes_and_its_baselines_do_not(monkeypatch):
-    monkeypatch.setattr(class_probes, "TESTED_AT_ONCE", 5)
+    monkeypatch.setattr(probe_scoring, "TESTED_AT_ONCE", 5)
     result = analyses.probes(backbone(Regions()), hues())
     assert value(result, "embedding", "balanced_accuracy") == 1
     assert value(result, "permuted_labels", "balanced_accuracy") < 0.7

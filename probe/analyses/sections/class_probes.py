@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from probe.analyses import scoring
@@ -14,19 +13,16 @@ from probe.analyses.result import Result, stack, summary_rows
 from probe.analyses.sections import probe_fitting as probing
 from probe.analyses.sections import probe_targets
 from probe.analyses.sections.probe_fitting import BASELINES, ByProbe, Key, trained_on
+from probe.analyses.sections.probe_scoring import score_probes
 from probe.analyses.wording import extremes, listing, percent
-from probe.arrays import Float32
 from probe.metrics import Metric
-from probe.observers import Answers
 from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance
 from probe.stats.intervals import Estimate
-from probe.stats.logistic import predict
 from probe.stimuli import StimulusSet
 lazy from probe.models.model import Model
 
-# Both bound the features that are held at once. Only `trials` raises the first.
-MOST_FITTED, TESTED_AT_ONCE = 6400, 4096
+MOST_FITTED = 6400  # bounds the features that are held at once, unless `trials` is more
 BALANCED = "balanced_accuracy"
 SHOWN_METRICS = (BALANCED, "accuracy", "auc")
 
@@ -55,7 +51,8 @@ def run(
     model: Model, held_out: HeldOut, wholes: list[StimulusSet], trials: int, target: str, layer: str, baselines: bool
 ) -> Result:
     plan = _plan(held_out, wholes, trials, target, layer)
-    scored = measure(model, held_out, plan, baselines)
+    # With one set, the matrix would only repeat that layer's probe.
+    scored = score_probes(model, held_out, plan.training, plan.tests, layer, baselines, matrix=len(plan.tests) > 1)
     return present(model, held_out, plan, scored, summarise(scored, plan))
 
 
@@ -85,63 +82,6 @@ def _plan(held_out: HeldOut, wholes: list[StimulusSet], trials: int, target: str
 
 def _by_name(sets: Sequence[StimulusSet]) -> dict[str, StimulusSet]:
     return {each.name: each for each in sets}
-
-
-class Probe(NamedTuple):
-    layer: str
-    weights: Float32
-
-
-def measure(model: Model, held_out: HeldOut, plan: Plan, baselines: bool) -> dict[Key, pd.DataFrame]:
-    """Fits every probe, and scores it on the held-out trials."""
-    fitted = {name: _fitted(model, fitting, plan.layer, baselines) for name, fitting in plan.training.items()}
-    across = {trained_on(name): probes[plan.layer] for name, probes in fitted.items()}
-    scored: dict[Key, pd.DataFrame] = {}
-    for name, test in plan.tests.items():
-        # With one set, the matrix would only repeat that layer's probe.
-        probes = (across if len(plan.tests) > 1 else {}) | fitted.get(name, {})
-        for condition, answers in _answers(model, test, probes).items():
-            judged = probing.permuted(test) if condition == "permuted_labels" else test
-            scored[name, condition] = scoring.with_answers(judged, answers)
-    for name, fitting in plan.training.items() if baselines else ():
-        test = plan.tests[name]
-        scored[name, "raw_pixels"] = scoring.with_answers(test, _kept(probing.from_pixels(model, fitting, test)))
-        with held_out.skipping("The random-backbone baseline"):
-            random = probing.random_backbone(model)
-            [features] = probing.features_of(random, fitting, [plan.layer]).values()
-            [answers] = _answers(random, test, {"": Probe(plan.layer, probing.fit(model, fitting, features))}).values()
-            scored[name, "random_backbone"] = scoring.with_answers(test, answers)
-    return {key: table.assign(condition=key[1]) for key, table in scored.items()}
-
-
-def _fitted(model: Model, fitting: StimulusSet, layer: str, baselines: bool) -> dict[str, Probe]:
-    """By condition."""
-    features = probing.features_of(model, fitting, model.layers)
-    probes = {name: Probe(name, probing.fit(model, fitting, values)) for name, values in features.items()}
-    if baselines:
-        probes["permuted_labels"] = Probe(layer, probing.fit(model, probing.permuted(fitting), features[layer]))
-    return probes
-
-
-def _answers(model: Model, test: StimulusSet, probes: Mapping[str, Probe]) -> dict[str, Answers]:
-    layers = list(dict.fromkeys(probe.layer for probe in probes.values()))
-    part_of_row = np.arange(len(test)) // TESTED_AT_ONCE
-    parts: dict[str, list[Answers]] = {condition: [] for condition in probes}
-    for part in np.unique(part_of_row):
-        features = probing.features_of(model, test.where(part_of_row == part), layers)
-        for condition, probe in probes.items():
-            parts[condition].append(_kept(predict(probe.weights, features[probe.layer])))
-    return {condition: _joined(each) for condition, each in parts.items()}
-
-
-def _kept(scores: Float32) -> Answers:
-    """Margins are kept, for the AUC. A score for each of many classes, at every layer, would swamp the trials."""
-    return Answers.from_scores(scores) if scores.ndim == 1 else Answers(scores.argmax(axis=1))
-
-
-def _joined(parts: Sequence[Answers]) -> Answers:
-    scores = [each.scores for each in parts if each.scores is not None]
-    return Answers(np.concatenate([each.labels for each in parts]), np.concatenate(scores) if scores else None)
 
 
 def summarise(scored: Mapping[Key, pd.DataFrame], plan: Plan) -> ByProbe:

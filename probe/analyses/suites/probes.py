@@ -18,13 +18,12 @@ from probe.analyses.scoring import MAIN_SETS
 from probe.analyses.sections import class_probes, probe_targets
 from probe.analyses.sections import probe_fitting as probing
 from probe.analyses.sections.probe_fitting import BASELINES, ByProbe, Key, trained_on
+from probe.analyses.sections.probe_scoring import score_probes
 from probe.analyses.wording import extremes, listing, percent
-from probe.arrays import Float32
 from probe.errors import unknown
 from probe.randomness import random_stream
 from probe.stats.evidence import beats_chance
 from probe.stats.intervals import Estimate
-from probe.stats.logistic import predict
 from probe.stimuli import StimulusSet
 from probe.stimuli.options import Options
 from probe.tasks import SAME_DIFFERENT
@@ -70,7 +69,8 @@ def probes(
     if target != probe_targets.LABEL or not selection.has_pairs(wholes):
         return class_probes.run(model, held_out, selection.with_joint_classes(wholes), trials, target, layer, baselines)
     training = _split(held_out, wholes, trials)
-    measured = measure(model, held_out, training, layer, baselines)
+    scored = score_probes(model, held_out, training, held_out.by_name(), layer, baselines)
+    measured = Measurement(layer, {name: len(fitting) for name, fitting in training.items()}, scored)
     return present(model, held_out, measured, summarise(measured))
 
 
@@ -88,47 +88,6 @@ def _split(held_out: HeldOut, given: list[StimulusSet], trials: int) -> dict[str
     return {
         part.name: part.sample(held_out.count(part, trials), random_stream(held_out.seed, "fitting")) for part in parts
     }
-
-
-def measure(
-    model: Model, held_out: HeldOut, training: Mapping[str, StimulusSet], layer: str, baselines: bool
-) -> Measurement:
-    """Fits every probe, and scores it on the held-out trials."""
-    tests = held_out.by_name()
-    tested = {
-        name: probing.features_of(model, each, model.layers if name in training else [layer])
-        for name, each in tests.items()
-    }
-
-    margins: dict[Key, Float32] = {}
-    for name, fitting in training.items():
-        features = probing.features_of(model, fitting, model.layers)
-        weights = {key: probing.fit(model, fitting, values) for key, values in features.items()}
-        margins |= {(other, trained_on(name)): predict(weights[layer], tested[other][layer]) for other in tests}
-        margins |= {(name, key): predict(weights[key], tested[name][key]) for key in features}
-        if baselines:
-            permuted = probing.fit(model, probing.permuted(fitting), features[layer])
-            margins[name, "permuted_labels"] = predict(permuted, tested[name][layer])
-            margins[name, "raw_pixels"] = probing.from_pixels(model, fitting, tests[name])
-    if baselines:
-        with held_out.skipping("The random-backbone baseline"):
-            margins |= _from_random_backbone(model, training, tests, layer)
-
-    scored = {}
-    for (name, condition), values in margins.items():
-        test = probing.permuted(tests[name]) if condition == "permuted_labels" else tests[name]
-        scored[name, condition] = scoring.with_answers(test, values).assign(condition=condition)
-    return Measurement(layer, {name: len(fitting) for name, fitting in training.items()}, scored)
-
-
-def _from_random_backbone(
-    model: Model, training: Mapping[str, StimulusSet], tests: Mapping[str, StimulusSet], layer: str
-) -> dict[Key, Float32]:
-    random, margins = probing.random_backbone(model), {}
-    for name, fitting in training.items():
-        weights = probing.fit(model, fitting, probing.features_of(random, fitting, [layer])[layer])
-        margins[name, "random_backbone"] = predict(weights, random.embeddings(tests[name], layer))
-    return margins
 
 
 def summarise(measured: Measurement) -> ByProbe:
