@@ -19,7 +19,7 @@ from torch import nn
 
 import probe
 from probe import analyses
-from probe.analyses.sections import probe_scoring
+from probe.analyses.sections import class_probes, probe_scoring
 from probe.stats import cosines, projections
 from probe.stats.folds import class_folds
 from probe.stats.intervals import Units, mean
