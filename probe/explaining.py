@@ -22,6 +22,7 @@ from probe.stimuli.pictures.loose import Given, LoosePictures
 from probe.tasks import MOST_CHOICES_NAMED, Task
 
 MOST_PICTURES = 12
+STILL_ATTEND = "An ablated head still attends, as the viewer shows, but passes on nothing of what it sees."
 
 
 def explain(
@@ -59,7 +60,7 @@ def explain(
             result = present(model.name, classifier.task, measured, match_was_made=other is None)
             sign(result, "probe.explain", classifier, [each.file or each.name], options)
             if model.ablation:
-                result.details.append(model.ablation.record.describe())
+                result.details += [model.ablation.record.describe(), STILL_ATTEND]
             results.append(result)
             advance(1)
     if out is not None:

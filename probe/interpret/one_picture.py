@@ -55,8 +55,9 @@ def patched(model: Model, image: Pixels, other: Pixels, target: int, parts: Mask
     """The picture's leads when it runs with some activations of the other.
 
     `parts` is [regions, size, size]. A position goes to the first region that it shows any of. `by_region` is
-    [stream, regions], with one more region for any prefix tokens. With heads, `estimated` [layer, head] is each one's
-    first-order change of the lead, and `by_head` the lead with each of the most promising `heads` patched.
+    [stream, regions], with one more region for any prefix tokens, and `sizes` counts their positions. With heads,
+    `estimated` [layer, head] is each one's first-order change of the lead, and `by_head` the lead with each of the
+    most promising `heads` patched.
     """
     passes = Passes(model).towards(target)
     inputs, streams = passes.inputs(image[None]), patching.streams(model)
@@ -65,13 +66,14 @@ def patched(model: Model, image: Pixels, other: Pixels, target: int, parts: Mask
     lead, own = passes.record(inputs, streams)
     covered = regions.at_input_size(model, parts[None])
 
-    by_region = []
+    by_region, sizes = [], []
     for name, activation in own.items():
         site = patching.as_run(passes.sites[name], activation)
         positions = _positions(regions.coverage(covered, site) > 0, site.prefix_tokens)
         patch = partial(patching.patched_at, passes, inputs, lead, name, activation, source[name])
         by_region.append(torch.cat([*map(patch, positions)]))
-    found: Arrays = {"by_region": finite(model, torch.stack(by_region))}
+        sizes.append([int(each.sum()) for each in positions])
+    found: Arrays = {"by_region": finite(model, torch.stack(by_region)), "sizes": np.array(sizes)}
     if not outputs:
         return found
 

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from probe.arrays import AnyFloat, Arrays, Float32, Float64, Indices, Ints
 from probe.console import progress
+from probe.errors import Unsuitable
 from probe.interpret import regions
 from probe.interpret.caching import finite, measurement
 from probe.models.mean_heads import with_heads
@@ -118,11 +119,15 @@ def changes_by_token(passes: Passes, inputs: Tensor, source_of: Callable[[str, T
     """[batch, layer, token, head]: the margin's first-order change, if a head gave `source_of(site, its outputs)`."""
     sites = [name for name in passes.sites if name.endswith(Z)]
     margins, recorded = passes.record(inputs.detach().requires_grad_(), sites)
-    gradients = torch.autograd.grad(margins.sum(), list(recorded.values()))
-    changes = []
-    for (site, outputs), gradient in zip(recorded.items(), gradients, strict=True):
+    # A user's hook may have made a layer's outputs constant, or cut them off from the margin.
+    varying = {site: outputs for site, outputs in recorded.items() if outputs.requires_grad}
+    if not (varying and margins.requires_grad):
+        raise Unsuitable(f"{passes.model.name} gives no gradients at its heads, which patching needs to rank them.")
+    found = torch.autograd.grad(margins.sum(), list(varying.values()), materialize_grads=True)
+    gradients, changes = dict(zip(varying, found, strict=True)), []
+    for site, outputs in recorded.items():
         own = outputs.detach()
-        changes.append(((source_of(site, own).float() - own.float()) * gradient).sum(-1))
+        changes.append(((source_of(site, own).float() - own.float()) * gradients.get(site, 0)).sum(-1))
     return torch.stack(changes, 1)
 
 

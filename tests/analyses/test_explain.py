@@ -62,6 +62,29 @@ def test_a_target_turns_the_sign_of_every_figure(planted):
         assert value(same, condition, "log_odds") == pytest.approx(-value(result, condition, "log_odds"), abs=1e-4)
 
 
+def test_the_match_is_answered_otherwise_whatever_the_target():
+    model, picture = comparing_vit(), squares(RED, GREEN)
+    picture[16:32, :4] = 0
+    model.backbone.patch_embed.proj.weight[0, 0, :, :8] *= 2  # so that a mirror image is not the same
+    [result] = probe.explain(model, picture, target="same", methods="saliency")
+    assert result.trials.set_index("condition")["answer"][["picture", "other"]].tolist() == ["different", "same"]
+
+
+def test_a_region_without_positions_has_no_figure_and_padding_is_not_agreement(planted):
+    model, (wide, other) = planted[0], np.random.default_rng(0).integers(0, 256, (2, 20, 64, 3), np.uint8)
+    [both_changed] = probe.explain(model, squares(RED, GREEN), against=squares(0, 0), methods="saliency")
+    assert not both_changed.summary["condition"].str.endswith("objects").any()
+    [panorama] = probe.explain(model, wide, against=other, methods="saliency")
+    assert "layer_0_top_left" in set(panorama.summary["condition"])
+
+
+def test_a_layer_that_a_hook_silences_has_no_effect(planted):
+    with planted[0].patching({"blocks.0.attn.hook_z": lambda outputs, rows: torch.zeros_like(outputs)}):
+        [result] = probe.explain(planted[0], squares(RED, GREEN))
+    head = "head_{}_{}".format(*READING)
+    assert value(result, head, "change") == pytest.approx(value(planted[1], head, "change"), abs=1e-3)
+
+
 @pytest.mark.parametrize("name", [TINY_VIT, TINY_CNN])
 def test_patching_and_deletion_of_many_classes_equal_plain_passes(name):
     model, task = probe.load(name, precision="fp32"), probe.tasks.classify(list("abcde"))

@@ -49,8 +49,12 @@ class Measured:
 
     def lead(self, scores: AnyFloat) -> Float64:
         """The log-odds of the target, from [..., choices]."""
-        rivals = np.delete(scores, self.target, axis=-1).astype(float)
-        return np.asarray(scores[..., self.target] - np.logaddexp.reduce(rivals, axis=-1))
+        return _lead(scores, self.target)
+
+
+def _lead(scores: AnyFloat, label: int) -> Float64:
+    rivals = np.delete(scores, label, axis=-1).astype(float)
+    return np.asarray(scores[..., label] - np.logaddexp.reduce(rivals, axis=-1))
 
 
 def measure(
@@ -76,7 +80,9 @@ def measure(
             f"Patching needs named sites, which {model.name} lacks. timm's ViTs and CNNs have them."
         )
     elif others:
-        _patch(model, measured, min(_answered(model, others), key=lambda other: float(measured.lead(other.scores))))
+        # By the model's answer and not the target, since the use of a match is that it is answered otherwise.
+        answer = int(picture.scores.argmax())
+        _patch(model, measured, min(_answered(model, others), key=lambda other: float(_lead(other.scores, answer))))
     else:
         measured.skipped.append(NO_OTHER)
     return measured
@@ -121,6 +127,11 @@ def _patch(model: Model, measured: Measured, other: Answered) -> None:
         measured.skipped.append(f"{other.shown.name} is this same picture, so there is nothing to patch.")
         return
     parts = regions_between(shown, other.shown)
-    found = one_picture.patched(model, shown.image, other.shown.image, measured.target, np.array(list(parts.values())))
+    masks = np.array(list(parts.values()))
+    try:
+        found = one_picture.patched(model, shown.image, other.shown.image, measured.target, masks)
+    except Unsuitable as error:
+        measured.skipped.append(str(error))
+        return
     names = [*parts, "prefix"][: found["by_region"].shape[1]]
     measured.patched = Patched(other, patching.unit_of(model), names, found)

@@ -24,11 +24,11 @@ REGIONS = {
 PATCHING_METHOD = (
     "Patching runs the picture with some activations of the other. Regions are patched at a ViT block’s input, or a "
     "CNN stage’s output. A position that shows two regions counts for the first that is listed, and the class token is "
-    "a prefix token. A CNN’s cell sees beyond its own pixels."
+    "a prefix token. A region that is left with no position has no figure. A CNN’s cell sees beyond its own pixels."
 )
 MATCH_METHOD = (
     "The other picture is made from this one. Of a copy, a mirror image and an upside-down copy, it has the one that "
-    "lowers the log-odds most."
+    "speaks least for the model’s answer to this picture."
 )
 HEADS_METHOD = (
     f"Heads are patched at all positions. One gradient estimates every head’s effect, and the {HEADS_PATCHED} most "
@@ -39,10 +39,15 @@ HEADS_METHOD = (
 def add_patching(result: Result, measured: Measured, patched: Patched, match_was_made: bool) -> None:
     choice, own = result.task.choices[measured.target], float(measured.lead(measured.picture.scores))
     curves = []
-    for region, leads in zip(patched.regions, patched.found["by_region"].T, strict=True):
-        points = tuple((f"{layer_name(layer, patched.unit)}_{region}", layer) for layer in range(len(leads)))
-        words = [f"{REGIONS[region]}, patched at {patched.unit} {layer}" for _, layer in points]
-        figures = ({"log_odds": lead, "change": lead - own} for lead in leads)
+    for region, leads, sizes in zip(
+        patched.regions, patched.found["by_region"].T, patched.found["sizes"].T, strict=True
+    ):
+        # Patching no position changes nothing, which would read as a region that does not matter.
+        if not (layers := np.flatnonzero(sizes).tolist()):
+            continue
+        points = tuple((f"{layer_name(layer, patched.unit)}_{region}", layer) for layer in layers)
+        words = [f"{REGIONS[region]}, patched at {patched.unit} {layer}" for layer in layers]
+        figures = ({"log_odds": lead, "change": lead - own} for lead in leads[layers])
         add_figures(result, zip(dict(points), words, figures, strict=True))
         curves.append(Curve(REGIONS[region], result.title, points, "log_odds"))
     for condition in ("picture", "other"):

@@ -1,5 +1,6 @@
 """The picture to explain, and those that it is set beside."""
 
+import os
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -41,22 +42,23 @@ class Shown:
             was_resampled = frame[2:] != picture.size
             name = names.get(file, f"picture {row + 1}")
             image = fit_square(picture, loose.canvas).copy()  # Pillow's own is read-only, which torch warns of
-            shown.append(cls(name, file, image, frame, was_resampled or is_lossy(Path(file))))
+            opened_from = getattr(loose.pictures[row], "filename", "")  # a PIL image knows its file
+            shown.append(cls(name, file, image, frame, was_resampled or is_lossy(file or os.fsdecode(opened_from))))
         return shown
 
     @property
-    def _inside(self) -> tuple[slice, slice]:
+    def inside(self) -> tuple[slice, slice]:
         x, y, width, height = self.frame
         return slice(y, y + height), slice(x, x + width)
 
     @property
     def picture(self) -> Pixels:
         """Without the padding."""
-        return self.image[self._inside]
+        return self.image[self.inside]
 
     def changed_to(self, name: str, picture: Pixels) -> Shown:
         image = self.image.copy()
-        image[self._inside] = picture
+        image[self.inside] = picture
         return Shown(name, "", image, self.frame, self.lossy)
 
     def ink(self) -> Mask | None:
@@ -64,7 +66,7 @@ class Shown:
         if (ground := ground_of(self.picture)) is None:
             return None
         marked = np.zeros(self.image.shape[:2], bool)
-        marked[self._inside] = ink_on(self.picture, ground, self.lossy)
+        marked[self.inside] = ink_on(self.picture, ground, self.lossy)
         return marked
 
 
@@ -95,8 +97,9 @@ def regions_between(shown: Shown, other: Shown) -> dict[str, Mask]:
     """The parts of the picture to patch, by name. Each takes only what those before it leave."""
     difference = np.maximum(shown.image, other.image) - np.minimum(shown.image, other.image)
     changed = ink_on(difference, np.zeros(3, np.uint8)) if shown.lossy or other.lossy else difference.any(axis=-1)
-    whole = np.ones_like(changed)
-    if changed.mean() > MOST_CHANGED:
+    whole, in_either = np.ones_like(changed), np.zeros_like(changed)
+    in_either[shown.inside] = in_either[other.inside] = True  # two panoramas agree in their padding alone
+    if changed[in_either].mean() > MOST_CHANGED:
         return _quarters(len(changed))
     if (ink := shown.ink()) is None:
         return {"changed": changed, "unchanged": whole}

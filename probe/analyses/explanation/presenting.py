@@ -169,7 +169,9 @@ def _deletion_in_words(choice: str, measured: Measured, scores: Mapping[str, flo
         f"{percent(scores['random'])} for a random one"
     )
     if scores[best] >= min(scores["contrast"], scores["random"]):
-        words += ", so no map here beats an order that ignores the model"
+        words += ", so no map here beats both of these orders, which ignore the model"
+    elif percent(scores[best]) in (percent(scores["contrast"]), percent(scores["random"])):
+        words += ", which is too close to favour any map"
     blank = measured.parts.get("blank")
     if blank and blank.scores.argmax() == measured.target:
         return f"{words}. A blank canvas gets this answer too, so deletion is a weak test of its maps."
