@@ -13,6 +13,7 @@ lazy from probe.models.loading.opening import load
 lazy from probe.models.metadata import Preprocessing
 lazy from probe.models.model import Model
 lazy from probe.models.prediction import predict
+lazy from probe.models.readouts.classifier import as_classifier
 lazy from probe.observers import Answers, Observer, Rule
 lazy from probe.publishing import report
 lazy from probe.studies.execute import study
@@ -31,6 +32,7 @@ __all__ = [
     "__version__",
     "ablate",
     "analyses",
+    "as_classifier",
     "explain",
     "load",
     "predict",

@@ -69,7 +69,7 @@ def ablate(
     with torch.inference_mode(False):  # the copy must be able to give gradients
         outputs = _remembered_means(model, stimuli, record.pixels)
         means = {layer: torch.tensor(outputs[SITE.format(layer)]) for layer, _ in chosen}
-        ablation = Ablation(chosen, means, sample.seen, record)
+        ablation = Ablation(chosen, means, sample.seen, record, stimuli.task.classifies)
         return replace(model, name=name, head=copy.deepcopy(model.head), ablation=ablation)
 
 

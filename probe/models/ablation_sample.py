@@ -42,7 +42,7 @@ def choose_sample(model: Model, over: Source | None, tested: Sequence[Source], o
         if not len(over):
             raise ProbeError(f"{over.name} has no trials to take a mean over. Check how its table was filtered.")
         return Sample(over, None)
-    is_published = model.task.classifies and model.output_names
+    is_published = model.has_published_classes
     if is_published and isinstance(over, str | os.PathLike) and (folder := Path(over).expanduser()).is_dir():
         return Sample(read_unlabelled(folder, model.task, model.input_size, IMAGES), os.fspath(over))
     source, whole = _by_default(model, tested, options) if over is None else (over, _loaded(model, over, options))

@@ -58,6 +58,7 @@ class Ablation:
     means: Mapping[int, Tensor]  # by layer, [token, head, width]
     seen: frozenset[str]  # keys of what the sample shows
     record: AblationRecord
+    is_over_classes: bool  # the sample's pictures are as they came, and were not put into pairs
 
     def applied_to(self, vit: Any) -> nn.Module:
         """An ablated copy, or the network itself if it is one already."""

@@ -105,6 +105,11 @@ class Model(Network, Observer):
         return logits == choices or (logits == 1 and choices == 2)
 
     @property
+    def has_published_classes(self) -> bool:
+        """Whether it answers with classes that probe did not train it on, so that no folder need have them."""
+        return self.task.classifies and bool(self.output_names) and self.training is None
+
+    @property
     def is_hooked(self) -> bool:
         return has_hooks(self.backbone) or (self.head is not None and has_hooks(self.head))
 

@@ -33,7 +33,7 @@ def predict(model: Model, *pictures: Given, classes: Classes = None) -> pd.DataF
     answers, task = classifier.answer(loose), classifier.task
     assert answers.scores is not None
     probabilities = special.softmax(answers.scores, axis=1)
-    if len(classifier.output_names) == len(task.choices) > MOST_CHOICES_NAMED:
+    if classifier.has_published_classes and len(task.choices) > MOST_CHOICES_NAMED:
         return pd.DataFrame({"file": loose.files, **_leaders(task, probabilities)})
     columns = {f"p_{choice}": probabilities[:, label] for label, choice in task.words.items()}
     if task == SAME_DIFFERENT:

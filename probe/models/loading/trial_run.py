@@ -44,6 +44,13 @@ def check_module(model: Model) -> None:
             )
 
 
+def count_outputs(model: Model) -> int | None:
+    """The logits that it gives; None if it cannot be run on a picture that is not of its own task."""
+    with suppress(Exception), torch.no_grad(), evaluating(model.backbone):
+        return model.logits_from(as_vectors(model.backbone(_inputs(model)[:1]), 1, model.name)).shape[1]
+    return None
+
+
 class _FirstWindows(TorchFunctionMode):
     """Ends a pass at the first operation that slides a window, and counts the rows of the picture beyond its reach."""
 

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import msgspec
-import numpy as np
 import torch
 from torch import nn
 
 from probe.console import say
 from probe.errors import ProbeError, Unsuitable
-from probe.models.loading import backbones
+from probe.models.loading import backbones, trial_run
 from probe.models.loading.class_names import IMAGENET, imagenet_synsets, task_of
+from probe.models.mean_heads import MeanHeads
 from probe.models.metadata import Architecture
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
@@ -24,6 +25,7 @@ type Classes = str | Sequence[str] | None
 TRAINED_ON_IMAGENET = re.compile(r"in(1|12|21|22)k")
 
 
+@torch.inference_mode(False)  # a head that is made here must be able to give gradients
 def as_classifier(model: Model, classes: Classes = None) -> Model:
     """The model itself if it has a task. Otherwise one that names its outputs, or for CLIP, chooses among prompts.
 
@@ -32,7 +34,7 @@ def as_classifier(model: Model, classes: Classes = None) -> Model:
     names = _as_names(classes)
     if model.head is None:
         return _with_published_head(model, names)
-    outputs = _count_outputs(model)
+    outputs = _count_outputs(model) if model.task == SAME_DIFFERENT else len(model.task.choices)
     if model.task != SAME_DIFFERENT or (outputs <= 2 and (not names or _is_known_for_pairs(model))):
         if names:
             raise ProbeError(f"{model.name} has {model.task.describe()} already. Leave out --classes.")
@@ -49,9 +51,7 @@ def _count_outputs(model: Model) -> int:
     """Of its head. A user's module has to be run to find out."""
     if isinstance(model.head, nn.Linear):
         return model.head.out_features
-    blank = np.zeros((model.input_size, model.input_size, 3), np.uint8)
-    with torch.no_grad():
-        return model.logits_from(model.embeddings(blank)).shape[1]
+    return trial_run.count_outputs(model) or len(model.task.choices)
 
 
 def with_timm_head(model: Model, tag: str, outputs: int) -> Model:
@@ -64,14 +64,34 @@ def with_timm_head(model: Model, tag: str, outputs: int) -> Model:
     architecture = msgspec.structs.replace(model.architecture, outputs=outputs)
     with backbones.seeded(0):
         network = backbones.build(architecture, tag).eval().to(model.runtime.device)
+    if changed := _changed_layers(model.backbone, network):
+        raise Unsuitable(
+            f"The layer {changed[0]} of {model.name} was changed, and its published classifier would run without that "
+            "change. Change timm's whole model, and load that."
+        )
     network.load_state_dict(network.state_dict() | model.backbone.state_dict())
     return replace(model, backbone=network, head=nn.Identity())
 
 
+def _changed_layers(backbone: nn.Module, whole: Any) -> list[str]:
+    """Where the user has removed, added or exchanged a layer. Weights alone cannot carry that over."""
+    classifiers = whole.pretrained_cfg.get("classifier") or ()
+    tops = {path.partition(".")[0] for path in ([classifiers] if isinstance(classifiers, str) else classifiers)}
+
+    def layers(network: nn.Module) -> set[tuple[str, type]]:
+        return {
+            (path, nn.Identity if isinstance(layer, MeanHeads) else type(layer))  # an ablation is applied anew
+            for path, layer in network.named_modules()
+            if path.partition(".")[0] not in tops
+        }
+
+    return sorted(path for path, _ in layers(backbone) ^ layers(whole))
+
+
 def _published_tag(model: Model) -> str | None:
-    """Its library's name for its weights; None unless it is a pretrained model under its own name."""
+    """Its library's name for its weights; None unless it was loaded as a pretrained model, whatever its name is now."""
     try:
-        architecture, _, tag = backbones.resolve(model.intact_name)
+        architecture, _, tag = backbones.resolve(model.as_loaded[0])
     except ProbeError:
         return None
     return tag if architecture == model.architecture else None
@@ -136,4 +156,10 @@ def _named(model: Model, outputs: int, names: list[str]) -> Model:
 
 
 def _with_task(model: Model, task: Task) -> Model:
+    if model.ablation and not model.ablation.is_over_classes:
+        raise Unsuitable(
+            f"{model.name} was ablated before it had its classes, so its means are over pairs made of "
+            f"{model.ablation.record.stimuli}. Use probe.ablate(probe.as_classifier(model), heads, folder), or in a "
+            "suite, --task classify --ablate-over FOLDER."
+        )
     return replace(model, task=task, output_names=task.choices)

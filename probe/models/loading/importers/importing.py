@@ -61,6 +61,8 @@ def imported(source: str, path: Path, content: object, hints: Hints, headless: b
 
 def _own_classes(source: str, head: nn.Linear | None, facts: Facts) -> Task:
     names = facts.get("output_names", ())
+    if len(names) == 1:  # its one logit speaks for that class
+        names = (f"not {names[0]}", *names)
     if head is None or len(names) != head.out_features:
         raise ProbeError(f"{source} does not name the outputs of a head. Leave out --labels, and pass --classes.")
     facts.settled.add("labels")
