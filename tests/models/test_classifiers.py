@@ -88,3 +88,38 @@ def test_an_ablated_classifier_takes_its_means_from_any_folder_and_not_from_squi
     intact, ablated = run(*command)[1], run(*command, "--ablate", "1.0", "--ablate-over", "photos")[1]
     pd.testing.assert_frame_equal(*(pd.read_csv(io.StringIO(each)) for each in (intact, ablated)), atol=1e-6)
     assert "runner_up_4" in ablated
+
+    # Before it has its classes, the same folder is one of objects to pair.
+    with pytest.raises(Unsuitable, match="as_classifier"):
+        probe.predict(probe.load("test_vit.r160_in1k", ablate="1.0"), "photos")
+
+
+def test_the_published_head_follows_the_weights_and_not_the_name(offline):
+    model, pictures = probe.load("test_vit.r160_in1k", name="mine"), noise(1, 160)
+    with torch.inference_mode():
+        classifier = probe.as_classifier(model)
+    assert not any(weight.is_inference() for weight in classifier.backbone.parameters())
+    with pytest.raises(Unsuitable, match="no same-different head"):
+        probe.predict(probe.load(TINY_VIT, name="test_vit"), pictures)
+    model.backbone.blocks[2] = torch.nn.Identity()
+    with pytest.raises(Unsuitable, match=r"blocks\.2 "):
+        probe.predict(model, pictures)
+
+
+def test_a_module_need_not_run_on_a_black_picture():
+    class Scaled(torch.nn.Module):
+        def forward(self, images):
+            return (images / images.amax((1, 2, 3), keepdim=True)).mean((1, 2, 3))
+
+    model = probe.load(Scaled(), preprocessing=probe.Preprocessing((0, 0, 0), (1, 1, 1), 32))
+    assert probe.predict(model, noise(1, 32))["decision"].item() == "same"
+
+
+def test_one_named_logit_is_a_class_whose_accuracy_attribution_leaves_unjudged(tmp_path):
+    folder = saved_folder(hugging_face("ViTForImageClassification", id2label={0: "cat"}))
+    model = probe.load(folder, precision="fp32", labels="classes")
+    assert model.task.choices == ("not cat", "cat")
+    (tmp_path / "photos").mkdir()
+    for number, picture in enumerate(noise(2, 40)):
+        Image.fromarray(picture).save(f"photos/{number}.png")
+    assert "chance" not in probe.analyses.attribution(model, "photos").finding

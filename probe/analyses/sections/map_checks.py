@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from probe.analyses.sections.map_choice import FAITHFULNESS, Choice
+from probe.analyses.sections.map_choice import FAITHFULNESS, Choice, is_a_lead
 from probe.analyses.wording import listing, percent, points
 from probe.arrays import Float32
-from probe.stats.evidence import beats_chance, ranks_pairs, reliably_above, reliably_below
+from probe.stats.evidence import beats_chance, ranks_pairs, reliably_below
 from probe.stats.intervals import Estimates
 from probe.stimuli import StimulusSet
 from probe.tasks import SAME_DIFFERENT
@@ -25,7 +25,7 @@ ORDERS = METHODS | {
     "random_ink": "Random order of the objects’ cells",
     "random": "Random order",
 }
-UNSIGNED = "Saliency has no sign, and nor has LibraGrad on a CNN."
+UNSIGNED = "Saliency has no sign, and LibraGrad is sure to have one only on a timm ViT."
 NO_LIBRAGRAD = "LibraGrad is left out on {}: its terms do not add up to the output, so a part of the model has no rule."
 MOST_INCOMPLETE, MOST_ALIKE = 0.1, 0.5
 ANSWERS = "answers"  # the estimates of the model's own answers, which only the finding uses
@@ -39,6 +39,7 @@ class Judged(NamedTuple):
     control: str  # the order, beside the random one, that a map must beat
     estimates: Estimates
     choice: Choice | None
+    is_labelled: bool = True  # otherwise it is unknown whether the answers are right, and only the maps are judged
 
     @property
     def recommended(self) -> str | None:
@@ -51,6 +52,8 @@ class Judged(NamedTuple):
 
     @property
     def _does_the_task(self) -> bool:
+        if not self.is_labelled:
+            return True
         answers = self.estimates[ANSWERS]
         if self.stimuli.task == SAME_DIFFERENT or "auc" in answers:
             return ranks_pairs(answers)
@@ -122,7 +125,7 @@ class Judged(NamedTuple):
             yield words
 
     def _beats(self, method: str, order: str) -> bool:
-        return reliably_above(self.estimates[method][f"over_{order}"], 0, among=len(self.maps))
+        return is_a_lead(self.estimates[method][f"over_{order}"], among=len(self.maps))
 
     def _doubts(self, method: str) -> list[str]:
         found, doubts = self.estimates[method], []

@@ -12,6 +12,11 @@ from probe.stats.folds import class_folds
 from probe.stats.intervals import Estimate, Units, difference, mean
 
 FAITHFULNESS = "faithfulness"
+LEAST_LEAD = 0.0005  # a smaller one is written +0.0 points, and a model that hardly reacts can give it reliably
+
+
+def is_a_lead(lead: Estimate, among: int = 1) -> bool:
+    return lead.value >= LEAST_LEAD and reliably_above(lead, 0, among)
 
 
 class Choice(NamedTuple):
@@ -24,7 +29,7 @@ class Choice(NamedTuple):
     @property
     def unbeaten(self) -> list[str]:
         """One method is scored, and it must beat every order, so its intervals need no widening."""
-        return [order for order, lead in self.leads.items() if not reliably_above(lead, 0)]
+        return [order for order, lead in self.leads.items() if not is_a_lead(lead)]
 
 
 def best_of(scores: Mapping[str, AnyFloat], rows: Mask) -> str:

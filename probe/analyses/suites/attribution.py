@@ -70,7 +70,7 @@ MAPS_METHOD = (
 OF_TWO_CHOICES = ", signed so that more supports the model’s own answer"
 OF_MORE_CHOICES = " of the model’s own answer over all the other choices, as log-odds"
 CHECKS_METHOD = (
-    "A map is trusted if the model does the task, and the map passes three checks. It is reliably more faithful "
+    "A map is trusted if {} passes three checks. It is reliably more faithful "
     "than both orders. Its rank correlation, over {}, with the map of a model with shuffled weights is reliably below "
     f"{MOST_ALIKE} (Adebayo et al., 2018). And integrated gradients add up: their total error is under "
     f"{MOST_INCOMPLETE:.0%} of the total change of the margin."
@@ -118,7 +118,7 @@ def attribution(
         raise ProbeError(f"Attribution needs at least 4 steps and a baseline in 0..255, not {steps} and {baseline}.")
     folders = own_answers.folders_in(stimuli)
     classifier = as_classifier(model) if folders else model
-    is_labelled = classifier is model
+    is_labelled = not (folders and classifier.has_published_classes)
     if is_labelled:
         held_out = _labelled_sets(model, stimuli, trials, options)
     else:
@@ -239,7 +239,10 @@ def present(
     model: str, held_out: HeldOut, measured: list[Measured], estimates: list[Estimates], steps: int, baseline: int
 ) -> Result:
     sets = [(each.stimuli.name, each, found) for each, found in zip(measured, estimates, strict=True)]
-    judged = [map_checks.Judged(each.stimuli, each.maps, each.control, found, each.choice) for _, each, found in sets]
+    judged = [
+        map_checks.Judged(each.stimuli, each.maps, each.control, found, each.choice, each.is_labelled)
+        for _, each, found in sets
+    ]
     result = Result(
         title="Attribution",
         finding=f"For {model}, {'; '.join(each.verdict() for each in judged)}.",
@@ -275,6 +278,8 @@ def present(
 
 def _details(measured: Measured, judged: map_checks.Judged) -> Iterator[str]:
     yield judged.choice_in_words()
+    if not measured.is_labelled:
+        yield f"{measured.stimuli.name}: no labels are read, so it is not tested whether the answers are above chance."
     if measured.edited:
         yield from measured.edited.in_words(measured.stimuli.name)
     elif measured.stimuli.task == SAME_DIFFERENT:
@@ -296,10 +301,11 @@ def _method(measured: list[Measured]) -> list[str]:
     task, controls = measured[0].stimuli.task, dict.fromkeys(each.control for each in measured)
     padding = [] if task == SAME_DIFFERENT else [PADDING_METHOD]
     curves = CURVES_METHOD.format(MEDIAN if task == SAME_DIFFERENT else GROUND_OR_MEDIAN)
+    judged = "the model does the task, and the map" if measured[0].is_labelled else "it"
     return [
         MAPS_METHOD.format(OF_TWO_CHOICES if len(task.choices) == 2 else OF_MORE_CHOICES),
         " ".join([curves, *(ORDER_METHODS[control] for control in controls), *padding]),
-        CHECKS_METHOD.format(" or ".join(COMPARED_CELLS[control] for control in controls)),
+        CHECKS_METHOD.format(judged, " or ".join(COMPARED_CELLS[control] for control in controls)),
         *([edit_check.METHOD] if any(each.edited for each in measured) else []),
         CHOICE_METHOD,
         scoring.INTERVAL_METHOD,
