@@ -10,8 +10,9 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -n 2 -m "not ($(HEAVY))"
 
+# The timeout suits a slow mirror of the hub. One of over 24 days, which may be set to mean "never", overflows in httpx.
 test-heavy: .venv/installed
-	$(BIN)/pytest -n 2 -m "$(HEAVY)"
+	HF_HUB_ETAG_TIMEOUT=600 $(BIN)/pytest -n 2 -m "$(HEAVY)"
 
 gpu: .venv/installed
 	$(BIN)/python -m benchmarks.gpu
