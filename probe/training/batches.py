@@ -18,6 +18,7 @@ from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.augmented_trials import variations
 from probe.stimuli.options import TRIALS
 from probe.stimuli.pictures.pixels import WHITE
+from probe.tasks import ODD_ONE_OUT
 from probe.training import curriculum, sketch, token_dropping
 from probe.training.recipe import Recipe
 
@@ -42,7 +43,7 @@ class Draw(NamedTuple):
     paint: Painter
     labels: Tensor
     order: Tensor
-    boxes: Tensor | None  # on the model's input
+    boxes: Tensor | None  # on the model's input, if anything needs them
 
 
 @dataclass
@@ -65,6 +66,10 @@ class Feed:
     def steps_per_draw(self) -> int:
         """An epoch, unless every trial has figures of its own, which take too long to draw so far ahead."""
         return 1 if self.recipe.meaning and self.recipe.fresh_trials else self.steps_per_epoch
+
+    @property
+    def _starts_with_lone_objects(self) -> bool:
+        return self.stimuli.task == ODD_ONE_OUT and self.recipe.fresh_trials and isinstance(self.stimuli, ComposedSet)
 
     def batches(self, first_step: int) -> Iterator[Batch]:
         """Endless. The next trials are drawn while these train."""
@@ -96,7 +101,8 @@ class Feed:
             stimuli, paint = self._fixed
         labels, order = stimuli.trials["label"].to_numpy(np.int64), rng.permutation(len(stimuli))
         scale = self.model.preprocessing.size / stimuli.canvas
-        boxes = torch.tensor(stimuli.boxes, device=device) * scale if self.recipe.sketch_weight else None
+        needs_boxes = self.recipe.sketch_weight or self._starts_with_lone_objects
+        boxes = torch.tensor(stimuli.boxes, device=device) * scale if needs_boxes else None
         return Draw(paint, torch.tensor(labels, device=device), torch.tensor(order, device=device), boxes)
 
     @cached_property
@@ -114,9 +120,25 @@ class Feed:
         at_once = max(1, HOST_PIXELS // self.stimuli.canvas**2)
         return torch.cat([resize(draw.paint(some), side) for some in rows.split(at_once)])
 
+    def _with_lone_objects(self, pictures: Tensor, draw: Draw, rows: Tensor, first_step: int) -> Tensor:
+        """The first trials of each batch lose their three copies, as many as the curriculum asks for."""
+        assert draw.boxes is not None
+        size, device = self.recipe.batch_size, pictures.device
+        batch, place = np.divmod(np.arange(len(rows)), size)
+        shares = np.array([curriculum.lone_share(first_step + each, self.steps) for each in range(batch[-1] + 1)])
+        is_lone = torch.tensor(place < shares[batch] * size, device=device)
+
+        starts, sizes = draw.boxes[rows, draw.labels[rows], :, None].chunk(2, dim=1)
+        pixels = torch.arange(pictures.shape[1], device=device) + 0.5
+        in_columns, in_rows = ((pixels > starts) & (pixels < starts + sizes)).unbind(1)
+        outside = ~(in_rows[:, :, None] & in_columns[:, None, :])
+        return pictures.masked_fill((outside & is_lone[:, None, None])[..., None], WHITE)
+
     def _block(self, draw: Draw, rows: Tensor, first_step: int) -> Iterator[Batch]:
         size, device = self.recipe.batch_size, self.model.runtime.device
         pictures = self._pictures(draw, rows)
+        if self._starts_with_lone_objects and curriculum.lone_share(first_step, self.steps):
+            pictures = self._with_lone_objects(pictures, draw, rows, first_step)
         labels = draw.labels[rows].split(size)
         if not self.recipe.drop_blank_patches:
             yield from map(Batch, labels, zip(pictures.split(size)), strict=False)
@@ -132,7 +154,7 @@ class Feed:
             part = slice(i * size, (i + 1) * size)
             count = token_dropping.kept_count(max(amounts[part]), total, vit.num_prefix_tokens, device)
             kept = token_dropping.keep(patches[part], has_ink[part], lots[i, : len(some)], count, most_blanks)
-            if draw.boxes is None:
+            if draw.boxes is None or not self.recipe.sketch_weight:
                 yield Batch(some, kept)
             else:
                 values, shares = sketch.targets(pictures[part], draw.boxes[rows[part]], kept.positions, patch)
