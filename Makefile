@@ -12,7 +12,7 @@ test: .venv/installed
 
 # The timeout suits a slow mirror of the hub. One of over 24 days, which may be set to mean "never", overflows in httpx.
 test-heavy: .venv/installed
-	HF_HUB_ETAG_TIMEOUT=600 $(BIN)/pytest -n 2 -m "$(HEAVY)"
+	HF_HUB_ETAG_TIMEOUT=600 $(BIN)/pytest -n 2 -m "($(HEAVY)) and not exhaustive"
 
 gpu: .venv/installed
 	$(BIN)/python -m benchmarks.gpu

@@ -1,6 +1,8 @@
 """The command line. It parses arguments and calls the Python API, and imports that only when it must."""
 
+import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any, NoReturn
@@ -61,6 +63,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _collect_less_garbage() -> None:
     """Importing torch makes a million objects that never die, and the collector would walk them again and again."""
     gc.set_threshold(100_000)
+    atexit.register(_skip_the_last_collections)
+
+
+def _skip_the_last_collections() -> None:
+    """They take over a second. Triton then lists what was left as leaked, which is of no use to anyone."""
+    gc.freeze()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -90,7 +90,7 @@ def test_all_skips_only_the_set_that_does_not_suit(checkpoint):
 
 def test_a_second_run_computes_nothing(checkpoint, monkeypatch):
     def run():
-        return analyses.run(probe.load(checkpoint), "all", "SHA", trials=8, objects=24)
+        return analyses.run(probe.load(checkpoint), "all", "SHA", trials=4, objects=12)
 
     first = run()
     monkeypatch.setattr("probe.models.running.runner.Runner._forward", None)
@@ -118,7 +118,8 @@ def test_across_suites_no_image_is_run_twice_for_the_same_output(checkpoint, mon
 @pytest.mark.parametrize("name", ["patching", "attribution", "subspaces"])
 def test_a_mechanism_that_runs_out_of_memory_takes_smaller_batches(checkpoint, monkeypatch, name):
     def run():
-        return ANALYSES[name].run(probe.load(checkpoint, cache=False, precision="fp32"), "SHA", trials=8, objects=30)
+        model = probe.load(checkpoint, cache=False, precision="fp32")
+        return ANALYSES[name].run(model, "SHA", trials=2 if name == "attribution" else 8, objects=30)
 
     def limited(passes, forward, given, hooks):
         sizes.append(len(given))

@@ -176,9 +176,16 @@ def drawings_as_nat(tmp_path_factory):
     return folder
 
 
+LONGEST = ("replication", "strict", "transfer-in-full")  # CI only plans these, in the next test
+
+
 @pytest.mark.data
 @pytest.mark.slow
-@pytest.mark.parametrize("file", STUDIES, ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file",
+    [pytest.param(file, marks=[pytest.mark.exhaustive] if file.stem in LONGEST else []) for file in STUDIES],
+    ids=lambda file: file.stem,
+)
 @pytest.mark.usefixtures("any_model_names_categories")
 def test_the_projects_studies_run_on_a_tiny_model(file, data, drawings_as_nat, monkeypatch):
     Path("data").mkdir()

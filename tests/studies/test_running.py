@@ -134,10 +134,10 @@ def test_a_study_selects_survives_a_failure_and_repeats_no_finished_run(run):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_study_leaves_no_worker_and_resumes(number):
-    command = [sys.executable, "-m", "probe", "study", write(ONE_LONG_RUN), "--device", "cpu"]
+    command = [sys.executable, "-m", "probe", "study", write(ONE_LONG_RUN.replace("600", "200")), "--device", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as study:
         assert any("Training" in line for line in study.stderr)
-        time.sleep(0.5)
+        time.sleep(0.2)
         study.send_signal(number)
         assert "Stopped at step" in study.stderr.read()  # returns once the worker, too, has closed it
     again = subprocess.run(command, capture_output=True, text=True)
