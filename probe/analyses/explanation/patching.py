@@ -92,7 +92,10 @@ def _add_heads(result: Result, measured: Measured, patched: Patched) -> None:
         exact[layer, head] = change
         figures = {"log_odds": own + change, "change": change}
         add_figures(result, [(head_name(layer, head), f"Head {layer}.{head}, patched", figures)])
-    caption = "The change of the log-odds when one head is patched. Grey heads were only estimated."
+    caption = (
+        "The change of the log-odds when one head is patched. Grey heads were only estimated. The estimate is linear, "
+        "so where the model is sure it can be far off, even in its sign."
+    )
     result.charts += [
         HeadGrid.of("Heads, estimated", patched.found["estimated"], caption, shares=False),
         HeadGrid.of("Heads, patched", exact, caption, shares=False),

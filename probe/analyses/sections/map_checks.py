@@ -25,7 +25,7 @@ ORDERS = METHODS | {
     "random_ink": "Random order of the objects’ cells",
     "random": "Random order",
 }
-UNSIGNED = "Saliency has no sign, and LibraGrad is sure to have one only on a timm ViT."
+UNSIGNED = "Saliency has no sign, and nor has LibraGrad on a CNN or a wrapped ViT."
 NO_LIBRAGRAD = "LibraGrad is left out on {}: its terms do not add up to the output, so a part of the model has no rule."
 MOST_INCOMPLETE, MOST_ALIKE = 0.1, 0.5
 ANSWERS = "answers"  # the estimates of the model's own answers, which only the finding uses
