@@ -14,7 +14,6 @@ from probe.errors import ProbeError, Unsuitable
 from probe.models.loading import backbones, trial_run
 from probe.models.loading.class_names import IMAGENET, imagenet_synsets, task_of
 from probe.models.mean_heads import MeanHeads
-from probe.models.metadata import Architecture
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
 from probe.tasks import SAME_DIFFERENT, Task, classify
@@ -113,7 +112,7 @@ def _with_published_head(model: Model, names: list[str]) -> Model:
     architecture, tag = model.architecture, _published_tag(model)
     if architecture is None or tag is None:
         raise model.lacks_head(model.task.name)
-    if _is_clip(architecture):
+    if zero_shot.has_text_tower(architecture):
         if not names:
             advice = 'To use CLIP as it is, give it prompts: --classes "a photo of a cat,a photo of a dog".'
             raise Unsuitable(f"{advice} {model.lacks_head(model.task.name)}")
@@ -130,13 +129,9 @@ def _with_published_head(model: Model, names: list[str]) -> Model:
 def _published_synsets(model: Model) -> list[str] | None:
     """The classes of the ImageNet classifier that timm has for these weights."""
     architecture, tag = model.architecture, _published_tag(model)
-    if not (architecture and tag and TRAINED_ON_IMAGENET.search(tag)) or _is_clip(architecture):
+    if not (architecture and tag and TRAINED_ON_IMAGENET.search(tag)) or zero_shot.has_text_tower(architecture):
         return None
     return imagenet_synsets(backbones.timm_config(architecture.name, tag).num_classes)
-
-
-def _is_clip(architecture: Architecture) -> bool:
-    return architecture.library == "open_clip" or bool(architecture.outputs)
 
 
 def _named(model: Model, outputs: int, names: list[str]) -> Model:

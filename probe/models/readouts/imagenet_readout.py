@@ -123,7 +123,7 @@ def _published(model: Model, before: Model | None) -> Readout:
         raise Unsuitable(f"{origin.name} starts from random weights, so it has no readout of categories. {REMEDY}")
     if architecture != origin.architecture:
         raise unnamed
-    if architecture.library == "open_clip" or architecture.outputs:
+    if zero_shot.has_text_tower(architecture):
         towers, prompts = zero_shot.towers_of(architecture, tag), zero_shot.imagenet_prompts(CLASSES)
         clip_head = cache(lambda: zero_shot.Head(zero_shot.prompt_weights(towers, prompts, model.cache)))
         return Readout(model, before, lambda outputs: clip_head()(torch.tensor(outputs)).numpy(), zero_shot.WORDS)

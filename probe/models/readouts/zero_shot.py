@@ -22,6 +22,11 @@ WORDS = "zero-shot prompts: each ImageNet class name in OpenAI’s seven templat
 BATCH = 64
 
 
+def has_text_tower(architecture: Architecture) -> bool:
+    """Of a published model. In timm, only CLIP's projection gives the backbone outputs of its own."""
+    return architecture.library == "open_clip" or bool(architecture.outputs)
+
+
 def towers_of(architecture: Architecture, tag: str) -> tuple[str, str]:
     """open_clip's name and tag for the model whose image tower this is."""
     if architecture.library == "open_clip":

@@ -22,8 +22,8 @@ NORMALIZATIONS: dict[str, Normalization] = {
 }
 LABELS = SAME_DIFFERENT.choices
 GIVEN, ASSUMED = "Given", "Assumed"
-# How the facts that have a flag are stated.
 CLASSES = ("classes",)  # in place of the labels of a head that is not about sameness
+# How the facts that have a flag are stated.
 _WORDS = {
     "labels": "label 0 is “{0[0]}” and label 1 is “{0[1]}”",
     "heads": "{} attention heads",
