@@ -9,7 +9,7 @@ lazy from probe.analyses import Result
 lazy from probe.explaining import explain
 lazy from probe.metrics import Metric
 lazy from probe.models.ablation import ablate
-lazy from probe.models.loading.opening import load
+lazy from probe.models.loading.observers import load
 lazy from probe.models.metadata import Preprocessing
 lazy from probe.models.model import Model
 lazy from probe.models.prediction import predict

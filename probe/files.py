@@ -78,8 +78,18 @@ def check_writable(path: Path) -> None:
         raise ProbeError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
+def split_kind(source: StrPath) -> tuple[str | None, str]:
+    """An observer's kind and the rest, as of `cosine:clip-vit-b16`. The kind of any other source is None."""
+    kind, colon, rest = os.fspath(source).partition(":")
+    if not (isinstance(source, str) and colon and kind.lower() in ("cosine", "vlm", "api")):
+        return None, os.fspath(source)
+    if not rest:
+        raise ProbeError(f"{source} names no model. Put one after the colon.")
+    return kind.lower(), rest
+
+
 def is_script(source: StrPath) -> bool:
-    return os.fspath(source).lower().endswith(".py")
+    return os.fspath(source).lower().endswith(".py") and split_kind(source)[0] is None
 
 
 def script_at(source: StrPath) -> Path:
@@ -139,9 +149,11 @@ def distinct_names(models: Sequence[str]) -> list[str]:
         path = Path(model).resolve()
         return (path.with_suffix("") if path.is_file() else path).parts if path.exists() else (model,)
 
-    paths = [parts(model) for model in models]
+    split = [split_kind(model) for model in models]
+    prefixes = [f"{kind}:" if kind else "" for kind, _ in split]
+    paths = [(rest,) if kind == "api" else parts(rest) for kind, rest in split]
     for depth in range(1, max(map(len, paths), default=0) + 1):
-        names = ["/".join(path[-depth:]) for path in paths]
+        names = [prefix + "/".join(path[-depth:]) for prefix, path in zip(prefixes, paths, strict=True)]
         if len(set(names)) == len(names):
             return names
     if len({Path(model).resolve() for model in models}) < len(models):

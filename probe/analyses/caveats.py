@@ -12,6 +12,7 @@ from probe.analyses.result import Result
 from probe.analyses.scoring import is_model
 from probe.analyses.wording import listing, unanswered
 from probe.observers import Observer
+from probe.observers.untuned import Untuned
 from probe.stats.evidence import CHANCE, LEAST_TRIALS
 from probe.tasks import SAME_DIFFERENT, Task
 
@@ -20,7 +21,7 @@ UNBALANCED = 0.05  # how far the commonest label's share may exceed chance
 MOST_NAMED = 4
 
 
-def disclose(model: Observer, result: Result, needs: Collection[str]) -> None:
+def disclose(model: Observer, result: Result, needs: Collection[str], needs_answers: bool) -> None:
     # A suite of one's own may leave its result's task at the default.
     task = model.task if result.task == SAME_DIFFERENT else result.task
     trials = _judged(result, task)
@@ -28,7 +29,7 @@ def disclose(model: Observer, result: Result, needs: Collection[str]) -> None:
     if result.by:  # its cells would count the same trials again
         summary = summary[~summary["condition"].str.contains("=")]
     cautions = [*_of_labels(trials, task), *_of_answers(trials, result, task), *_of_unanswered(summary)]
-    if not {"head", "answers", "classes"}.isdisjoint(needs):
+    if needs_answers:
         cautions += _of_backwards(model, summary)
     if is_model(model) and model.ablation:
         result.details += [model.ablation.record.describe(), *_of_ablation(result)]
@@ -129,6 +130,6 @@ def _of_backwards(model: Observer, summary: pd.DataFrame) -> Iterator[str]:
 def _remedy(observer: Observer) -> str:
     if is_model(observer) and observer.origin:
         return "Its labels may be in the other order: see --labels."
-    if is_model(observer) and observer.architecture:
+    if isinstance(observer, Untuned) or (is_model(observer) and observer.architecture):
         return ""
     return f"Check that its outputs are in the order ({', '.join(observer.task.choices)})."

@@ -14,6 +14,7 @@ from probe.console import say
 from probe.errors import ProbeError, Unavailable, Unsuitable
 from probe.files import StrPath
 from probe.observers import Observer
+from probe.observers.untuned import Untuned
 from probe.stimuli import ComposedSet, StimulusSet
 from probe.stimuli.catalog import load_with_what_applies
 from probe.stimuli.folders.class_set import ClassSet
@@ -70,6 +71,7 @@ class HeldOut:
     trials_of: Mapping[str, int] = field(default_factory=dict)  # by name in lower case
     input_size: int | None = None  # of the model
     drawn: set[str] = field(default_factory=set)  # the names of the sets whose trials a design gave
+    untuned: Untuned | None = None  # the observer, if it is one
 
     @classmethod
     def of(cls, observer: Observer, options: SetOptions) -> HeldOut:
@@ -82,7 +84,8 @@ class HeldOut:
         if loading.get("hold_out") is None and getattr(observer, "hold_out", None) == "images":
             loading["hold_out"] = "images"
         counts = {name.lower(): count for name, count in loading.pop("trials_of", {}).items()}
-        return cls(seen, loading, lenient, unknown, trials_of=counts, input_size=observer.input_size)
+        untuned = observer if isinstance(observer, Untuned) else None
+        return cls(seen, loading, lenient, unknown, trials_of=counts, input_size=observer.input_size, untuned=untuned)
 
     @classmethod
     def gather(
@@ -123,10 +126,14 @@ class HeldOut:
             with self.skipping(whole.name, optional):
                 unseen = whole.unseen_by(self.seen)
                 count = self.trials_of.get(whole.name.lower()) or self.count(unseen, trials)
-                self._keep(unseen.sample(count, self.seed))
+                self._keep(self.taken(unseen.sample(count, self.seed), whole))
                 if unseen.is_design:
                     self.drawn.add(unseen.name)
         return self.sets[before:]
+
+    def taken(self, chosen: StimulusSet, whole: StimulusSet) -> StimulusSet:
+        """An observer that was never tuned may not be able to take every trial, and may be fitted on the others."""
+        return self.untuned.suited(replace(chosen, taken_from=whole)) if self.untuned else chosen
 
     def count(self, stimuli: StimulusSet, trials: int) -> int:
         """How many trials of a set to use, where the suite was called with this many."""

@@ -16,16 +16,20 @@ import msgspec
 
 from probe import provenance
 from probe.analyses.ablating import ablated_for
+from probe.analyses.adapting import adapted
 from probe.analyses.caveats import disclose
-from probe.analyses.held_out import count_left_to_the_suite
+from probe.analyses.held_out import Stimuli, count_left_to_the_suite
 from probe.analyses.own_columns import keep_what_was_overwritten
 from probe.analyses.result import HOOKED, SUMMARY_COLUMNS, Result
 from probe.analyses.scoring import is_model
+from probe.analyses.sections import readings
 from probe.analyses.wording import listing
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import is_script, script_at
 from probe.models.hooks import analysing
 from probe.observers import Observer
+from probe.observers.cosine import Cosine
+from probe.observers.untuned import Untuned
 from probe.stimuli import StimulusSet
 from probe.tasks import CLASSIFY, SAME_DIFFERENT, TASKS, as_task, asks_for_classes
 lazy from probe.models.ablation import heads_asked
@@ -143,6 +147,12 @@ def analysis[Observed: Observer, **P](
         def run(model: Observed, *args: P.args, **options: P.kwargs) -> Result:
             if not isinstance(model, Observer):
                 raise ProbeError(f"{name} takes a model from probe.load or an Observer, not a {type(model).__name__}.")
+            if isinstance(model, Untuned):
+                stimuli = described.signature.bind_partial(model, *args).arguments.get(
+                    "stimuli", options.get("stimuli")
+                )
+                layer = options.pop("layer", None) if isinstance(model, Cosine) else None
+                model = adapted(model, cast(Stimuli, stimuli), cast(Any, options.get("task")), cast(Any, layer))
             described.check(model, options.get("task"))
             is_built_in = function.__module__.startswith("probe.")
             if is_built_in and not described.takes("by") and options.pop("by", None):
@@ -158,7 +168,9 @@ def analysis[Observed: Observer, **P](
             if model.task != SAME_DIFFERENT and result.task == SAME_DIFFERENT and "answers" in needs:
                 result.task = model.task  # a suite of one's own need not say
             sign(result, f"probe.analyses.{name}", model, args, options)
-            disclose(model, result, needs)
+            disclose(model, result, needs, described.needs_answers)
+            if isinstance(model, Untuned):  # after the caveats, which are about the observer's own answers
+                readings.add(result, model)
             keep_what_was_overwritten(result)
             return result
 

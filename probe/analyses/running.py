@@ -7,12 +7,14 @@ from typing import Any, Unpack, cast
 import pandas as pd
 
 from probe.analyses.ablating import ablated_for
+from probe.analyses.adapting import adapted
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import Analysis, in_suites, names_all, none_takes
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.analyses.sections.conditions_columns import By, require_columns
 from probe.errors import ProbeError, Unsuitable
 from probe.observers import Observer
+from probe.observers.cosine import Cosine
 lazy from probe.models.ablation import Heads, checked, heads_asked
 lazy from probe.models.ablation_sample import Source
 
@@ -39,6 +41,7 @@ def run(
     suites = suites.split(",") if isinstance(suites, str) else suites
     chosen, lenient = in_suites(suites), names_all(suites)
     _check_names(models)
+    models = [adapted(model, stimuli, options.get("task"), layer) for model in models]
     # Observers that are not networks run without importing torch.
     heads = None if ablate is None and ablate_over is None else heads_asked(ablate, ablate_over)
     if heads:
@@ -49,7 +52,8 @@ def run(
     keywords["lenient"] = lenient
 
     for_some = {name: value for name, value in {"layer": layer, "by": by, "target": target}.items() if value}
-    check_options(chosen, for_some)
+    is_layer_taken = any(isinstance(model, Cosine) for model in models)
+    check_options(chosen, [name for name in for_some if not (name == "layer" and is_layer_taken)])
     for each in chosen:
         try:
             each.signature.bind(None, stimuli, **keywords)

@@ -97,7 +97,30 @@ def with_answers(stimuli: StimulusSet, answers: Answers | AnyFloat) -> pd.DataFr
         trials = pd.concat([trials, pd.DataFrame(answers.scores, trials.index, scores)], axis=1)
     if answers.texts is not None:
         trials["said"] = list(answers.texts)
-    return trials.assign(decision=answers.labels, correct=answers.labels == trials["label"])
+    trials = trials.assign(decision=answers.labels, correct=answers.labels == trials["label"], **answers.measures)
+    if not answers.readings:
+        return trials
+    columns = {
+        of_reading(column, name): values
+        for name, each in answers.readings.items()
+        for column, values in {"decision": each.labels, "margin": each.margins, "said": each.texts}.items()
+        if values is not None
+    }
+    return pd.concat([trials.drop(columns=list(columns), errors="ignore"), pd.DataFrame(columns, trials.index)], axis=1)
+
+
+def of_reading(column: str, reading: str) -> str:
+    return f"{column}_of_{reading}"
+
+
+def as_read(scored: pd.DataFrame, reading: str) -> pd.DataFrame:
+    """The table with the answers of one of the observer's `readings`."""
+    own = {
+        name: scored[of_reading(name, reading)]
+        for name in ("decision", "margin")
+        if of_reading(name, reading) in scored
+    }
+    return scored.drop(columns="margin", errors="ignore").assign(**own, correct=own["decision"] == scored["label"])
 
 
 def _score_columns(task: Task) -> list[str]:
@@ -218,7 +241,7 @@ def _caption(words: str, trial: pd.Series[Any], task: Task) -> str:
     if task != SAME_DIFFERENT:
         words = f"{words} “{task.words[trial['label']]}”".lstrip()
     if "margin" in trial:
-        text += f" (margin {trial['margin']:+.1f})"
+        text += f" (margin {trial['margin']:+{'.1f' if abs(trial['margin']) >= 0.1 else '.1g'}})"
     if "said" in trial:
         text += f": “{textwrap.shorten(str(trial['said']), LONGEST_QUOTE, placeholder='…')}”"
     return f"{words}, {text}" if words else text[0].upper() + text[1:]

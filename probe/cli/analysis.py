@@ -20,9 +20,11 @@ from probe.cli.options import (
     Data,
     Device,
     Epsilon,
+    FitOn,
     Heads,
     HoldOut,
     Labels,
+    NoBaselines,
     NoCache,
     Normalization,
     Objects,
@@ -30,18 +32,21 @@ from probe.cli.options import (
     Part,
     Pooling,
     Precision,
+    Shift,
     Size,
     StimulusSeed,
     Stroke,
     TaskName,
     classes_from,
     hints_for,
+    observer_options,
 )
 lazy from probe.analyses import Result
 lazy from probe.analyses.registry import in_suites, names_all
-lazy from probe.files import distinct_names, is_script, slug
+lazy from probe.files import distinct_names, is_script, slug, split_kind
 lazy from probe.models.ablation import heads_asked
 lazy from probe.models.loading.importers.settings import as_hints
+lazy from probe.models.loading.observers import cosine_of, encoder_of, options_for, refuse_options_of_others
 lazy from probe.models.loading.opening import announce, open_model
 lazy from probe.models.mean_heads import Head
 lazy from probe.models.model import Model
@@ -65,7 +70,9 @@ def analyze(
     ] = None,
     trials: Annotated[int | None, Option(help="Images for each set and condition.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE.html", help="The report (reports/MODEL-SUITE.html).")] = None,
-    layer: Annotated[str | None, Option(help="What probes and similarity read, such as before_projection.")] = None,
+    layer: Annotated[
+        str | None, Option(help="What probes, similarity and cosine: read, such as before_projection.")
+    ] = None,
     by: Annotated[
         str | None, Option(metavar="COLUMN[,COLUMN]", help="Break behavioural results down by columns of the table.")
     ] = None,
@@ -80,6 +87,9 @@ def analyze(
     data: Data = None,
     ablate: Ablate = None,
     ablate_over: AblateOver = None,
+    shift: Shift = None,
+    fit_on: FitOn = None,
+    no_baselines: NoBaselines = False,
     device: Device = "auto",
     precision: Precision = "auto",
     no_cache: NoCache = False,
@@ -143,7 +153,9 @@ def load_model(command: str, source: str, name: str, device: str, precision: str
     ablated = _ablated_heads(flags["ablate"], flags["ablate_over"])
     [loaded] = _load({source: name}, device, precision, not flags["no_cache"], headless=False, flags=flags)
     if not isinstance(loaded, Model):
-        raise probe.ProbeError(f"{command} takes a model, and {source} defines another observer. Use `probe analyze`.")
+        raise probe.ProbeError(
+            f"{command} takes a model, and {source} is another kind of observer. Use `probe analyze`."
+        )
     classifier = as_classifier(loaded, classes_from(flags["classes"]))  # first, so that the means suit its task
     return probe.ablate(classifier, ablated, flags["ablate_over"]) if ablated else classifier
 
@@ -158,15 +170,30 @@ def _load(
 ) -> list[Observer]:
     """By source, the name of each."""
     runtime = Runtime.choose(device, precision)
-    hints = {source: hints_for(source, list(names), flags) for source in names if not is_script(source)}
+    encoders = {source: inner for source in names if not is_script(source) and (inner := encoder_of(source))}
+    hints = {source: hints_for(source, list(names), flags) for source in encoders}
     if not hints and any(hints_for(source, list(names), flags) for source in names):
-        raise probe.ProbeError("A script builds its own observer, and takes no flags for checkpoints. Leave them out.")
+        raise probe.ProbeError("These observers have no checkpoint, and take no flags for one. Leave them out.")
+    given = observer_options(flags)
+    options = {source: options_for(source, given) for source in names}
+    refuse_options_of_others([key for key in given if not any(key in each for each in options.values())])
     models = {
-        source: replace(open_model(source, runtime, as_hints(given), headless), name=names[source], cache=cache)
-        for source, given in hints.items()
+        source: open_model(inner, runtime, as_hints(hints[source]), headless or inner != source)
+        for source, inner in encoders.items()
     }
+    models = {source: replace(model, name=names[source], cache=cache) for source, model in models.items()}
     announce(list(models.values()), list(hints.values()))
-    return [models[source] if source in models else observer_in(source, name) for source, name in names.items()]
+
+    def observer(source: str, name: str) -> Observer:
+        if is_script(source):
+            return observer_in(source, name)
+        if source not in models:
+            return probe.load(source, device=device, precision=precision, cache=cache, name=name, **options[source])
+        if encoders[source] == source:
+            return models[source]
+        return cosine_of(replace(models[source], name=split_kind(name)[1]), precision, options[source])
+
+    return [observer(source, name) for source, name in names.items()]
 
 
 def show(results: Sequence[Result], report: Path) -> None:

@@ -47,7 +47,12 @@ Classes = Annotated[
 
 SET_HELP = "A built-in set, or a folder of object pictures, meshes, finished stimuli or classes."
 MODEL_HELP = "A checkpoint or saved folder, a short name from `probe list`, or a timm, open_clip or Hugging Face name."
-OBSERVER_HELP = "Or a Python file that defines an `observer`."
+OBSERVER_HELP = "Or cosine:MODEL, vlm:REPOSITORY, api:NAME, or a Python file that defines an `observer`."
+
+# For observers that were never fine-tuned.
+Shift = Annotated[int | None, Option(metavar="PIXELS", help="How far cosine: shifts each object at most (4).")]
+FitOn = Annotated[str | None, Option(metavar="SET", help="Fit cosine: on this set, and not on each tested one.")]
+NoBaselines = Annotated[bool, Option("--no-baselines", help="Run cosine: without raw pixels and a random encoder.")]
 
 # For a checkpoint from elsewhere. They are lists, since with several checkpoints each may be FILE=VALUE.
 Values = list[str] | None
@@ -75,6 +80,13 @@ Part = Annotated[Values, Option(metavar="KEY", help="Which of the models in the 
 def classes_from(flags: list[str] | None) -> str | list[str] | None:
     """Given once, the flag lists all the classes."""
     return flags[0] if flags and len(flags) == 1 else flags or None
+
+
+def observer_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that were given, as `probe.load` takes them."""
+    options = {name: arguments.get(name) for name in ("shift", "fit_on")}
+    options["baselines"] = False if arguments.get("no_baselines") else None
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def hints_for(source: str, sources: Sequence[str], arguments: Mapping[str, Any]) -> dict[str, str]:

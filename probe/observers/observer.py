@@ -2,8 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -22,6 +22,8 @@ class Answers:
     labels: Ints  # the place of each trial's choice, or NO_ANSWER; an observer may put the words here instead
     scores: AnyFloat | None = None  # [trials, choices], such as logits: the higher, the more a choice is favoured
     texts: Sequence[str] | None = None  # what was said, if the answers were given in words
+    measures: Mapping[str, AnyFloat] = field(default_factory=dict)  # further columns for the table of trials
+    readings: Mapping[str, Answers] = field(default_factory=dict)  # other answers, such as those of each layer
 
     @classmethod
     def from_scores(cls, scores: ArrayLike) -> Answers:
@@ -130,7 +132,7 @@ class Observer(ABC):
             )
         if scores is not None:
             self._check_scores(scores, len(stimuli))
-        return Answers(self._checked_labels(labels.tolist()), scores, answers.texts)
+        return replace(answers, labels=self._checked_labels(labels.tolist()), scores=scores)
 
     def _check_scores(self, scores: AnyFloat, trials: int) -> None:
         if scores.shape != (trials, len(self.task.choices)):

@@ -30,10 +30,15 @@ def class_folds(trials: pd.DataFrame, count: int) -> NDArray[np.bool_]:
     return fold[codes, None] == np.arange(count)
 
 
-def best_threshold(scores: ArrayLike, targets: ArrayLike) -> float:
-    """The cut with the most targets above it and non-targets below: the middle one, if several are as good."""
+def best_threshold(scores: ArrayLike, targets: ArrayLike, balanced: bool = False) -> float:
+    """The cut with the most targets above it and non-targets below: the middle one, if several are as good.
+
+    If `balanced`, the targets together weigh as much as the non-targets.
+    """
     values, position = np.unique(scores, return_inverse=True)
-    wrong_below = np.cumsum([0, *np.bincount(position, np.where(targets, 1, -1))])
+    count = np.count_nonzero(targets)
+    of_target, of_other = (len(position) - count, count) if balanced else (1, 1)
+    wrong_below = np.cumsum([0, *np.bincount(position, np.where(targets, of_target, -of_other))])
     beyond_finite = 2 * np.abs(values[np.isfinite(values)]).max(initial=0) + 1
     values = values.clip(-beyond_finite, beyond_finite)  # so that a cut can lie between an infinite score and the next
     cuts = np.array([-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])

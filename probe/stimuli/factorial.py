@@ -98,6 +98,7 @@ def in_cells(pool: ComposedSet, cells: Sequence[Cell], blocks: int, seed: int, n
         notes=notes,
         credit=pool.credit,
         paired_with_others=False,  # so that no suite pastes copies of its own, which the factors would not describe
+        taken_from=pool.taken_from,
         pool=pool,
         seed=seed,
     )

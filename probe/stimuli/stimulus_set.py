@@ -59,6 +59,7 @@ class StimulusSet(ABC):
     paired_with_others: bool = True  # whether "different" simply means two different objects
     comparable: bool = False  # whether the paper's figures for this name were measured on such a set
     hold_out: HoldOut = "objects"  # set by `holding_out`
+    taken_from: StimulusSet | None = None  # the whole set, if an analysis chose these trials from one
 
     def __post_init__(self) -> None:
         self.check_labels()
@@ -73,6 +74,11 @@ class StimulusSet(ABC):
         trials = self.trials
         if not self.paired_with_others or ("transform_a" in trials and (trials["transform_a"] != "identity").any()):
             raise Unsuitable(f'{self.name} gives "different" a meaning of its own. Use a plain set of pairs.')
+
+    @property
+    def whole(self) -> StimulusSet:
+        """Where to find more trials of its kind."""
+        return self if self.taken_from is None else self.taken_from
 
     @property
     def copied_slots(self) -> Ints:

@@ -12,7 +12,7 @@ from probe.analyses.registry import in_suites
 from probe.analyses.running import check_options
 from probe.analyses.sections.conditions_columns import require_columns
 from probe.errors import ProbeError, unknown
-from probe.files import is_script
+from probe.files import is_script, split_kind
 from probe.stimuli.catalog import locate
 from probe.stimuli.options import Options
 from probe.studies.run_spec import Run, Start, TrainingSet
@@ -142,7 +142,7 @@ class GridLayout:
         """The suites, sets and options. Each set is loaded now, so that a mistake does not wait for the training."""
         options = self._set_options(where, table)
         excluded = frozenset(self.seen if self.file.same_trials else ())
-        held_out = HeldOut(excluded, options | {"trials": None, "task": task}, skipped=self.skipped)
+        held_out = HeldOut(excluded, {"task": task} | options | {"trials": None}, skipped=self.skipped)
 
         sources = {spelling: locate(spelling, self.path.parent) for spelling in table.stimuli or by_default}
         names: dict[str, list[str]] = {}  # by spelling; none for a set that is skipped
@@ -169,7 +169,9 @@ class GridLayout:
         own = {key: value for key, value in table.given().items() if key not in of_the_call}
         self._combinations(where, own, Options)  # refuses what is out of range
         looks = {key: value for key, value in self.grid.stimuli.given().items() if key in Appearance.__struct_fields__}
-        return looks | own | {"data": self.data}
+        is_untuned = any(split_kind(model)[0] for model in self.grid.models)  # it takes any task that it is given
+        task = {"task": self.grid.stimuli.task} if is_untuned and self.grid.stimuli.task else {}
+        return looks | own | task | {"data": self.data}
 
     def _trial_counts(self, where: str, table: Suite, names: dict[str, list[str]]) -> dict[str, int]:
         """`trials_of`, under the names that results give the sets."""

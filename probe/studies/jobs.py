@@ -11,7 +11,7 @@ from probe.analyses import Result
 from probe.console import say, speak_as
 from probe.errors import ProbeError, brief
 from probe.files import is_script
-from probe.models.loading.opening import load
+from probe.models.loading.observers import load
 from probe.models.metadata import Validation
 from probe.models.model import Model
 from probe.observers import Observer

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from probe.errors import ProbeError, unknown
-from probe.files import StrPath, distinct_names, is_script
+from probe.files import StrPath, distinct_names, is_script, split_kind
 from probe.models.loading import backbones
 from probe.models.loading.importers.settings import as_hints
 from probe.models.loading.importers.sources import is_repository
-from probe.models.loading.opening import identity, is_checkpoint, load
+from probe.models.loading.observers import load
+from probe.models.loading.opening import identity, is_checkpoint
 from probe.observers.script import observer_in
+from probe.stimuli.catalog import locate
 from probe.studies.grid import GridLayout, Search
 from probe.studies.run_spec import Start
 from probe.studies.schema import Grid, StudyFile, at_key, once_each, read_study_file
@@ -98,6 +100,8 @@ def _starts(path: Path, file: StudyFile, grids: dict[str, Grid], seen: set[str])
     keys = {name: f"{start}models" for start, grid in grids.items() for name in grid.models}
     for name, hints in file.hints.items():
         with at_key(path, f"hints.{name}"):
+            if name in keys and split_kind(name)[0]:  # its options are checked as it is loaded
+                continue
             as_hints(hints)
             if name not in keys or not is_checkpoint(name, path.parent):
                 raise ProbeError("No checkpoint in `models` has this name. Spell it as it is there.")
@@ -110,17 +114,18 @@ def _starts(path: Path, file: StudyFile, grids: dict[str, Grid], seen: set[str])
     starts = {}
     for (spelling, source), name in zip(sources.items(), names, strict=True):
         with at_key(path, keys[spelling]):
-            starts[spelling], met = _start(name, source, file.hints.get(spelling, {}))
-            if is_script(source) and any(spelling in grid.models and grid.training_sets for grid in grids.values()):
+            is_trained = any(spelling in grid.models and grid.training_sets for grid in grids.values())
+            if is_trained and (is_script(source) or split_kind(source)[0]):
                 raise ProbeError(f"{spelling} defines an observer, which cannot be trained. Set training_sets = [].")
+            starts[spelling], met = _start(name, source, _located(file.hints.get(spelling, {}), path.parent))
         seen |= met
     return starts
 
 
 def _start(name: str, source: str, hints: dict[str, Any]) -> tuple[Start, frozenset[str]]:
     """Also gives what it has seen."""
-    if is_script(source):
-        observer = observer_in(source, name)
+    if is_script(source) or split_kind(source)[0]:
+        observer = observer_in(source, name) if is_script(source) else load(source, device="cpu", **hints)
         return Start(name, source, hints, source, is_random=False, task=observer.task), observer.seen
     if is_checkpoint(source):
         model = load(source, device="cpu", headless=True, **hints)
@@ -128,6 +133,13 @@ def _start(name: str, source: str, hints: dict[str, Any]) -> tuple[Start, frozen
     return Start(name, source, hints, source, is_random=backbones.resolve(source).weights is None), frozenset()
 
 
+def _located(hints: dict[str, Any], beside: Path) -> dict[str, Any]:
+    return hints | {"fit_on": locate(str(hints["fit_on"]), beside)} if "fit_on" in hints else hints
+
+
 def _source(name: str, beside: Path) -> str:
+    kind, inner = split_kind(name)
+    if kind:
+        return f"{kind}:{inner if kind == 'api' else _source(inner, beside)}"
     is_local = is_script(name) or (is_checkpoint(name, beside) and not is_repository(name, beside))
     return str((beside / Path(name).expanduser()).absolute()) if is_local else name

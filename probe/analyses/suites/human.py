@@ -84,7 +84,7 @@ def measure_same_different(observer: Observer, paths: list[Path], trials: int | 
             raise Unsuitable(
                 f"{path} answers no test image that is new to {observer.name}. Show people the test split."
             )
-        sets.append(unseen.sample(trials or len(unseen), held_out.seed))
+        sets.append(held_out.taken(unseen.sample(trials or len(unseen), held_out.seed), export))
         tables += [_answers_beside(people, observer, sets[-1]), people]
         notices += passed_over + repeats
     return Measured(stack(tables), notices, list(held_out.remarks), sets)

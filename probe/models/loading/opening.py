@@ -1,4 +1,4 @@
-"""`probe.load`: a checkpoint, a name or the user's own module becomes a model."""
+"""A checkpoint, a name or the user's own module becomes a model."""
 
 import copy
 import os
@@ -43,18 +43,7 @@ def load(
     ablate_over: Source | None = None,
     **hints: Any,
 ) -> Model:
-    """Load a checkpoint file, a saved folder, a name (`clip-vit-b16`, timm's, open_clip's, OWNER/NAME), or a module.
-
-    A module maps normalised images to the logits (different, same), or to one logit for "same". With a
-    `head`, it maps them to embeddings, and the head gives the logits. It needs its `preprocessing`, unless it is
-    from timm. For another `task`, it gives a logit for each choice, in their order. `seed` draws the weights of a
-    `random-` model.
-
-    `hints` say what the tensors of a checkpoint from elsewhere cannot show: `model`, `activation`, `heads`,
-    `pooling`, `epsilon`, `normalization`, `size`, `labels` and `part`. `headless` accepts such a file without a head.
-
-    `ablate` names heads that give their mean output over the set `ablate_over`, as in `probe.ablate`.
-    """
+    """As `probe.load`, for a model."""
     heads = ablation.heads_asked(ablate, ablate_over)
     runtime = Runtime.choose(device, precision)
     if isinstance(source, nn.Module):
