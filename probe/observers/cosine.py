@@ -13,7 +13,7 @@ from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import StrPath
 from probe.observers import cosine_rules
 from probe.observers.encoders import EMBEDDING, PIXELS, Encoder, RawPixels
-from probe.observers.fitted_trials import PICTURES_OF_A_CLASS, fitted_trials, shares_an_object
+from probe.observers.fitted_trials import fitted_trials, shares_an_object
 from probe.observers.observer import Answers
 from probe.observers.untuned import Untuned
 from probe.stats.cosines import unit
@@ -22,6 +22,7 @@ from probe.stimuli.pictures.lone_objects import LoneObjects
 from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT, TASKS
 
 SHIFT, MOST_SHIFT = 4, 32  # pixels
+PAIRS, PICTURES_OF_A_CLASS = 256, 32  # that its rule is fitted on
 RANDOM_ENCODER = "random_encoder"
 BASELINES = {PIXELS: "Raw pixels", RANDOM_ENCODER: "Random encoder"}
 TRIALS_AT_ONCE, TRIALS_OF_PIXELS_AT_ONCE = 1024, 32
@@ -134,7 +135,7 @@ class Cosine(Untuned):
     def _fitted(self, whole: StimulusSet) -> StimulusSet:
         self.task.require(whole.task, whole.name)
         if self.task == SAME_DIFFERENT:
-            fitted = self.suited(fitted_trials(whole, self.seen))
+            fitted = self.suited(fitted_trials(whole, self.seen, PAIRS))
         else:
             fitted = fitted_trials(whole, self.seen, PICTURES_OF_A_CLASS * len(self.task.choices))
         return fitted.for_input(self.input_size or fitted.canvas)

@@ -13,11 +13,10 @@ from probe.stimuli.design import Design
 from probe.stimuli.pictures.recognition import UNRECORDED
 from probe.trial_table import unit_ids
 
-PAIRS, OBJECTS = 256, 64  # an object is embedded once for each slot, however many pairs show it
-PICTURES_OF_A_CLASS = 32
+OBJECTS = 64  # of a pool: each is embedded once for each slot, however many pairs show it
 
 
-def fitted_trials(whole: StimulusSet, seen: Set[str], trials: int = PAIRS) -> StimulusSet:
+def fitted_trials(whole: StimulusSet, seen: Set[str], trials: int) -> StimulusSet:
     """They depend on the whole set alone, so every suite gets the same rule. `seen` is what the encoder has met."""
     if whole.name.startswith("dissociation-") and isinstance(whole, ComposedSet):  # it has one label, and SHA's objects
         whole = catalog.load("SHA", canvas=whole.canvas, object_size=len(whole.tile(0, "a")), trials=2)

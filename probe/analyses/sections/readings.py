@@ -62,6 +62,8 @@ def _scored_places(result: Result) -> dict[Place, pd.DataFrame]:
     if not {"stimuli", "condition", "label", "decision"} <= set(trials):
         return {}
     scored = set(summary[summary["metric"] == "accuracy"][["stimuli", "condition"]].itertuples(index=False, name=None))
+    if "layout" in trials:  # without object ids, the images of one layout still show one object
+        trials = trials.assign(trial=trials["layout"])
     parts = trials.groupby(["stimuli", "condition"], sort=False)
     return {
         (str(name), str(key)): part.dropna(axis=1, how="all") for (name, key), part in parts if (name, key) in scored

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
+from probe.analyses import scoring
 from probe.analyses.charts import Heatmap
 from probe.analyses.result import Result, stack, summary_rows
-from probe.analyses.scoring import METRICS
 from probe.analyses.wording import percent
 from probe.observers.cosine_rules import COSINE, THRESHOLD
-from probe.stats.intervals import Estimate, Units, share
+from probe.stats.intervals import Estimate
 
 START = "threshold_of_"
 CAPTION = "Accuracy on each set with each set’s threshold, which is in brackets. The diagonal is the observer’s own."
@@ -31,7 +30,6 @@ def add(result: Result, scored: Mapping[tuple[str, str], pd.DataFrame]) -> None:
     result.summary = stack([result.summary, *rows])
     result.labels = result.labels | {START + name: f"With the threshold of {name}" for name in sets}
     result.folded = result.folded | {START: "With each set’s threshold"}
-    result.metrics = {"accuracy": METRICS["accuracy"]} | result.metrics
 
     values = tuple(tuple(accuracy[source, name].value for name in sets) for source in sets)
     texts = tuple(tuple(f"{value:.0%}" for value in row) for row in values)
@@ -49,5 +47,6 @@ def add(result: Result, scored: Mapping[tuple[str, str], pd.DataFrame]) -> None:
 
 def _accuracy(trials: pd.DataFrame, threshold: float | None) -> Estimate:
     """Without a threshold, that of the answers as given, whose fit left each trial's objects out."""
-    correct = trials["correct"] if threshold is None else (trials[COSINE] > threshold) == trials["label"]
-    return share(Units(trials), correct, np.ones(len(trials), bool))
+    if threshold is not None:
+        trials = trials.assign(decision=(trials[COSINE] > threshold).astype(int))
+    return scoring.measure(trials.drop(columns="margin"))["accuracy"]
