@@ -28,6 +28,7 @@ from probe.models.hooks import analysing
 from probe.observers import Observer
 from probe.stimuli import StimulusSet
 from probe.tasks import CLASSIFY, SAME_DIFFERENT, TASKS, as_task, asks_for_classes
+lazy from probe.interpret.patching import streams
 lazy from probe.models.ablation import heads_asked
 lazy from probe.models.model import Model
 lazy from probe.models.readouts.classifier import has_classes
@@ -62,9 +63,12 @@ NEEDS = {
         lambda model: bool(model.layers),
         "gives only logits. Pass its backbone and head apart: probe.load(backbone, head=head, ...)",
     ),
-    "sites": Need(lambda model: bool(model.sites), "has no named sites. They are found in timm's ViTs and CNNs."),
+    "sites": Need(
+        lambda model: bool(streams(model)), "has no named sites to patch. They are found in CNNs and timm's ViTs."
+    ),
     "tokens": Need(
-        lambda model: _has_axis(model, "token"), "has no tokens that probe can reach. This needs a timm ViT."
+        lambda model: any(site.endswith("hook_resid_pre") for site in model.sites),
+        "has no tokens that probe can reach. This needs a timm ViT.",
     ),
     "attention": Need(
         lambda model: _has_axis(model, "key"), "has no attention that probe can reach. This needs a timm ViT."

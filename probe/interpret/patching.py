@@ -32,7 +32,9 @@ TOWARDS_SOURCE = np.array([1, -1])  # the sign of a margin's change, by directio
 
 def streams(model: Model) -> list[str]:
     """The sites through which everything passes: a ViT's block inputs, or a CNN's stages."""
-    return regions.sites_ending(model, "hook_resid_pre") or regions.sites_ending(model, "hook_out")
+    sites = model.sites
+    stages = [name for name in regions.sites_ending(model, "hook_out") if sites[name].grid]
+    return regions.sites_ending(model, "hook_resid_pre") or stages
 
 
 def unit_of(model: Model) -> str:

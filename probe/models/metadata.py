@@ -1,5 +1,6 @@
 """What a checkpoint says about its model. Plain data, readable without torch."""
 
+from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, convert
@@ -57,17 +58,24 @@ class ClipResNetShape(Struct, frozen=True, tag="clip_resnet"):
         return f"{'+'.join(map(str, self.depths))} blocks ending at width {32 * self.width}"
 
 
+class TransformersShape(Struct, frozen=True, tag="transformers", kw_only=True):
+    config: str  # its config.json
+    classifies: bool  # it is the family's classifier, without the last layer
+    has_pooler: bool  # False if the file lacked the family's
+    takes_bgr: bool
+
+
 class Architecture(Struct, frozen=True):
-    library: Literal["timm", "open_clip"]
+    library: Literal["timm", "open_clip", "transformers"]
     name: str
     outputs: int = 0  # the width of a CLIP projection, which timm treats as the classifier
     image_size: int | None = None  # only where it differs from the library's
     quick_gelu: bool = False  # for open_clip; timm says so in the name
     # For a network read from its tensors. Its `name` is then a family, which no release takes for a timm name.
-    shape: ViTShape | ResNetShape | ClipResNetShape | None = None
+    shape: ViTShape | ResNetShape | ClipResNetShape | TransformersShape | None = None
 
     def describe(self) -> str:
-        return f"a {self.name} of {self.shape}" if self.shape else self.name
+        return f"a {self.name} of {self.shape}" if self.shape and self.library != "transformers" else self.name
 
 
 class Preprocessing(Struct, frozen=True):
@@ -98,6 +106,11 @@ class Origin(Struct, frozen=True):
     source: str
     hints: Hints
     notes: list[str]  # what was found, given and assumed
+
+    @property
+    def is_repository(self) -> bool:
+        """A file or a folder is recorded by its absolute path."""
+        return not PurePath(self.source).is_absolute()
 
 
 class AblationRecord(Struct, frozen=True, kw_only=True):

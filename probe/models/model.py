@@ -88,8 +88,9 @@ class Model(Network, Observer):
 
     @property
     def training_is_known(self) -> bool:
-        comes_tuned = self.origin is not None and self.can_answer
-        return self.architecture is not None and not comes_tuned and not (self.training and self.training.origin)
+        # A user's file may have been tuned, and saved without its head.
+        may_be_tuned = self.origin is not None and (self.can_answer or not self.origin.is_repository)
+        return self.architecture is not None and not may_be_tuned and not (self.training and self.training.origin)
 
     @property
     def input_size(self) -> int:
@@ -203,7 +204,7 @@ class Model(Network, Observer):
     def features(self, stimuli: Images | Given, layers: Sequence[str]) -> dict[str, Float32]:
         """One vector for each image at each of these `layers`, from a single pass.
 
-        A ViT block gives its class token, and a CNN stage its mean over positions.
+        A ViT block gives its class token. One that has none, and a CNN stage, give the mean over positions.
         """
         for layer in layers:
             if layer not in (*self.layers, EMBEDDING):

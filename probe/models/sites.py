@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from probe.errors import unknown
 
 EMBEDDING = "embedding"  # the backbone's output, which is no site since it needs no hook
+CHANNELS_FIRST, CHANNELS_LAST = ("channel", "row", "column"), ("row", "column", "channel")
 
 Hook = Callable[[Tensor], Tensor | None]
 """Gets an activation, and returns its replacement or None."""
@@ -30,6 +31,8 @@ class Site:
 
 
 def find_sites(backbone: Any, input_size: int, has_projection: bool) -> dict[str, Site]:
+    if hasattr(backbone, "traced_sites"):  # a network of transformers
+        return dict(backbone.traced_sites)
     find = _transformer_sites if isinstance(backbone, VisionTransformer) else _stage_sites
     sites = find(backbone, input_size)
     if has_projection:
@@ -41,7 +44,7 @@ def find_sites(backbone: Any, input_size: int, has_projection: bool) -> dict[str
 def pooled(activation: Tensor, site: Site) -> Tensor:
     """[batch, width]"""
     if activation.dim() == 4:
-        return activation.float().mean((2, 3))
+        return activation.float().mean((1, 2) if site.axes == CHANNELS_LAST else (2, 3))
     if activation.dim() == 3:
         return (
             activation[:, 0].float().clone()
@@ -58,7 +61,7 @@ def _stage_sites(backbone: nn.Module, input_size: int) -> dict[str, Site]:
     return {
         f"stages.{number}.hook_out": Site(
             stage["module"],
-            ("channel", "row", "column"),
+            CHANNELS_FIRST,
             grid=(math.ceil(input_size / stage["reduction"]),) * 2,
             stride=stage["reduction"],
             pooling="mean",
@@ -117,8 +120,11 @@ def _attach(stack: ExitStack, backbone: nn.Module, site: Site, hook: Hook) -> No
         replacement = hook(activation.unflatten(-1, (parent.num_heads, -1)) if by_head else activation)
         return activation if replacement is None else replacement.to(activation).reshape(activation.shape)
 
+    def after(_: nn.Module, __: object, output: Any) -> Any:
+        return (call(output[0]), *output[1:]) if isinstance(output, tuple) else call(output)
+
     module = backbone.get_submodule(site.module)
     if site.side == "input":
         stack.enter_context(module.register_forward_pre_hook(lambda _, args: (call(args[0]), *args[1:])))
     else:
-        stack.enter_context(module.register_forward_hook(lambda _, args, output: call(output)))
+        stack.enter_context(module.register_forward_hook(after))

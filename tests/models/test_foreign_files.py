@@ -171,7 +171,7 @@ def test_a_folders_labels_give_the_order(names, sign):
     ("change", "cause"),
     [
         ({"id2label": {"0": "cat", "1": "dog"}}, "which of its labels, cat, dog, .*--labels"),
-        ({"model_type": "beit"}, "model_type is 'beit'"),
+        ({"model_type": "bert"}, "model_type is 'bert'"),
         ({"auto_map": {"AutoModel": "own.Model"}}, "code of its own"),
         ({"pooler_act": "relu"}, "pooler_act"),
         ({"hidden_act": "mish"}, "mish"),

@@ -31,7 +31,7 @@ ByProbe = Mapping[Key, dict[str, Estimate]]
 
 FITTING_METHOD = (
     "Features are standardised, and the penalty is chosen, inside three folds of the training objects. "
-    "A ViT block is read at its class token, and a CNN stage as its mean."
+    "A ViT block is read at its class token, and one without a class token or a CNN stage as its mean."
 )
 BASELINE_METHOD = (
     f"The baselines are the same probe with all labels permuted, on the raw pixels at {PIXEL_SIDE} px of at most "

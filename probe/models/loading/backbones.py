@@ -1,4 +1,4 @@
-"""Builds backbones, unmodified, from timm and open_clip."""
+"""Builds backbones, unmodified, from timm, open_clip and transformers."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 lazy import open_clip
 
 from probe.errors import ProbeError, Unavailable, brief, unknown
-from probe.models.loading import custom_backbones
+from probe.models.loading import custom_backbones, transformers_backbone
 from probe.models.loading.names import MODELS, RANDOM
 from probe.models.metadata import Architecture, Preprocessing
 
@@ -39,6 +39,8 @@ def resolve(name: str) -> Blueprint:
 
 def build(architecture: Architecture, weights: str | None = None) -> nn.Module:
     """The backbone, which maps normalised images to embeddings."""
+    if architecture.library == "transformers":
+        return transformers_backbone.build(architecture)
     if architecture.shape:
         return custom_backbones.build(architecture)
     try:

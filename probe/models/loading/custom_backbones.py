@@ -36,7 +36,7 @@ def build(architecture: Architecture) -> nn.Module:
         return _vit(shape, size, outputs)
     if isinstance(shape, ClipResNetShape):
         return _clip_resnet(shape, size, outputs)
-    assert shape
+    assert isinstance(shape, ResNetShape)
     return _resnet(shape)
 
 

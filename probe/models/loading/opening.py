@@ -17,8 +17,7 @@ from probe.files import StrPath
 from probe.models import ablation
 from probe.models.ablation_sample import Source
 from probe.models.loading import backbones, checkpoint, trial_run
-from probe.models.loading.importers import sources
-from probe.models.loading.importers.importing import imported
+from probe.models.loading.importers import from_transformers, importing, sources
 from probe.models.loading.importers.settings import as_hints
 from probe.models.loading.tensor_files import check_archive, read_tensor_file
 from probe.models.metadata import Architecture, Hints, Preprocessing
@@ -85,6 +84,7 @@ def open_model(source: StrPath, runtime: Runtime, hints: Hints, headless: bool, 
         return model.marked_as_loaded()
     if sources.is_repository(source):
         name = str(source)
+        from_transformers.check_settings(sources.download(name, weights=False), name)
         path = sources.weights_in(sources.download(name), repository=name)
     else:
         source = place = Path(source).expanduser()
@@ -97,6 +97,7 @@ def open_model(source: StrPath, runtime: Runtime, hints: Hints, headless: bool, 
     for file in files:
         check_archive(file)
     content = files[path] if path in files else {key: part[key] for part in files.values() for key in part}
+    imported = from_transformers.imported if from_transformers.reads(path) else importing.imported
     model = replace(imported(str(source), path, content, hints, headless, runtime), name=name)
     trial_run.check_edges(model)
     return model

@@ -99,6 +99,10 @@ def read_head(weights: Weights, key: str, facts: Facts) -> nn.Linear:
         facts.state(f"the head never had a bias (the file has no {_bias(key)})")
     if bias.shape != weight.shape[:1] or not weight.numel():
         raise ProbeError(f"In {weights.name}, {key} and {_bias(key)} do not fit each other. Save the model again.")
+    return as_head(weight, bias, facts)
+
+
+def as_head(weight: torch.Tensor, bias: torch.Tensor, facts: Facts) -> nn.Linear:
     if len(weight) <= 2:
         if len(weight) == 1:  # its two-logit twin has the same margins, and can be trained and saved like any other
             weight, bias = (torch.cat([torch.zeros_like(tensor), tensor]) for tensor in (weight, bias))

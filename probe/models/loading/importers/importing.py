@@ -23,6 +23,7 @@ from probe.models.model import Model
 from probe.models.running.runtime import Runtime
 from probe.tasks import SAME_DIFFERENT, Task
 
+HEADLESS = "Without a head it suits `probe train`, probes and similarity (in Python, pass headless=True)"
 _MARKS: dict[Layout, Sequence[str]] = {layout: MARKS[layout.family] for layout in LAYOUTS}
 
 
@@ -40,9 +41,8 @@ def imported(source: str, path: Path, content: object, hints: Hints, headless: b
     # timm's settings count CLIP's projection as a head.
     is_backbone = facts.get("has_head") is False or (facts.get("has_head") and top.projection)
     if not (head or headless or is_backbone or weights.text_tower() or weights.decoder()):
-        remedy = "Without a head it suits `probe train`, probes and similarity (in Python, pass headless=True)"
-        raise weights.lacking(heads.usual_keys(weights, is_clip(architecture)), remedy)
-    task = _own_classes(source, head, facts) if facts.get("labels") == CLASSES else SAME_DIFFERENT
+        raise weights.lacking(heads.usual_keys(weights, is_clip(architecture)), HEADLESS)
+    task = task_of_head(source, head, facts)
     notes = [_summary(weights, architecture, top), *facts.close(source)]
     _check_head_fits(weights, backbone, architecture, top)
 
@@ -52,14 +52,19 @@ def imported(source: str, path: Path, content: object, hints: Hints, headless: b
     backbone.load_state_dict(state, assign=True)
     for part in (backbone, head) if head else (backbone,):
         part.eval().to(runtime.device)
-    place = source if sources.is_repository(source) else str(Path(source).absolute())
-    origin, names = Origin(place, hints, notes), facts.get("output_names", ())
+    origin, names = origin_of(source, hints, notes), facts.get("output_names", ())
     return Model(
         source, backbone, head, preprocessing, runtime, architecture, origin=origin, task=task, output_names=names
     )
 
 
-def _own_classes(source: str, head: nn.Linear | None, facts: Facts) -> Task:
+def origin_of(source: str, hints: Hints, notes: list[str]) -> Origin:
+    return Origin(source if sources.is_repository(source) else str(Path(source).absolute()), hints, notes)
+
+
+def task_of_head(source: str, head: nn.Linear | None, facts: Facts) -> Task:
+    if facts.get("labels") != CLASSES:
+        return SAME_DIFFERENT
     names = facts.get("output_names", ())
     if len(names) == 1:  # its one logit speaks for that class
         names = (f"not {names[0]}", *names)

@@ -65,10 +65,20 @@ def files_for(weights: Path, library: str) -> list[str]:
     if "open_clip" in library and (weights.parent / OPEN_CLIP_CONFIG).exists():
         return [OPEN_CLIP_CONFIG]
     writer = _writer(_config_in(weights.parent))
-    is_usual = weights.name in WEIGHTS and not weights.name.startswith("open_clip")
-    if is_usual or (writer and writer in library):
+    if has_usual_name(weights) or (writer and writer in library):
         return [CONFIG, *PROCESSORS]
     return [*PROCESSORS] if library == HUGGING_FACE else []
+
+
+def has_usual_name(weights: Path) -> bool:
+    """As transformers and timm call the weights that go with a config.json."""
+    return weights.name in WEIGHTS and not weights.name.startswith("open_clip")
+
+
+def model_type(folder: Path) -> str | None:
+    """None unless transformers wrote its config.json."""
+    config = _config_in(folder)
+    return str(config["model_type"]) if _writer(config) == HUGGING_FACE else None
 
 
 def learn_labels(facts: Facts, weights: Path, content: object, files: Iterable[str]) -> None:
