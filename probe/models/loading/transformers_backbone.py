@@ -111,7 +111,7 @@ def config_of(settings: Mapping[str, Any], name: str) -> Any:
     """The library's config. It refuses what is no encoder of pictures, and needs no weights to tell."""
 
     def refusal(cause: str, remedy: str = "Name an image encoder, or pass a module to probe.load.") -> ProbeError:
-        return ProbeError(f"probe cannot load {name}: {cause}. {remedy}")
+        return ProbeError(f"Cannot load {name}: {cause}. {remedy}")
 
     kind = str(settings.get("model_type"))
     if cause := _excluded(settings):
@@ -146,7 +146,8 @@ def classifier_path(network: nn.Module) -> str | None:
     """Of the linear layer that gives a classifier's logits."""
     layer, path = getattr(network, "classifier", None), "classifier"
     if isinstance(layer, nn.Sequential):
-        layer, path = layer[-1], f"classifier.{len(layer) - 1}"
+        *earlier, layer = layer.children()
+        path = f"classifier.{len(earlier)}"
     return path if isinstance(layer, nn.Linear) else None
 
 
