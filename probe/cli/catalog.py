@@ -19,8 +19,9 @@ from probe.cli.options import (
 )
 lazy from probe.analyses.registry import ANALYSES
 lazy from probe.models.loading.names import MODELS, RANDOM
-lazy from probe.stimuli.catalog import MODIFIERS
+lazy from probe.stimuli.catalog import MODIFIERS, NUMBERED
 lazy from probe.stimuli.factors import from_options
+lazy from probe.stimuli.options import flag
 lazy from probe.stimuli.sources.built_in import SOURCES
 
 CROSS_HELP = "Make a balanced factorial set over angle, scale, distance, mirrored or edit. Repeat it for each factor."
@@ -34,7 +35,9 @@ def list_all(data: Data = None) -> None:
         remark = download or ("" if source.pool else "testing only")
         sets[name] = source.description + (f" [{remark}]" if remark else "")
     _section("Stimulus sets (or any folder of pictures)", sets)
-    _section("Endings for any set, as in SHA-G-flipped", {f"-{name}": words for name, words in MODIFIERS.items()})
+    endings = {f"-{name}": words for name, words in MODIFIERS.items()}
+    endings |= {f"-{name}N": f"{flag(option)} N, for this set alone" for name, (option, _) in NUMBERED.items()}
+    _section("Endings for any set, as in SHA-G-flipped", endings)
     _section(
         f"Models (or a timm name, or open_clip's ARCHITECTURE:TAG; {RANDOM}NAME is untrained)",
         {

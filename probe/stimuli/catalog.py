@@ -40,6 +40,9 @@ MODIFIERS = {
     "flipped": '"different", or the odd one, is the object’s left-right mirror image',
     "aligned": "objects lie on the patch grid",
 }
+# Endings with a number, as in SQU-stroke4, set an option for that one set: its name, and its type.
+NUMBERED: dict[str, tuple[str, type]] = {"size": ("object_size", int), "stroke": ("stroke", float)}
+_NUMBERED_ENDING = r"size\d{1,4}|stroke\d{1,2}(?:\.\d+)?"
 FORMS = {"G": pixels.greyscale, "M": pixels.masked}
 
 # A generator is asked for this many objects for each one wanted before it is taken to have run dry.
@@ -77,6 +80,7 @@ def load(
     if hold_out is not None and as_hold_out(hold_out) == "images":
         options = replace(options, hold_out="images")
     base, modifiers = _parse(name)
+    options = replace(options, **_options_among(modifiers))
     finds_classes = asks_for_classes(task)
     asked = as_task(task) if task and not finds_classes else None
     if isinstance(base, str):
@@ -108,6 +112,8 @@ def load_with_what_applies(name: StrPath, options: Mapping[str, Any]) -> Stimulu
     try:
         return load(name, **options)
     except NotApplicable as error:
+        if options.get(error.option) is None:  # the name itself asks for it
+            raise
         return load_with_what_applies(name, {**options, error.option: None})
 
 
@@ -132,10 +138,22 @@ def _endings(name: str) -> list[tuple[str, list[str]]]:
     """Each way to read the name as a stem and modifiers, from no modifier to all of them."""
     suffixes = {modifier.lower(): modifier for modifier in MODIFIERS}
     readings: list[tuple[str, list[str]]] = [(name, [])]
-    while parts := re.fullmatch(f"(?ais)(.+)-({'|'.join(suffixes)})", readings[-1][0]):
-        found = (suffixes[parts[2].lower()], *readings[-1][1])
-        readings.append((parts[1], [each for each in MODIFIERS if each in found]))
+    while parts := re.fullmatch(f"(?ais)(.+)-({'|'.join(suffixes)}|{_NUMBERED_ENDING})", readings[-1][0]):
+        ending = parts[2].lower()
+        found = {suffixes.get(ending, ending), *readings[-1][1]}
+        readings.append((parts[1], [each for each in MODIFIERS if each in found] + sorted(found - MODIFIERS.keys())))
     return readings
+
+
+def _options_among(modifiers: Sequence[str]) -> dict[str, Any]:
+    options = {}
+    for word, (option, kind) in NUMBERED.items():
+        endings = [each for each in modifiers if each.startswith(word)]
+        if len(endings) > 1:
+            raise ProbeError(f"The endings -{endings[0]} and -{endings[1]} contradict each other. Keep one.")
+        if endings:
+            options[option] = kind(endings[0].removeprefix(word))
+    return options
 
 
 def _parse(name: StrPath) -> tuple[str | Path, list[str]]:

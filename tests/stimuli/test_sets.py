@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from probe import ProbeError, stimuli
+from probe.stimuli.catalog import load_with_what_applies
 from probe.stimuli.pictures import pixels
 from probe.stimuli.sources import puebla, squiggles
 from probe.stimuli.sources.shapes import DISSOCIATIONS
@@ -181,3 +182,13 @@ def test_alph_takes_one_drawing_of_each_character(data):
     made = stimuli.load("ALPH", data=data)
     assert len(made.objects) == 242
     assert "subset: 242 objects" in made.notes[0]
+
+
+def test_an_ending_gives_one_set_its_own_stroke_and_size():
+    named = stimuli.load("squ-STROKE1.5-size32-G", objects=24, trials=4, stroke=4)
+    plain = stimuli.load("SQU-G", objects=24, trials=4, stroke=1.5, object_size=32)
+    assert (named.name, named.comparable) == ("SQU-G-size32-stroke1.5", False)
+    assert np.array_equal(named.images(), plain.images())
+    for name, cause in (("SHA-stroke4", "does not apply"), ("SQU-size32-size48", "Keep one"), ("SQU-size0", "between")):
+        with pytest.raises(ProbeError, match=cause):
+            load_with_what_applies(name, {"objects": 24, "stroke": 3})
