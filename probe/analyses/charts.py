@@ -140,6 +140,15 @@ class Scatter(Panel, frozen=True):
     caption: str
 
 
+class SimilarityAndAuc(Panel, frozen=True):
+    """Sets side by side, with an axis for their objects' cosine and one for their AUC."""
+
+    sets: tuple[tuple[str, float, float, float], ...]  # name, mean cosine, its standard deviation, AUC
+    starred: str | None
+    dashed_cosine: float | None
+    caption: str
+
+
 class Map(Panel, frozen=True):
     """Trials in a plane. The arrays `map_groups` and `map_labels` mark them, and `map_thumbnails` shows some."""
 
@@ -157,6 +166,7 @@ Chart = (
     | Heatmap
     | Histograms
     | Scatter
+    | SimilarityAndAuc
     | Map
     | Kappas
     | Matrix

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from probe.stats.intervals import Estimate
+lazy from probe.stats.rank_correlation import RankCorrelation
 
 
 def percent(estimate: Estimate) -> str:
     return f"{estimate.value:.1%} ({100 * estimate.low:.1f}–{100 * estimate.high:.1f})"
 
 
-def number(estimate: Estimate, decimals: int = 2) -> str:
+def number(estimate: Estimate | RankCorrelation, decimals: int = 2) -> str:
     value, low, high = (f"{x:z.{decimals}f}".replace("-", "−") for x in (estimate.value, estimate.low, estimate.high))
     return f"{value} ({low} to {high})"
 

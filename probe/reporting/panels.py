@@ -26,9 +26,10 @@ from probe.analyses.charts import (
     Psychometric,
     Scatter,
     ShapeBias,
+    SimilarityAndAuc,
 )
 from probe.analyses.result import Result
-from probe.reporting import agreement_panels
+from probe.reporting import agreement_panels, similarity_panel
 from probe.reporting.style import COLOURS, GREY, INK, WIDTH, colour_keys, colours, legend_height, unordered_colours
 
 MOST_DOTS = 300
@@ -68,6 +69,8 @@ def height(chart: Chart, results: Sequence[Result]) -> float:
             return 2.4 + legend_height([words for _, words in chart.arrays])
         case Scatter():
             return 2.8 + legend_height(_numbered(chart))
+        case SimilarityAndAuc():
+            return similarity_panel.HEIGHT
         case Map():
             return 3.9 + legend_height(chart.groups)
         case Kappas() | Matrix() | ShapeBias():
@@ -94,6 +97,8 @@ def draw(axes: Axes, chart: Chart, results: Sequence[Result]) -> Keys:
             return _histograms(axes, chart, results[0])
         case Scatter():
             return _scatter(axes, chart)
+        case SimilarityAndAuc():
+            return similarity_panel.draw(axes, chart)
         case Map():
             return _map(axes, chart, results[0])
         case Kappas() | Matrix() | ShapeBias():

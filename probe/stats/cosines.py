@@ -34,6 +34,16 @@ def _binned(scaled: AnyFloat) -> NDArray[np.int64]:
     return np.bincount((scaled + BINS / 2).clip(0, BINS - 1).astype(np.intp), minlength=BINS)
 
 
+def mean_and_deviation(embeddings: AnyFloat) -> tuple[float, float]:
+    """Of the cosines of all pairs."""
+    vectors, pairs = unit(embeddings.astype(float)), len(embeddings) * (len(embeddings) - 1)
+    with_itself = (vectors**2).sum(axis=1)
+    products = vectors @ vectors.T if len(vectors) < vectors.shape[1] else vectors.T @ vectors  # of equal norm
+    mean = ((vectors.sum(axis=0) ** 2).sum() - with_itself.sum()) / pairs
+    mean_square = ((products**2).sum() - (with_itself**2).sum()) / pairs
+    return float(mean), float(np.sqrt(max(mean_square - mean**2, 0)))
+
+
 def contributions(embeddings: AnyFloat, groups: pd.Series[str] | None = None) -> NDArray[np.float64]:
     """A value for each embedding. Their mean is the mean cosine of all pairs, apart from pairs within a group.
 

@@ -33,7 +33,7 @@ CLAIMS = {
     "patching": "reaches|Ablating|recovers \\d|first reliably|wrong way",
     "probes": "a probe is reliably|best",
     "reflection": "mostly",
-    "similarity": "similarity predicts|It predicts|it finds|moved",
+    "similarity": "similarity predicts|It predicts|it finds|moved|reliably goes with",
     "subspaces": "a subspace for|dimensions|a probe reads|direction at layer|best",
     "tolerance": "accepts|their threshold|rise again",
 }

@@ -1,6 +1,5 @@
 """The paper's account of its failures (A.1.2): the model answers "same" when two objects' embeddings are close."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,8 @@ import pandas as pd
 from probe.analyses import scoring, wording
 from probe.analyses.charts import Scatter
 from probe.analyses.result import stack
-from probe.arrays import Float64, Indices, Mask
+from probe.analyses.sections.lone_objects import LoneObjects
+from probe.arrays import Float32, Float64, Mask
 from probe.errors import Unsuitable
 from probe.metrics import Metric
 from probe.stats import cosines
@@ -17,7 +17,6 @@ from probe.stats.evidence import CHANCE, reliably_above
 from probe.stats.folds import best_threshold, thresholds_from_other_objects
 from probe.stats.intervals import Estimate, Units, auc, difference, mean, share, weighted_sum
 from probe.stimuli import StimulusSet
-from probe.stimuli.pictures.pixels import WHITE, Pixels
 from probe.tasks import DIFFERENT, SAME
 lazy from probe.models.model import Model
 
@@ -70,39 +69,14 @@ def check(stimuli: StimulusSet) -> None:
         raise Unsuitable('It needs pairs of objects, both "same" and "different".')
 
 
-def measure(model: Model, sets: Sequence[StimulusSet], layer: str) -> Measurement:
-    return {stimuli.name: _measure_set(model, stimuli, layer) for stimuli in sets}
-
-
-def _measure_set(model: Model, stimuli: StimulusSet, layer: str) -> MeasuredSet:
-    [table] = scoring.score(model, stimuli)
-    embeddings = cosines.unit(model.embeddings(_Alone(stimuli), layer))
+def measure(model: Model, objects: LoneObjects, embeddings: Float32) -> MeasuredSet:
+    """`objects` are all those of a set, and `embeddings` are theirs."""
+    [table] = scoring.score(model, objects.stimuli)
+    embeddings = cosines.unit(embeddings)
     first, second = np.split(embeddings.astype(float), 2)
     table = table.assign(cosine=np.einsum("ij,ij->i", first, second), condition=CONDITION)
-
-    # Without ids, all that is known is that a "same" trial shows one object.
-    fallback = {"a": table["trial"], "b": table["trial"] + table["label"].map({SAME: "", DIFFERENT: "/other"})}
-    ids = pd.concat([table.get(f"object_{slot}", fallback[slot]) for slot in "ab"], ignore_index=True)
-    forms = pd.concat([table.get(f"transform_{slot}", table["stimuli"]) for slot in "ab"], ignore_index=True)
-    terms = cosines.contributions(embeddings, ids + "/" + forms)
-    return MeasuredSet(table, pd.DataFrame({"object_a": ids, "cosine_term": terms}))
-
-
-class _Alone:
-    """Each trial twice: with only object a left, and then with only object b."""
-
-    def __init__(self, stimuli: StimulusSet) -> None:
-        self.stimuli = stimuli
-
-    def __len__(self) -> int:
-        return 2 * len(self.stimuli)
-
-    def images(self, rows: Indices) -> Pixels:
-        kept, trials = np.divmod(rows, len(self.stimuli))
-        images = self.stimuli.images(trials)
-        for image, (x, y, width, height) in zip(images, self.stimuli.boxes[trials, 1 - kept], strict=True):
-            image[y : y + height, x : x + width] = WHITE
-        return images
+    terms = cosines.contributions(embeddings, objects.shown["form"])
+    return MeasuredSet(table, pd.DataFrame({"object_a": objects.shown["object"], "cosine_term": terms}))
 
 
 def summarise(measured: Measurement) -> Summary:

@@ -13,8 +13,16 @@ from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import analysis
 from probe.analyses.result import PAPER_STYLE, Result, stack, summary_rows
 from probe.analyses.scoring import MAIN_SETS
-from probe.analyses.sections import class_similarity, embedding, threshold_account
+from probe.analyses.sections import (
+    account_by_layer,
+    account_by_layer_report,
+    class_similarity,
+    embedding,
+    lone_objects,
+    threshold_account,
+)
 from probe.analyses.sections.embedding import MAPS, STAGES
+from probe.analyses.sections.lone_objects import LoneObjects
 from probe.analyses.wording import listing
 from probe.arrays import Arrays, Indices, Ints
 from probe.errors import Unsuitable, unknown
@@ -50,11 +58,13 @@ class Measurement(NamedTuple):
     histograms: dict[Key, Ints]
     maps: Arrays
     account: threshold_account.Measurement  # empty if it was skipped
+    by_layer: dict[str, account_by_layer.Cosines]  # of the account's sets
 
 
 class Summary(NamedTuple):
     mean_cosines: dict[Key, Estimate]
     account: threshold_account.Summary | None
+    by_layer: account_by_layer.Summary | None
 
 
 @analysis(needs=["embeddings"])
@@ -66,7 +76,7 @@ def similarity(
     layer: str = "embedding",
     **options: Unpack[SetOptions],
 ) -> Result:
-    """Cosines before and after fine-tuning, the threshold account of failures, and maps.
+    """Cosines before and after fine-tuning, the threshold account of failures at each layer, and maps.
 
     The threshold account takes an eighth of the `trials` (at least 64), and by default adds Puebla and Bowers' sets.
     Another task has no such account, and gets the cosines within and between its classes.
@@ -95,11 +105,16 @@ def measure(model: Model, held_out: HeldOut, trials: int, layer: str, adds_figur
         tables[name, stage] = shown[name].trials.assign(stimuli=name, condition=stage, cosine_term=terms)
         histograms[name, stage] = cosines.histogram(embeddings)
 
-    account = {}
+    account, by_layer = {}, {}
     with held_out.skipping("The threshold account"):
-        account = threshold_account.measure(model, _sets_for_account(model, held_out, trials, adds_figures), layer)
+        for each in _sets_for_account(model, held_out, trials, adds_figures):
+            objects = LoneObjects.of(each)
+            reading = lone_objects.read(model, objects, layer)
+            account[each.name] = threshold_account.measure(model, objects, reading.whole)
+            if objects.is_first.sum() > 1:
+                by_layer[each.name] = account_by_layer.measure(objects, reading, stages.get("before_tuning"))
     maps = embedding.maps(sets, {name: embedded[name, "all"] for name in sets}, model.cache)
-    return Measurement(layer, sets, list(stages), tables, histograms, maps, account)
+    return Measurement(layer, sets, list(stages), tables, histograms, maps, account, by_layer)
 
 
 class _Noise:
@@ -134,7 +149,11 @@ def _sets_for_account(model: Model, held_out: HeldOut, trials: int, adds_figures
 
 def summarise(measured: Measurement) -> Summary:
     means = {key: _mean_cosine(table) for key, table in measured.tables.items()}
-    return Summary(means, threshold_account.summarise(measured.account) if measured.account else None)
+    if not measured.account:
+        return Summary(means, None, None)
+    account = threshold_account.summarise(measured.account)
+    by_layer = account_by_layer.summarise(measured.by_layer, account.sets["auc"]) if measured.by_layer else None
+    return Summary(means, account, by_layer)
 
 
 def _mean_cosine(table: pd.DataFrame) -> Estimate:
@@ -156,7 +175,7 @@ def present(model: Model, held_out: HeldOut, measured: Measurement, summary: Sum
         charts.append(scatter)
     charts += [Map(title, array, tuple(measured.sets)) for array, title in MAPS.items() if array in measured.maps]
     like_the_papers = list(measured.sets.values()) if measured.layer == "embedding" else []
-    return Result(
+    result = Result(
         title="Similarity",
         finding=_finding(model.name, list(measured.sets), measured.stages, summary.mean_cosines),
         details=details,
@@ -174,6 +193,9 @@ def present(model: Model, held_out: HeldOut, measured: Measurement, summary: Sum
         table_styles={"paper": PAPER_STYLE},
         arrays=histograms | measured.maps,
     )
+    if summary.by_layer:
+        account_by_layer_report.add_to(result, summary.by_layer, model.training.stimuli if model.training else None)
+    return result
 
 
 def _histograms(measured: Measurement) -> tuple[list[Chart], Arrays]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from probe.arrays import Float32, Indices
+from probe.arrays import Float32, Indices, Mask
 from probe.code_digest import code_digest, is_users_own
 from probe.console import progress
 from probe.errors import ProbeError
@@ -20,19 +20,24 @@ from probe.models.hooks import batch_of
 from probe.models.running import cache as disk
 from probe.models.running.inputs import prepare
 from probe.models.running.network import Network
+from probe.models.running.own_cells import mean_of_cells, own_output
 from probe.models.running.resizing import Images, adapted, few_at_a_time, fit, scaled_batch
 from probe.models.running.runtime import Runtime, is_out_of_memory, smaller_batch
-from probe.models.running.vit_shortcuts import lean_activations, skipping_unread_tokens
+from probe.models.running.vit_shortcuts import lean_activations, needs_last_tokens, skipping_unread_tokens
 from probe.models.sites import EMBEDDING, has_hooks, hooked, pooled
 
 
 @dataclass
 class Runner:
-    """One pass, which gives a vector for each image at each of `layers`."""
+    """One pass, which gives a vector for each image at each of `layers`.
+
+    `cells` marks some of a site's grid in each image, [images, rows, columns]. Their mean is the site's `own_output`.
+    """
 
     model: Network
     runtime: Runtime
     layers: Sequence[str] = (EMBEDDING,)
+    cells: Mapping[str, Mask] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         model, kind = self.model, self.runtime.device.type
@@ -41,6 +46,7 @@ class Runner:
         self._batch_size = scaled_batch(usual, model.preprocessing.size)
         self._chunk_size = scaled_batch(64 if kind == "cpu" else 512, model.preprocessing.size)
         self._stimuli: Images  # as it was given, which is how hooks know it from pass to pass
+        self._rows: Indices  # of the batch that is running
         self._found: dict[str, Tensor] = {}
 
     def run(self, stimuli: Images, rows: Indices | None = None) -> dict[str, Float32]:
@@ -71,20 +77,25 @@ class Runner:
         def tap(layer: str, activation: Tensor) -> None:
             self._found[layer] = pooled(activation, sites[layer])
 
+        def tap_cells(site: str, activation: Tensor) -> None:
+            self._found[own_output(site)] = mean_of_cells(activation, sites[site], self.cells[site][self._rows])
+
         with ExitStack() as stack:
             stack.enter_context(self.runtime.inference(backbone))
             if self._plain:
-                stack.enter_context(skipping_unread_tokens(backbone))
+                if not needs_last_tokens(backbone, self.cells):
+                    stack.enter_context(skipping_unread_tokens(backbone))
                 stack.enter_context(lean_activations(backbone))
             taps = {layer: partial(tap, layer) for layer in self.layers if layer != EMBEDDING}
             stack.enter_context(hooked(backbone, sites, taps))
+            stack.enter_context(hooked(backbone, sites, {site: partial(tap_cells, site) for site in self.cells}))
             yield
 
     def _forward(self, images: NDArray[np.uint8], rows: Indices) -> dict[str, Float32]:
         batches, done = [], 0
         while done < len(rows):
             part = slice(done, done + self._batch_size)
-            self._found = {}
+            self._rows, self._found = rows[part], {}
             try:
                 inputs = inputs_for(self.model, images[part])
                 with batch_of(self._stimuli, rows[part]):
@@ -101,8 +112,12 @@ class Runner:
     def _through_cache(self, context: str, images: NDArray[np.uint8], rows: Indices) -> dict[str, Float32]:
         digests = [disk.key(image) for image in images]
         keys = {layer: [disk.key(context, layer, digest) for digest in digests] for layer in {*self.layers, EMBEDDING}}
-        known = disk.get([key for layer in self.layers for key in keys[layer]])
-        missing = {digests[i]: i for layer in self.layers for i, key in enumerate(keys[layer]) if key not in known}
+        for site, cells in self.cells.items():
+            marked = zip(digests, cells[rows], strict=True)
+            keys[own_output(site)] = [disk.key(context, own_output(site), *each) for each in marked]
+        wanted = [*self.layers, *map(own_output, self.cells)]
+        known = disk.get([key for layer in wanted for key in keys[layer]])
+        missing = {key: i for layer in wanted for i, key in enumerate(keys[layer]) if key not in known}
         if positions := sorted(set(missing.values())):
             computed = {
                 keys[layer][position]: vector
@@ -111,7 +126,7 @@ class Runner:
             }
             disk.put(computed)
             known |= computed
-        return {layer: np.stack([known[key] for key in keys[layer]]) for layer in self.layers}
+        return {layer: np.stack([known[key] for key in keys[layer]]) for layer in wanted}
 
 
 def one_ahead(draw: Callable[[Indices], NDArray[np.uint8]], parts: Sequence[Indices]) -> Iterator[NDArray[np.uint8]]:
