@@ -176,7 +176,7 @@ def drawings_as_nat(tmp_path_factory):
     return folder
 
 
-LONGEST = ("replication", "strict", "transfer-in-full")  # CI only plans these, in the next test
+LONGEST = ("replication", "strict", "threshold-account", "transfer-in-full")  # CI only plans these, in the next test
 
 
 @pytest.mark.data
