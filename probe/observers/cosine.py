@@ -18,7 +18,7 @@ from probe.observers.observer import Answers
 from probe.observers.untuned import Untuned
 from probe.stats.cosines import unit
 from probe.stimuli import StimulusSet, catalog
-from probe.stimuli.pictures.lone_objects import LoneObjects
+from probe.stimuli.pictures.centred_objects import CentredObjects
 from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT, TASKS
 
 SHIFT, MOST_SHIFT = 4, 32  # pixels
@@ -147,7 +147,7 @@ class Cosine(Untuned):
         cosines = {layer: np.empty((len(stimuli), slots, slots)) for layer in layers}
         stimuli.prepare()
         for rows in np.split(np.arange(len(stimuli)), range(count, len(stimuli), count)):
-            for layer, embeddings in encoder.features(LoneObjects(stimuli, rows, self.shift), layers).items():
+            for layer, embeddings in encoder.features(CentredObjects(stimuli, rows, self.shift), layers).items():
                 vectors = unit(embeddings.astype(float)).reshape(len(rows), slots, -1)
                 cosines[layer][rows] = (vectors @ vectors.mT).clip(-1, 1)
         return cosines

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 import probe
 from probe import analyses
 from probe.observers.cosine import Cosine
-from probe.stimuli.pictures.lone_objects import LoneObjects, shifts_of
+from probe.stimuli.pictures.centred_objects import CentredObjects, shifts_of
 from tests.classes import draw_classes
 from tests.support import TINY_VIT, small_set, value
 
@@ -97,7 +97,7 @@ def test_a_mirror_blind_encoder_is_found_out():
 def test_cosines_are_those_of_the_network_and_the_baselines_stand_beside_it():
     observer, stimuli = probe.load(f"cosine:{TINY_VIT}", seed=3), squiggles(trials=16).split("train")
     result = analyses.generalization(observer, stimuli)
-    lone = LoneObjects(stimuli, np.arange(16), 4).images(np.arange(32))
+    lone = CentredObjects(stimuli, np.arange(16), 4).images(np.arange(32))
     embeddings = torch.from_numpy(observer.encoder.embeddings(lone))
     assert result.trials["cosine"].to_numpy() == pytest.approx(
         torch.cosine_similarity(embeddings[::2], embeddings[1::2]), abs=1e-5

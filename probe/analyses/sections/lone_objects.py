@@ -8,7 +8,8 @@ import pandas as pd
 
 from probe.arrays import Float32, Indices, Mask
 from probe.stimuli import StimulusSet
-from probe.stimuli.pictures.pixels import WHITE, Pixels
+from probe.stimuli.pictures.ground import filling
+from probe.stimuli.pictures.pixels import Pixels
 from probe.tasks import DIFFERENT, SAME
 lazy from probe.interpret import regions
 lazy from probe.models.model import Model
@@ -51,8 +52,9 @@ class LoneObjects:
     def images(self, rows: Indices) -> Pixels:
         trials, kept = self._places(rows)
         images = self.stimuli.images(trials)
-        for image, (x, y, width, height) in zip(images, self.stimuli.boxes[trials, 1 - kept], strict=True):
-            image[y : y + height, x : x + width] = WHITE
+        for image, trial, slot in zip(images, trials.tolist(), kept, strict=True):
+            x, y, width, height = self.stimuli.boxes[trial, 1 - slot]
+            image[y : y + height, x : x + width] = filling(image, self.stimuli.ground(trial))
         return images
 
     def masks(self, rows: Indices) -> Mask:

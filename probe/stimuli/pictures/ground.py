@@ -113,3 +113,8 @@ def _around_ink(marked: NDArray[np.bool_], part: Box) -> Box:
     rows = part[0].start + np.flatnonzero(marked[part].any(axis=1))
     columns = part[1].start + np.flatnonzero(marked[part].any(axis=0))
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def filling(picture: Pixels, ground: Pixels | None) -> Pixels:
+    """The colour that stands for nothing: that of the ground, or where that is not plain, the picture's median."""
+    return np.median(picture, axis=(0, 1)).astype(np.uint8) if ground is None else ground

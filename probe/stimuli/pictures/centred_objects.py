@@ -7,6 +7,7 @@ import xxhash
 
 from probe.arrays import Indices, Ints
 from probe.randomness import random_stream
+from probe.stimuli.pictures.ground import filling
 from probe.stimuli.pictures.pixels import Pixels
 
 
@@ -21,7 +22,7 @@ class Boxed(Protocol):
     def ground(self, row: int) -> Pixels | None: ...
 
 
-class LoneObjects:
+class CentredObjects:
     """The slots of the first of these trials, then those of the next. Objects are cut from the pictures as shown."""
 
     def __init__(self, stimuli: Boxed, trials: Indices, shift: int) -> None:
@@ -43,7 +44,7 @@ class LoneObjects:
         [picture], ground = self.stimuli.images(np.array([row])), self.stimuli.ground(row)
         tiles = [picture[y : y + height, x : x + width] for x, y, width, height in self.stimuli.boxes[row]]
         lone = np.empty((self.slots, self.canvas, self.canvas, 3), np.uint8)
-        lone[:] = np.median(picture, axis=(0, 1)) if ground is None else ground
+        lone[:] = filling(picture, ground)
         for image, tile, (right, down) in zip(lone, tiles, shifts_of(tiles, self.shift), strict=True):
             height, width, _ = tile.shape
             left, top = (self.canvas - width) // 2 + right, (self.canvas - height) // 2 + down
