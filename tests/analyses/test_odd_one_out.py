@@ -31,6 +31,8 @@ def test_generalization_has_default_sets_and_breaks_down_by_quarter():
     assert result.task == ODD_ONE_OUT
     assert [of_set(result, name) for name in ("SQU", "SHA")] == [0.25, 0.25]
     assert [of_set(result, "SQU", f"label={quarter}") for quarter in ODD_ONE_OUT.choices] == [1, 0, 0, 0]
+    quarters = [name.removeprefix("label=") for name in result.summary["condition"].unique() if "label=" in name]
+    assert tuple(quarters) == ODD_ONE_OUT.choices
     assert "not reliably above chance on SQU and SHA" in result.finding
 
 

@@ -27,7 +27,7 @@ MOST_VALUES, BINS = 12, 6  # a column with more numbers than that is binned
 MOST_CELLS = 500  # of one set
 MOST_NAMED = 4
 
-_NAMES = re.compile(r"trial|file|label|(object|copy_of)_[a-z]")  # whose values are no quantities, even as numbers
+_NAMES = re.compile(r"trial|file|(object|copy_of)_[a-z]")  # whose values are no quantities, even as numbers
 _NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "-")
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 _UNIT = r"(?i)(?<=\d) ?([°º%×x]|deg|degrees?|rad|px|pixels?|[mc]m|m?s)$"
@@ -92,9 +92,7 @@ def columns_of(trials: pd.DataFrame, task: Task, by: By) -> list[Column]:
     """Those that the table has."""
     available = _available(trials)
     values = {name: trials[available[name]] for name in names_in(by) if name in available}
-    if "label" in values:
-        values["label"] = values["label"].map(task.words)
-    return [_read(name, each) for name, each in values.items()]
+    return [_of_labels(each, task) if name == "label" else _read(name, each) for name, each in values.items()]
 
 
 def with_distance(trials: pd.DataFrame) -> pd.DataFrame:
@@ -129,6 +127,13 @@ def _with_distance_in_its_own_pixels(stimuli: StimulusSet) -> StimulusSet:
     boxes = boxed.listed.loc[boxed.trials["file"]] if isinstance(boxed, FinishedSet) else boxed.trials
     distance = pd.Series(_between_centres(boxes), boxed.trials.index)
     return replace(stimuli, trials=stimuli.trials.assign(**dict.fromkeys([DISTANCE, PREFIX + DISTANCE], distance)))
+
+
+def _of_labels(labels: pd.Series[int], task: Task) -> Column:
+    """Those that occur, in the task's order."""
+    occurring, codes = np.unique(labels.to_numpy(np.int64), return_inverse=True)
+    blank = np.zeros(len(labels), bool)
+    return Column("label", _named("label", [task.choices[label] for label in occurring], blank), codes, blank)
 
 
 def _read(name: str, values: pd.Series[Any]) -> Column:
