@@ -106,18 +106,17 @@ def lay_out(stimuli: StimulusSet) -> Conditions:
     if layouts.object_ids:
         ids = pd.Series(in_slots(layouts.trials, "object", slots), ids.index)
     firsts = np.flatnonzero(~ids.duplicated()).tolist()
-    tiles = {ids.iloc[row]: layouts.tile(row, layouts.slots[slots[row]]) for row in firsts}
-    grounds = {ids.iloc[row]: layouts.ground(row) for row in firsts}
+    tiles = {ids.iloc[row]: layouts.tile_and_ground(row, layouts.slots[slots[row]]) for row in firsts}
 
     for condition in CONDITIONS:
         symmetric = []
         if condition != "original":
-            symmetric = [name for name, tile in tiles.items() if is_symmetric(tile, condition, grounds[name])]
+            symmetric = [name for name, (tile, ground) in tiles.items() if is_symmetric(tile, condition, ground)]
             shown[condition] = layouts.where(~ids.isin(symmetric)).with_copy(condition)
         tested = ids[shown[condition].trials.index].nunique()
         counts.append((stimuli.name, condition, tested, len(symmetric), len(tiles) - tested - len(symmetric)))
     table = pd.DataFrame(counts, columns=["stimuli", "condition", "tested", "symmetric", "too_large"])
-    has_plain_ground = all(ground is not None for ground in grounds.values())
+    has_plain_ground = all(ground is not None for _, ground in tiles.values())
     return Conditions({condition: part for condition, part in shown.items() if len(part)}, table, has_plain_ground)
 
 

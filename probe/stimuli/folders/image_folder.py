@@ -102,11 +102,13 @@ class FinishedSet(StimulusSet):
         return replace(clear, trials=trials, listed=boxes.join(self.listed), _keys_by_file={}).on_canvas(self.canvas)
 
     def tile(self, row: int, slot: str) -> Pixels:
-        x, y, width, height = self.boxes[row, self.slots.index(slot)]
-        return self.images([row])[0, y : y + height, x : x + width]
+        return self.tile_and_ground(row, slot)[0]
 
-    def ground(self, row: int) -> Pixels | None:
-        return ground_of(np.asarray(self._picture(row)))
+    def tile_and_ground(self, row: int, slot: str) -> tuple[Pixels, Pixels | None]:
+        picture = self._picture(row)
+        x, y, width, height = self.boxes[row, self.slots.index(slot)]
+        tile = fit_square(picture, self.canvas)[y : y + height, x : x + width].copy()  # a view keeps the whole picture
+        return tile, ground_of(np.asarray(picture))
 
     def keys(self) -> frozenset[str]:
         is_recorded = self.object_ids and set(self.object_ids) <= set(self.origins)
