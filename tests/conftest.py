@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import gc
 import importlib
@@ -95,6 +96,7 @@ def offline(monkeypatch):
             return create(name, **options)
 
     monkeypatch.setattr(timm, "create_model", seeded)
+    monkeypatch.setattr(backbones, "Unread", contextlib.nullcontext)  # which would leave them undrawn
     return seeded
 
 

@@ -56,7 +56,7 @@ class Model(Network, Observer):
 
     @property
     def intact_name(self) -> str:
-        """Its name without any ablation, by which published weights are found."""
+        """Its name without any ablation."""
         return self.ablation.record.intact_name if self.ablation else self.name
 
     @property

@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import torch
 
 import probe
@@ -218,13 +217,10 @@ def test_it_is_not_taken_for_the_intact_model(model, sample, images):
         probe.train(ablated, out="ablated.pt")
 
 
-def test_the_published_classifier_is_put_on_the_ablated_backbone(sample, images, monkeypatch):
-    create = timm.create_model
-    monkeypatch.setattr(timm, "create_model", lambda name, pretrained=False, **options: create(name, **options))
+def test_the_published_classifier_is_put_on_the_ablated_backbone(sample, images, offline):
     name = "test_vit.r160_in1k"
     intact = sharpened(probe.load(name, precision="fp32"))
     ablated = probe.ablate(intact, HEADS, sample)
-    ablated.name = name
     whole = readout_of(ablated).model
     expected = whole.backbone.head(by_hand(intact, sample, inputs_for(intact, images.images())))
     np.testing.assert_allclose(whole.embeddings(images), expected.detach().cpu(), atol=1e-5)

@@ -77,9 +77,11 @@ def test_weights_without_an_imagenet_1k_readout_are_refused(offline, name, cause
         readout_of(probe.load(name, device="cpu"))
 
 
-def test_a_name_is_not_taken_for_another_architectures(offline):
-    with pytest.raises(Unsuitable, match="under its own name"):
-        readout_of(probe.load("test_vit.r160_in1k", name="imagenet-rn50"))
+def test_the_readout_follows_the_weights_and_not_the_name(offline):
+    renamed = probe.load("test_vit.r160_in1k", name="imagenet-rn50")
+    assert readout_of(renamed).model.backbone.head.weight.cpu().equal(offline("test_vit.r160_in1k").head.weight)
+    with pytest.raises(Unsuitable, match="random weights"):
+        readout_of(probe.load("random-test_vit", name="test_vit.r160_in1k"))
 
 
 def test_each_short_name_of_clip_finds_its_text_tower():

@@ -1,6 +1,5 @@
 """The suite that shows an observer what people were shown. `probe.analyses.people` summarises the answers."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
@@ -104,8 +103,7 @@ def measure_cue_conflict(model: Observer, trials: int | None, held_out: HeldOut)
             f"{model.name} only answers trials, and the cue-conflict experiment reads ImageNet classes from a model. "
             "Pass a folder of same-different stimuli with people’s answers.csv."
         )
-    # A published readout is found by the model's name.
-    readout, data = imagenet_readout.readout_of(replace(model, name=model.intact_name)), held_out.options.get("data")
+    readout, data = imagenet_readout.readout_of(model), held_out.options.get("data")
     rows, _ = trial_files.identify(trial_files.read(cue_conflict.people_files(data)).assign(person=True))
     people, notices = joining.join(rows, cue_conflict.NAME)
     shown = people.drop_duplicates("trial").set_index("trial", drop=False)

@@ -170,6 +170,18 @@ class Unfilled(TorchFunctionMode):
         return target if func.__name__ in self.FILLS and type(target) is nn.Parameter else func(*args, **kwargs)
 
 
+class Unread(Unfilled):
+    """Weights that are loaded in this block only point into their mapped file, so those that go unused are not read."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func.__name__ == "copy_" and type(args[0]) is nn.Parameter and args[0].shape == args[1].shape:
+            args[0].data = args[1].to(args[0])
+            return args[0]
+        return super().__torch_function__(func, types, args, kwargs)
+
+
 def _three(values: Any) -> tuple[float, float, float]:
     red, green, blue = map(float, values)
     return red, green, blue

@@ -137,7 +137,9 @@ def before_tuning(model: Model) -> Model:
         if is_checkpoint(training.model):
             start = open_model(training.model, model.runtime, Hints(), headless=True)
         else:
-            start = _by_name(training.model, model.runtime, training.weights_seed, model.architecture)
+            start = _by_name(
+                training.model, model.runtime, training.weights_seed, model.architecture
+            ).marked_as_loaded()
         return replace(start, cache=model.cache)
     try:
         start = open_model(training.origin.source, model.runtime, training.origin.hints, headless=True)

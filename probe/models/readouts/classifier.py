@@ -61,15 +61,16 @@ def with_timm_head(model: Model, tag: str, outputs: int) -> Model:
             f"{model.name}'s hooks would not reach its classifier. Hook timm's whole model, and load that."
         )
     architecture = msgspec.structs.replace(model.architecture, outputs=outputs)
-    with backbones.seeded(0):
-        network = backbones.build(architecture, tag).eval().to(model.runtime.device)
+    with backbones.seeded(0), backbones.Unread():  # only the head is wanted from the file
+        network = backbones.build(architecture, tag)
     if changed := _changed_layers(model.backbone, network):
         raise Unsuitable(
             f"The layer {changed[0]} of {model.name} was changed, and its published classifier would run without that "
             "change. Change timm's whole model, and load that."
         )
-    network.load_state_dict(network.state_dict() | model.backbone.state_dict())
-    return replace(model, backbone=network, head=nn.Identity())
+    weights = network.state_dict() | model.backbone.state_dict()
+    network.load_state_dict({name: weight.clone() for name, weight in weights.items()}, assign=True)
+    return replace(model, backbone=network.eval().to(model.runtime.device), head=nn.Identity())
 
 
 def _changed_layers(backbone: nn.Module, whole: Any) -> list[str]:
@@ -87,7 +88,7 @@ def _changed_layers(backbone: nn.Module, whole: Any) -> list[str]:
     return sorted(path for path, _ in layers(backbone) ^ layers(whole))
 
 
-def _published_tag(model: Model) -> str | None:
+def published_tag(model: Model) -> str | None:
     """Its library's name for its weights; None unless it was loaded as a pretrained model, whatever its name is now."""
     try:
         architecture, _, tag = backbones.resolve(model.as_loaded[0])
@@ -109,7 +110,7 @@ def _as_names(classes: Classes) -> list[str]:
 
 
 def _with_published_head(model: Model, names: list[str]) -> Model:
-    architecture, tag = model.architecture, _published_tag(model)
+    architecture, tag = model.architecture, published_tag(model)
     if architecture is None or tag is None:
         raise model.lacks_head(model.task.name)
     if zero_shot.has_text_tower(architecture):
@@ -128,7 +129,7 @@ def _with_published_head(model: Model, names: list[str]) -> Model:
 
 def _published_synsets(model: Model) -> list[str] | None:
     """The classes of the ImageNet classifier that timm has for these weights."""
-    architecture, tag = model.architecture, _published_tag(model)
+    architecture, tag = model.architecture, published_tag(model)
     if not (architecture and tag and TRAINED_ON_IMAGENET.search(tag)) or zero_shot.has_text_tower(architecture):
         return None
     return imagenet_synsets(backbones.timm_config(architecture.name, tag).num_classes)
@@ -141,12 +142,12 @@ def _named(model: Model, outputs: int, names: list[str]) -> Model:
         return _with_task(model, classify(names))
     if len(model.output_names) == outputs:
         return _with_task(model, task_of(model.output_names))
+    saved = len(model.output_names)
+    lack = f"has names for {saved:,}" if saved else "does not say what they mean"
+    unnamed = f"{model.name} gives {outputs:,} outputs, and {lack}."
     if outputs != IMAGENET:
-        raise Unsuitable(
-            f"{model.name} gives {outputs:,} outputs, and does not say what they mean. If they are classes, name them "
-            "in their order with --classes."
-        )
-    say(f"{model.name} does not name its 1,000 outputs, so they are taken to be ImageNet's classes (--classes).")
+        raise Unsuitable(f"{unnamed} If they are classes, name them in their order with --classes.")
+    say(f"{unnamed} They are taken to be ImageNet's classes (--classes).")
     return _with_task(model, task_of(imagenet_synsets(IMAGENET) or []))
 
 

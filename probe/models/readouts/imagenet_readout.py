@@ -15,7 +15,7 @@ from probe.models.loading.class_names import IMAGENET
 from probe.models.loading.opening import before_tuning
 from probe.models.model import Model
 from probe.models.readouts import zero_shot
-from probe.models.readouts.classifier import with_timm_head
+from probe.models.readouts.classifier import published_tag, with_timm_head
 from probe.models.running.fp32_recheck import settled_scores
 from probe.models.running.resizing import Images
 from probe.stimuli.pictures.pixels import Pixels
@@ -114,15 +114,12 @@ def _own_logits(model: Model, outputs: Float32) -> Float32:
 
 def _published(model: Model, before: Model | None) -> Readout:
     origin = before or model
-    unnamed = Unsuitable(f"{origin.name} has no classifier, and is not a published model under its own name. {REMEDY}")
-    try:
-        architecture, _, tag = backbones.resolve(origin.name)
-    except ProbeError as error:
-        raise unnamed from error
-    if tag is None:
-        raise Unsuitable(f"{origin.name} starts from random weights, so it has no readout of categories. {REMEDY}")
-    if architecture != origin.architecture:
-        raise unnamed
+    architecture, tag = origin.architecture, published_tag(origin)
+    if architecture is None or tag is None:
+        raise Unsuitable(
+            f"{origin.name} has no classifier, and none is known for it: it starts from random weights, or from a "
+            f"file. {REMEDY}"
+        )
     if zero_shot.has_text_tower(architecture):
         towers, prompts = zero_shot.towers_of(architecture, tag), zero_shot.imagenet_prompts(CLASSES)
         clip_head = cache(lambda: zero_shot.Head(zero_shot.prompt_weights(towers, prompts, model.cache)))
