@@ -1,6 +1,9 @@
 """Classifiers that probe did not train answer by name, as their own libraries do."""
 
 import io
+import json
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,6 +11,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 import probe
 from probe.errors import Unsuitable
@@ -42,6 +46,19 @@ def test_a_timm_name_gives_timms_own_leading_classes(offline):
     assert model.head is None
 
 
+@pytest.mark.parametrize("name", ["test_vit.r160_in1k", "test_resnet.r160_in1k"])
+def test_only_the_head_comes_from_the_published_file(name, monkeypatch):
+    published = timm.create_model(name).state_dict()
+    save_file(published, "published.safetensors")
+    from_file = partial(timm.create_model, pretrained_cfg_overlay={"file": "published.safetensors"})
+    monkeypatch.setattr(timm, "create_model", from_file)
+    model = probe.load(name, device="cpu")
+    next(model.backbone.parameters()).data += 1
+    whole = probe.as_classifier(model).backbone
+    torch.testing.assert_close(whole.state_dict(), published | model.backbone.state_dict(), rtol=0, atol=0)
+    assert next(whole.parameters()).data_ptr() != next(model.backbone.parameters()).data_ptr()
+
+
 @pytest.mark.parametrize("names", [["owl", "Cat", "dog, or wolf"], ["dog", "cat"]])
 def test_a_saved_folder_answers_with_its_own_names(names):
     network = hugging_face("ViTForImageClassification", id2label=dict(enumerate(names)))
@@ -53,6 +70,20 @@ def test_a_saved_folder_answers_with_its_own_names(names):
     with torch.no_grad():
         chances = network.eval()(inputs_for(model, pictures)).logits.softmax(1)
     np.testing.assert_allclose(probe.predict(model, pictures)[[f"p_{name}" for name in names]], chances, atol=1e-4)
+
+
+def test_saved_names_are_read_as_one_would_type_them_and_are_counted():
+    folder = saved_folder(hugging_face("ViTForImageClassification", num_labels=4))
+    config = Path(folder, "config.json")
+    settings = json.loads(config.read_text()) | {"label2id": None}
+
+    def named(*names):
+        config.write_text(json.dumps(settings | {"id2label": dict(enumerate(names))}), encoding="utf-8-sig")
+        return probe.as_classifier(probe.load(folder)).task.choices
+
+    assert named("n01440764\r\n", "Cafe\u0301", " sea\u00a0lion", None) == ("tench", "Café", "sea lion", "(3)")
+    with pytest.raises(Unsuitable, match="4 outputs, and has names for 3"):
+        named("owl", "cat", "dog")
 
 
 def test_outputs_without_names_are_not_taken_for_classes():

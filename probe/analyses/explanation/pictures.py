@@ -1,6 +1,5 @@
 """The picture to explain, and those that it is set beside."""
 
-import os
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -8,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from probe.arrays import Mask
+from probe.errors import ProbeError
 from probe.files import distinct_names
 from probe.stimuli.pictures.ground import ground_of, ink_on
-from probe.stimuli.pictures.image_io import fit_square, is_lossy, place_in_square
+from probe.stimuli.pictures.image_io import fit_square, is_in_lossy_format, place_in_square
 from probe.stimuli.pictures.loose import LoosePictures
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.pictures.two_objects import TwoObjects
@@ -37,13 +37,15 @@ class Shown:
         names, shown = dict(zip(files, distinct_names(files), strict=True)), []
         for row in rows:
             file = loose.files[row]
+            _check_name(file)
             picture = loose.read(row)
             frame = place_in_square(picture.size, loose.canvas)
             was_resampled = frame[2:] != picture.size
             name = names.get(file, f"picture {row + 1}")
             image = fit_square(picture, loose.canvas).copy()  # Pillow's own is read-only, which torch warns of
-            opened_from = getattr(loose.pictures[row], "filename", "")  # a PIL image knows its file
-            shown.append(cls(name, file, image, frame, was_resampled or is_lossy(file or os.fsdecode(opened_from))))
+            given = loose.pictures[row]
+            was_compressed = not isinstance(given, np.ndarray) and is_in_lossy_format(given)
+            shown.append(cls(name, file, image, frame, was_resampled or was_compressed))
         return shown
 
     @property
@@ -68,6 +70,12 @@ class Shown:
         marked = np.zeros(self.image.shape[:2], bool)
         marked[self.inside] = ink_on(self.picture, ground, self.lossy)
         return marked
+
+
+def _check_name(file: str) -> None:
+    """The page has to name it. Archives from Windows leave names in older encodings."""
+    if (readable := file.encode(errors="replace").decode()) != file:
+        raise ProbeError(f"The name of {readable} is not in UTF-8. Rename it.")
 
 
 def without_objects(shown: Shown, objects: TwoObjects | None) -> dict[str, Shown]:

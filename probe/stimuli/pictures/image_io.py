@@ -52,6 +52,7 @@ SUFFIXES = frozenset(
 MAX_FILES = 1_000_000
 MAX_MEGAPIXELS = 120
 LOSSY_SUFFIXES = frozenset([".avif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".webp"])
+LOSSY_FORMATS = frozenset(["AVIF", "JPEG", "MPO", "WEBP"])
 
 
 class _UnknownRange(Exception):
@@ -74,6 +75,14 @@ def is_picture(path: PurePath) -> bool:
 
 def is_lossy(path: StrPath) -> bool:
     return PurePath(path).suffix.lower() in LOSSY_SUFFIXES
+
+
+def is_in_lossy_format(picture: Path | Image.Image) -> bool:
+    """Whatever its name says: a downloaded JPEG may be called .png, or have no ending."""
+    if isinstance(picture, Image.Image):
+        return picture.format in LOSSY_FORMATS
+    with _opened(picture) as image:
+        return is_in_lossy_format(image)
 
 
 def find_pictures(folder: Path) -> list[Path]:

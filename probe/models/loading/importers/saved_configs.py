@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -268,7 +269,12 @@ def _in_order(names: Any, by_name: bool) -> tuple[str, ...]:
         names = {number: name for name, number in names.items()}
     if isinstance(names, dict):
         names = [names[number] for number in sorted(names, key=int)]
-    return tuple(map(str, names))
+    return tuple(map(_plain_name, names))
+
+
+def _plain_name(name: object) -> str:
+    """As one would type it. Names that a script read from a text file often keep their line ends."""
+    return "" if name is None else " ".join(unicodedata.normalize("NFC", str(name)).split())
 
 
 def _side(height: int, width: int) -> int:

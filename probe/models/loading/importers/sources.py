@@ -128,4 +128,4 @@ def read_settings(path: Path) -> dict[str, Any]:
     try:
         return msgspec.json.decode(read_text(path), type=dict[str, Any]) if path.is_file() else {}
     except msgspec.DecodeError as error:
-        raise ProbeError(f"{path} is damaged: {error}. Copy it again.") from error
+        raise ProbeError(f"{path} is damaged: {error}. Correct it, or copy it again.") from error
