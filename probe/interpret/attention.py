@@ -15,7 +15,6 @@ from probe.interpret.caching import finite, measurement
 from probe.models.model import Model
 from probe.models.sites import Site
 from probe.stimuli import StimulusSet
-from probe.stimuli.pictures.pixels import Pixels
 
 PATTERN = "attn.hook_pattern"
 
@@ -36,7 +35,7 @@ def shares(model: Model, stimuli: StimulusSet) -> Arrays:
 
 
 @measurement
-def patterns(model: Model, stimuli: StimulusSet | Pixels, with_objects: bool = True) -> Arrays:
+def patterns(model: Model, stimuli: StimulusSet, with_objects: bool) -> Arrays:
     """For a few trials: `patterns` [trials, layers, heads, query, key], `rollout` [trials, tokens] and `owners`."""
     sites = regions.sites_ending(model, PATTERN)
     recorded = torch.stack([torch.from_numpy(each) for each in model.record(stimuli, sites).values()], dim=1)
@@ -45,7 +44,6 @@ def patterns(model: Model, stimuli: StimulusSet | Pixels, with_objects: bool = T
         "rollout": finite(model, rollout(model, list(with_skip(recorded.mean(2)).unbind(1)))),
     }
     if with_objects:
-        assert isinstance(stimuli, StimulusSet)
         covered = regions.covered_in(model, np.arange(len(stimuli)), stimuli)
         found["owners"] = finite(model, regions.owners(covered, model.sites[sites[0]]))
     return found

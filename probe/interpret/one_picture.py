@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from probe.arrays import Arrays, Mask
-from probe.interpret import patching, regions
+from probe.interpret import attention, patching, regions
 from probe.interpret.attribution import deletion_curves
 from probe.interpret.caching import finite, measurement
 from probe.interpret.saliency_maps import SLOW_METHODS, Explainer, Subject
@@ -41,13 +41,26 @@ def can_be_read_out(model: Model) -> bool:
 
 
 @measurement
-def readout(model: Model, image: Pixels) -> Arrays:
-    """`scores` [layer, choice]: what the model's own last norm and head make of each block's output."""
+def forward(model: Model, image: Pixels, with_readout: bool, with_attention: bool) -> Arrays:
+    """The picture's `scores`, and what is asked for from the same pass.
+
+    `readout` [layer, choice] is what the model's own last norm and head make of each block's output. `attention` is
+    [layer, head, query, patch].
+    """
+    outputs = regions.sites_ending(model, "hook_resid_post") if with_readout else []
+    patterns = regions.sites_ending(model, attention.PATTERN) if with_attention else []
     passes = Passes(model).without_head()
-    _, recorded = passes.record(passes.inputs(image[None]), regions.sites_ending(model, "hook_resid_post"))
-    scores = model.scores_from(passes.readout(torch.cat(list(recorded.values()))))
-    model.check_finite(scores)
-    return {"scores": scores}
+    final, recorded = passes.record(passes.inputs(image[None]), outputs + patterns)
+    found: Arrays = {"scores": model.scores_from(final)[0]}
+    model.check_finite(found["scores"])
+    if outputs:
+        found["readout"] = model.scores_from(passes.readout(torch.cat([recorded[site] for site in outputs])))
+        model.check_finite(found["readout"])
+    if patterns:
+        rows, columns = attention.patch_grid(model)
+        to_patches = torch.cat([recorded[site][..., -rows * columns :] for site in patterns])
+        found["attention"] = finite(model, to_patches).astype(np.float16)
+    return found
 
 
 @measurement
@@ -56,34 +69,44 @@ def patched(model: Model, image: Pixels, other: Pixels, target: int, parts: Mask
 
     `parts` is [regions, size, size]. A position goes to the first region that it shows any of. `by_region` is
     [stream, regions], with one more region for any prefix tokens, and `sizes` counts their positions. With heads,
-    `estimated` [layer, head] is each one's first-order change of the lead, and `by_head` the lead with each of the
-    most promising `heads` patched.
+    `estimated` [layer, head] is each one's change of the lead by the mean of the two pictures' gradients, and
+    `by_head` the lead with each of the most promising `heads` patched.
     """
     passes = Passes(model).towards(target)
     inputs, streams = passes.inputs(image[None]), patching.streams(model)
-    outputs = regions.sites_ending(model, patching.Z)
-    _, source = passes.record(passes.inputs(other[None]), streams + outputs)
-    lead, own = passes.record(inputs, streams)
+    own = patching.traced(passes, inputs, streams)
+    source = patching.traced(passes, passes.inputs(other[None]), streams)
     covered = regions.at_input_size(model, parts[None])
 
     by_region, sizes = [], []
-    for name, activation in own.items():
+    for name in streams:
+        activation, theirs = own.activations[name], source.activations[name]
         site = patching.as_run(passes.sites[name], activation)
         positions = _positions(regions.coverage(covered, site) > 0, site.prefix_tokens)
-        patch = partial(patching.patched_at, passes, inputs, lead, name, activation, source[name])
-        by_region.append(torch.cat([*map(patch, positions)]))
+        leads = []
+        for region in positions:
+            mixed = patching.mixed_at(region, theirs, activation)
+            if mixed.equal(activation):
+                leads.append(own.margins)
+            elif passes.resumes and mixed.equal(theirs):  # before the first block, it is simply the other picture
+                leads.append(source.margins)
+            else:
+                leads.append(passes.resumed(inputs, name, mixed))
+        by_region.append(torch.cat(leads))
         sizes.append([int(each.sum()) for each in positions])
     found: Arrays = {"by_region": finite(model, torch.stack(by_region)), "sizes": np.array(sizes)}
-    if not outputs:
+    if not (outputs := list(own.gradients)):
         return found
 
-    changes = patching.changes_by_token(passes, inputs, lambda site, _: source[site])[0]
+    # Where a model is sure of "different" its gradient is nearly flat, and so it is on most of the way to the other
+    # picture. The gradients at the two ends serve whichever of them is explained.
+    [changes] = (own.changes_by_token(source.activations) - source.changes_by_token(own.activations)) / 2
     estimated = finite(model, changes.sum(1))
     heads = patching.in_turn([abs(estimated), finite(model, changes.norm(dim=1))])[:HEADS_PATCHED]
     by_head = []
     for layer, head in heads:
-        swap = {outputs[layer]: partial(with_heads, [head], source[outputs[layer]])}
-        by_head.append(passes.resumed(inputs, streams[layer], own[streams[layer]], swap))
+        swap = {outputs[layer]: partial(with_heads, [head], source.activations[outputs[layer]])}
+        by_head.append(passes.resumed(inputs, streams[layer], own.activations[streams[layer]], swap))
     return found | {"estimated": estimated, "heads": np.array(heads), "by_head": finite(model, torch.cat(by_head))}
 
 

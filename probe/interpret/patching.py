@@ -4,7 +4,7 @@ Arrays are [pairs, direction, ...]. Direction 0 runs the first image with activa
 logit of the second image's label minus that of the first's.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -77,7 +77,7 @@ def by_region(model: Model, first: StimulusSet, second: StimulusSet) -> Arrays:
                 parts = trade_regions(pixels, odd, site.prefix_tokens)
             else:
                 parts = swap_regions(pixels, site.prefix_tokens)
-            patch = partial(patched_at, passes, inputs, margins, name, activation, _sources(activation))
+            patch = partial(_patched_at, passes, inputs, margins, name, activation, _sources(activation))
             patched.append(torch.stack([*map(patch, parts)], -1))
         return {"margins": margins, "patched": torch.stack(patched, 1)}
 
@@ -109,26 +109,42 @@ def estimate_heads(model: Model, first: StimulusSet, second: StimulusSet) -> Arr
     """
 
     def measure(passes: Passes, _: Indices, inputs: Tensor) -> dict[str, Tensor]:
-        by_token = changes_by_token(passes, inputs, lambda _, outputs: _sources(outputs))
+        run = traced(passes, inputs)
+        by_token = run.changes_by_token({site: _sources(outputs) for site, outputs in run.activations.items()})
         return {"change": by_token.sum(2), "spread": by_token.norm(dim=2)}
 
     return _over_pairs("Ranking heads", model, first, second, measure)
 
 
-def changes_by_token(passes: Passes, inputs: Tensor, source_of: Callable[[str, Tensor], Tensor]) -> Tensor:
-    """[batch, layer, token, head]: the margin's first-order change, if a head gave `source_of(site, its outputs)`."""
-    sites = [name for name in passes.sites if name.endswith(Z)]
-    margins, recorded = passes.record(inputs.detach().requires_grad_(), sites)
+class Traced(NamedTuple):
+    """One pass there and back."""
+
+    margins: Tensor
+    activations: dict[str, Tensor]  # by site
+    gradients: dict[str, Tensor]  # of the margins, at the heads' outputs in every layer
+
+    def changes_by_token(self, sources: Mapping[str, Tensor]) -> Tensor:
+        """[batch, layer, token, head]: the margin's first-order change, if a head gave the sources' outputs."""
+        changes = [
+            ((sources[site].float() - self.activations[site].float()) * gradient).sum(-1)
+            for site, gradient in self.gradients.items()
+        ]
+        return torch.stack(changes, 1)
+
+
+def traced(passes: Passes, inputs: Tensor, other_sites: Sequence[str] = ()) -> Traced:
+    """Records the heads' outputs and any other sites. A model without heads runs forwards only."""
+    outputs = [name for name in passes.sites if name.endswith(Z)]
+    if not outputs:
+        return Traced(*passes.record(inputs, other_sites), {})
+    margins, recorded = passes.record(inputs.detach().requires_grad_(), [*other_sites, *outputs])
     # A user's hook may have made a layer's outputs constant, or cut them off from the margin.
-    varying = {site: outputs for site, outputs in recorded.items() if outputs.requires_grad}
+    varying = {site: recorded[site] for site in outputs if recorded[site].requires_grad}
     if not (varying and margins.requires_grad):
         raise Unsuitable(f"{passes.model.name} gives no gradients at its heads, which patching needs to rank them.")
     found = torch.autograd.grad(margins.sum(), list(varying.values()), materialize_grads=True)
-    gradients, changes = dict(zip(varying, found, strict=True)), []
-    for site, outputs in recorded.items():
-        own = outputs.detach()
-        changes.append(((source_of(site, own).float() - own.float()) * gradients.get(site, 0)).sum(-1))
-    return torch.stack(changes, 1)
+    gradients = {site: margins.new_zeros(()) for site in outputs} | dict(zip(varying, found, strict=True))
+    return Traced(margins.detach(), {site: each.detach() for site, each in recorded.items()}, gradients)
 
 
 def in_turn(scores: Sequence[AnyFloat]) -> list[Head]:
@@ -255,10 +271,15 @@ def as_run(site: Site, activation: Tensor) -> Site:
     return replace(site, grid=(activation.shape[2], activation.shape[3])) if activation.dim() == 4 else site
 
 
-def patched_at(
+def _patched_at(
     passes: Passes, inputs: Tensor, margins: Tensor, site: str, activation: Tensor, source: Tensor, region: Tensor
 ) -> Tensor:
     """The margins when the activation gives way to the source at the positions of `region`."""
-    where = region[..., None] if activation.dim() == 3 else region.view(-1, 1, *activation.shape[2:])
-    mixed = torch.where(where, source, activation)
+    mixed = mixed_at(region, source, activation)
     return margins if mixed.equal(activation) else passes.resumed(inputs, site, mixed)
+
+
+def mixed_at(region: Tensor, source: Tensor, activation: Tensor) -> Tensor:
+    """The source at the positions of `region`, and the activation elsewhere."""
+    where = region[..., None] if activation.dim() == 3 else region.view(-1, 1, *activation.shape[2:])
+    return torch.where(where, source, activation)

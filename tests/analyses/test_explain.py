@@ -1,6 +1,7 @@
 """One picture's explanation, against a planted circuit, hand-written hooks and the pictures themselves."""
 
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 import probe
 from probe.analyses.explanation.pictures import Shown
 from probe.analyses.sections.map_checks import METHODS
+from probe.interpret import one_picture
 from probe.models.running.runner import inputs_for
 from probe.stimuli.pictures.two_objects import TwoObjects
 from tests.analyses.circuits import COMPARING, READING, comparing_vit
@@ -53,6 +55,21 @@ def test_the_planted_circuit_is_traced_from_one_pair(planted):
     assert set(heads[heads.abs() > 1e-3].index) <= {"head_{}_{}".format(*head) for head in (COMPARING, READING)}
     assert result.viewers[0].start == READING
     assert [value(result, f"layer_{layer}_readout", "log_odds") > 0 for layer in range(3)] == [False, False, True]
+
+
+def test_heads_are_estimated_by_the_mean_of_both_pictures_gradients():
+    model = probe.load(TINY_VIT, device="cpu", precision="fp32")
+    model.head = torch.nn.Linear(model.backbone.num_features, 2)
+    pictures = np.random.default_rng(0).integers(0, 256, (2, model.input_size, model.input_size, 3), np.uint8)
+    found = one_picture.patched(model, *pictures, 1, np.ones((1, *pictures.shape[1:3]), bool))
+
+    outputs = []
+    for block in model.backbone.blocks:
+        block.attn.proj.register_forward_pre_hook(lambda _, args: outputs.append(args[0]))
+    margins = model.head(model.backbone(inputs_for(model, pictures).requires_grad_())).diff()
+    gradients = torch.stack(torch.autograd.grad(margins.sum(), outputs))
+    changes = (torch.stack(outputs).diff(dim=1)[:, 0] * gradients.mean(1)).sum(1).detach()
+    np.testing.assert_allclose(found["estimated"], changes.view(*found["estimated"].shape, -1).sum(-1), atol=1e-5)
 
 
 def test_a_target_turns_the_sign_of_every_figure(planted):
@@ -133,6 +150,18 @@ def test_objects_are_taken_apart_as_they_were_composed(name, row):
         assert {objects.alone(which).tobytes() for which in (0, 1)} == composed
         if stimuli.trials["label"].iloc[row] and (copied := objects.with_copy("identity")) is not None:
             np.testing.assert_array_equal(copied, picture)
+
+
+def test_a_picture_is_lossy_by_its_content_and_needs_a_readable_name(planted):
+    picture = Image.fromarray(squares(RED, GREEN))
+    picture.save("download.png", "JPEG")
+    picture.save("exact.jpg", "PNG")
+    with Image.open("download.png") as opened:
+        loose = probe.stimuli.pictures.loose.LoosePictures.of(["download.png", "exact.jpg", opened, picture], 64)
+        assert [each.lossy for each in Shown.each_of(loose)] == [True, False, True, False]
+    if sys.platform == "linux":  # the others allow no such name
+        with pytest.raises(probe.ProbeError, match="Rename"):
+            probe.explain(planted[0], Path("exact.jpg").rename("caf\udce9.png"))
 
 
 def test_a_wide_jpeg_on_grey_keeps_its_padding_and_leaves_no_ghost():

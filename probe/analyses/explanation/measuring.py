@@ -60,10 +60,8 @@ def _lead(scores: AnyFloat, label: int) -> Float64:
 def measure(
     model: Model, shown: Shown, against: Shown | None, target: int | None, methods: Sequence[str] | None
 ) -> Measured:
-    [picture] = _answered(model, [shown])
-    measured = Measured(picture, int(picture.scores.argmax()) if target is None else target)
+    measured = _look_inside(model, shown, target)
     _attribute(model, measured, methods)
-    _look_inside(model, measured)
 
     others = [against] if against else []
     if model.task == SAME_DIFFERENT:
@@ -81,7 +79,7 @@ def measure(
         )
     elif others:
         # By the model's answer and not the target, since the use of a match is that it is answered otherwise.
-        answer = int(picture.scores.argmax())
+        answer = int(measured.picture.scores.argmax())
         _patch(model, measured, min(_answered(model, others), key=lambda other: float(_lead(other.scores, answer))))
     else:
         measured.skipped.append(NO_OTHER)
@@ -92,6 +90,20 @@ def _answered(model: Model, pictures: list[Shown]) -> list[Answered]:
     if not pictures:
         return []
     return list(map(Answered, pictures, model.scores([each.image for each in pictures]), strict=True))
+
+
+def _look_inside(model: Model, shown: Shown, target: int | None) -> Measured:
+    """The answer, with the readout and attention of the same pass."""
+    attends = bool(regions.sites_ending(model, attention.PATTERN))
+    is_too_large = attends and attention.weights_per_picture(model) > MOST_WEIGHTS
+    found = one_picture.forward(model, shown.image, one_picture.can_be_read_out(model), attends and not is_too_large)
+    return Measured(
+        Answered(shown, found["scores"]),
+        int(found["scores"].argmax()) if target is None else target,
+        readout=found.get("readout"),
+        attention=found.get("attention"),
+        skipped=[f"The attention of {model.name} is too large for the viewer."] if is_too_large else [],
+    )
 
 
 def _attribute(model: Model, measured: Measured, methods: Sequence[str] | None) -> None:
@@ -106,19 +118,6 @@ def _attribute(model: Model, measured: Measured, methods: Sequence[str] | None) 
         (measured.maps if kind == "map" else measured.deleted)[order] = values
     if LIBRAGRAD in (methods or [LIBRAGRAD]) and LIBRAGRAD not in measured.maps:
         measured.skipped.append(NO_LIBRAGRAD.format(shown.name))
-
-
-def _look_inside(model: Model, measured: Measured) -> None:
-    image = measured.picture.shown.image
-    if one_picture.can_be_read_out(model):
-        measured.readout = one_picture.readout(model, image)["scores"]
-    if not regions.sites_ending(model, attention.PATTERN):
-        return
-    if attention.weights_per_picture(model) > MOST_WEIGHTS:
-        measured.skipped.append(f"The attention of {model.name} is too large for the viewer.")
-        return
-    rows, columns = attention.patch_grid(model)
-    measured.attention = attention.patterns(model, image[None], False)["patterns"][0, ..., -rows * columns :]
 
 
 def _patch(model: Model, measured: Measured, other: Answered) -> None:

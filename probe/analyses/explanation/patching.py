@@ -31,8 +31,10 @@ MATCH_METHOD = (
     "speaks least for the model’s answer to this picture."
 )
 HEADS_METHOD = (
-    f"Heads are patched at all positions. One gradient estimates every head’s effect, and the {HEADS_PATCHED} most "
-    "promising are then patched one at a time. A head that the estimate misses may matter more."
+    "Heads are patched at all positions. The mean of the two pictures’ gradients estimates every head’s effect, and "
+    f"the {HEADS_PATCHED} most promising are then patched one at a time. A head that the estimate misses may matter "
+    "more. Patching runs one way only: a head that does nothing here may turn the other picture’s answer, which shows "
+    "if the two are exchanged."
 )
 
 
@@ -93,8 +95,9 @@ def _add_heads(result: Result, measured: Measured, patched: Patched) -> None:
         figures = {"log_odds": own + change, "change": change}
         add_figures(result, [(head_name(layer, head), f"Head {layer}.{head}, patched", figures)])
     caption = (
-        "The change of the log-odds when one head is patched. Grey heads were only estimated. The estimate is linear, "
-        "so where the model is sure it can be far off, even in its sign."
+        "The change of the log-odds when one head is patched. Grey heads were only estimated. The estimate only picks "
+        "the heads to patch: where the model is sure, it can be many times too small or too large, or have the wrong "
+        "sign."
     )
     result.charts += [
         HeadGrid.of("Heads, estimated", patched.found["estimated"], caption, shares=False),
