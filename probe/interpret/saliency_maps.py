@@ -23,7 +23,7 @@ from probe.models.running.interventions import Passes
 from probe.models.running.resizing import scaled_batch
 from probe.models.running.runtime import is_out_of_memory
 from probe.models.sites import Site
-from probe.stimuli.pictures.ground import ground_of
+from probe.stimuli.pictures.ground import filling, ground_of
 from probe.stimuli.pictures.pixels import Pixels
 
 SLOW_METHODS = ("integrated_gradients", "occlusion")  # each takes a hundred passes or so
@@ -119,9 +119,7 @@ class Subject:
 
     def _empty_colour(self, picture: Pixels) -> Pixels:
         # A silhouette may cover most of its picture, and the median is then the object's own colour.
-        if self.frame and (ground := ground_of(picture)) is not None:
-            return ground
-        return np.asarray(np.median(picture, axis=(0, 1)), np.uint8)
+        return filling(picture, ground_of(picture) if self.frame else None)
 
     def support(self, inputs: Tensor) -> Tensor:
         return torch.cat([self.passes.margins(part) for part in inputs.split(self.passes.batch_size)])

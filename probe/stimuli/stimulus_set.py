@@ -101,9 +101,13 @@ class StimulusSet(ABC):
     def tile(self, row: int, slot: str) -> Pixels:
         """One object of one trial."""
 
+    def ground(self, row: int) -> Pixels | None:
+        """The colour that the objects of one trial lie on. None if their ground is not plain."""
+        return np.full(3, pixels.WHITE, np.uint8)
+
     def tile_and_ground(self, row: int, slot: str) -> tuple[Pixels, Pixels | None]:
-        """With the colour that the object lies on, or None if its ground is not plain."""
-        return self.tile(row, slot), np.full(3, pixels.WHITE, np.uint8)
+        """A set of files gives both from one reading."""
+        return self.tile(row, slot), self.ground(row)
 
     @abstractmethod
     def keys(self) -> frozenset[str]:

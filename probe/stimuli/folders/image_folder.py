@@ -104,6 +104,9 @@ class FinishedSet(StimulusSet):
     def tile(self, row: int, slot: str) -> Pixels:
         return self.tile_and_ground(row, slot)[0]
 
+    def ground(self, row: int) -> Pixels | None:
+        return ground_of(np.asarray(self._picture(row)))
+
     def tile_and_ground(self, row: int, slot: str) -> tuple[Pixels, Pixels | None]:
         picture = self._picture(row)
         x, y, width, height = self.boxes[row, self.slots.index(slot)]
