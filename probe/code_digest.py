@@ -47,10 +47,14 @@ def code_digest(*computers: Callable[..., Any]) -> str:
 def is_users_own(computer: Callable[..., Any]) -> bool:
     """Whether it was written outside probe and the installed libraries."""
     try:
-        path = Path(inspect.getfile(inspect.unwrap(computer)))
+        return _is_users_file(inspect.getfile(inspect.unwrap(computer)))
     except OSError, TypeError:
         return True
-    return not (_is_library(path) or path.is_relative_to(PACKAGE))
+
+
+@cache
+def _is_users_file(name: str) -> bool:
+    return not (_is_library(Path(name)) or Path(name).is_relative_to(PACKAGE))
 
 
 class _Unidentified(Exception):

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 lazy from importlib.metadata import version
 
 from probe.version import __version__
@@ -35,5 +36,9 @@ def command() -> str:
 
 
 def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in LIBRARIES}
-    return {"probe": __version__, "python": platform.python_version(), **libraries, "system": sys.platform}
+    return {"probe": __version__, "python": platform.python_version(), **_libraries(), "system": sys.platform}
+
+
+@cache
+def _libraries() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}

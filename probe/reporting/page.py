@@ -5,7 +5,7 @@ import html
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import count
 from typing import NamedTuple
 
@@ -159,21 +159,7 @@ class Page:
 
     def html(self, folder: str | None = None) -> str:
         """`folder` is the name of the one beside the page, if there is any."""
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("probe.reporting"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters |= {
-            "svg_uri": _svg_uri,
-            "picture_uri": _picture_uri,
-            "leading_tables": leading_tables,
-            "listed_tables": listed_tables,
-            "overlaid": viewer.overlaid,
-        }
-        render = partial(environment.get_template("page.html").render, page=self, viewer=viewer, folder=folder)
+        render = partial(_template().render, page=self, viewer=viewer, folder=folder)
         browsable = [result for each in self.sections if each.own_plates for result in each.results if result.viewers]
         bare = render(views_of={})
         return render(views_of=viewer.views(browsable, viewer.PAGE_BYTES - len(bare.encode()))) if browsable else bare
@@ -182,6 +168,25 @@ class Page:
         """For a notebook, so that its styles and the page's leave each other alone."""
         page = html.escape(self.html())
         return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:720px;border:0"></iframe>'
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("probe.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "svg_uri": _svg_uri,
+        "picture_uri": _picture_uri,
+        "leading_tables": leading_tables,
+        "listed_tables": listed_tables,
+        "overlaid": viewer.overlaid,
+    }
+    return environment.get_template("page.html")
 
 
 def _title(topics: Sequence[str], names: Sequence[str]) -> str:

@@ -38,11 +38,11 @@ class Units:
         self._cast, self._cast_size = cast.ravel(), (casts >= 0).sum(axis=1)
 
     def count(self, rows: Mask) -> int:
-        return len(np.unique(self._unit[rows[self._trial]]))
+        return int(np.count_nonzero(np.bincount(self._unit[rows[self._trial]])))
 
     def combinations(self, rows: Mask) -> int:
         """Of units, such as distinct pairs of objects."""
-        return len(np.unique(self._cast[rows]))
+        return int(np.count_nonzero(np.bincount(self._cast[rows])))
 
     def independent(self, rows: Mask) -> int:
         """At most this many of the trials are: a pair shows two units, but is one observation."""

@@ -18,9 +18,9 @@ def resize(pictures: Tensor, size: int) -> Tensor:
 
 
 def normalise(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """uint8 [..., 3] -> float [..., 3]"""
-    mean, std = _statistics(preprocessing, pixels.device)
-    return (pixels / 255).sub_(mean).div_(std)
+    """uint8 [..., width, 3] -> float [..., width, 3]"""
+    mean, std = _statistics(preprocessing, pixels.device, pixels.shape[-2])
+    return pixels.to(mean.dtype, copy=True).div_(255).sub_(mean).div_(std)
 
 
 def prepare(pictures: Tensor, preprocessing: Preprocessing) -> Tensor:
@@ -29,6 +29,10 @@ def prepare(pictures: Tensor, preprocessing: Preprocessing) -> Tensor:
 
 
 @cache
-def _statistics(preprocessing: Preprocessing, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Kept on the device, since a copy from the host would make every batch wait."""
-    return torch.tensor(preprocessing.mean, device=device), torch.tensor(preprocessing.std, device=device)
+def _statistics(preprocessing: Preprocessing, device: torch.device, width: int) -> tuple[Tensor, Tensor]:
+    """For a whole row of pixels, since a CPU is slow to broadcast three numbers.
+
+    They are kept on the device, since a copy from the host would make every batch wait.
+    """
+    mean, std = (torch.tensor([values] * width, device=device) for values in (preprocessing.mean, preprocessing.std))
+    return mean, std
