@@ -7,22 +7,30 @@ from pathlib import Path
 
 import hypothesis
 import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
+from matplotlib.figure import Figure
 
 import probe
 from probe import cli
 from probe.models.loading import backbones
 from probe.models.readouts import imagenet_readout
+from probe.reporting import figures
+from probe.stimuli import catalog
 from probe.stimuli.sources import shapes
+from probe.stimuli.sources.built_in import SOURCES
 from tests.support import TINY_VIT, draw_objects, small_set
 
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling UMAP takes far longer than a test's few points do
 hypothesis.settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+# As in a plain install of probe, which has no pyarrow. Small tables are also quicker so.
+pd.options.mode.string_storage = "python"
 
 DATA = Path(os.environ.get("PROBE_DATA") or Path(__file__).parents[2] / "shared" / "data").absolute()
+FEW_STEPS = {"steps": 6, "batch_size": 8, "learning_rate": 1e-3, "validation_trials": 16}
 
 _SUBSPACES = vars(importlib.import_module("probe.analyses.suites.subspaces"))
 # Where each of the slowest defaults is kept, its name, and what tests take instead.
@@ -80,6 +88,32 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PROBE_CACHE", str(tmp_path / ".cache"))
 
 
+@pytest.fixture(autouse=True)
+def _generated_sets_are_made_once(request, monkeypatch):
+    """But not for the tests of stimuli, some of which make a set twice and compare."""
+    if "stimuli" not in request.path.parts[-2:]:
+        monkeypatch.setattr(catalog, "_compose", _compose_once)
+
+
+_compose = catalog._compose
+_composed = functools.lru_cache(128)(_compose)
+
+
+def _compose_once(name, source, modifiers, options, task):
+    if source.download or source not in SOURCES.values():
+        return _compose(name, source, modifiers, options, task)
+    design = _composed(name, source, tuple(modifiers), options, task)
+    return design._with(design.groups, design.trials.copy())  # a test may edit its table
+
+
+@pytest.fixture(autouse=True)
+def _charts_without_layout(request, monkeypatch):
+    """Every chart is drawn, but fitting its labels takes most of the time, and only some tests look at the result."""
+    if not {"browser", "true_layout"} & {mark.name for mark in request.node.iter_markers()}:
+        monkeypatch.setattr(figures, "Figure", lambda size, layout: Figure(size))
+        monkeypatch.setitem(figures.STYLE, "axes.titley", 1)
+
+
 @pytest.fixture
 def data():
     return DATA
@@ -113,8 +147,20 @@ def pretrained():
 def checkpoint(tmp_path_factory):
     """A tiny ViT after a few steps on 48 squiggles."""
     path = tmp_path_factory.mktemp("trained") / "tiny.pt"
-    probe.train(TINY_VIT, small_set(), out=path, steps=6, batch_size=8, learning_rate=1e-3, validation_trials=16)
+    probe.train(TINY_VIT, small_set(), out=path, **FEW_STEPS)
     return path
+
+
+@pytest.fixture(scope="session")
+def shallow_checkpoint(tmp_path_factory):
+    """Like `checkpoint` at a tenth of the cost: 2 layers of 2 heads, on 6 × 6 patches."""
+    folder = tmp_path_factory.mktemp("shallow")
+    with backbones.seeded(0):
+        vit = timm.models.VisionTransformer(96, 16, num_classes=0, embed_dim=32, depth=2, num_heads=2)
+    torch.save(vit.state_dict(), folder / "start.pt")
+    hints = {"heads": 2, "normalization": "half"}
+    probe.train(folder / "start.pt", small_set(), out=folder / "tiny.pt", hints=hints, **FEW_STEPS)
+    return folder / "tiny.pt"
 
 
 @pytest.fixture(scope="session")

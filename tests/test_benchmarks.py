@@ -9,7 +9,6 @@ from benchmarks import training
 from benchmarks.__main__ import GROUPS, rows
 from benchmarks.bench import MODELS, VIT, Bench, laid_out
 from benchmarks.timing import Comparison, Reading
-from tests.support import TINY_VIT
 
 
 def test_rows_are_measured_against_the_first():
@@ -28,14 +27,14 @@ def test_every_group_lays_out_its_cases(group, checkpoint):
     assert all(callable(case) for comparison in comparisons for case in comparison.cases.values())
 
 
-def test_probe_agrees_with_the_plain_hooks_that_it_is_timed_against(checkpoint):
-    sweep, *_ = laid_out(GROUPS["mechanisms"], Bench("cpu", Path.cwd(), {VIT: checkpoint}))
+def test_probe_agrees_with_the_plain_hooks_that_it_is_timed_against(shallow_checkpoint):
+    sweep, *_ = laid_out(GROUPS["mechanisms"], Bench("cpu", Path.cwd(), {VIT: shallow_checkpoint}))
     theirs, ours = (case().answer for case in sweep.cases.values())
     assert abs(ours - theirs).max() < 0.02
 
 
-def test_both_ways_of_learning_are_given_the_same_steps(monkeypatch):
-    monkeypatch.setitem(MODELS, VIT, TINY_VIT)
+def test_both_ways_of_learning_are_given_the_same_steps(shallow_checkpoint, monkeypatch):
+    monkeypatch.setitem(MODELS, VIT, shallow_checkpoint)
     for name, few in {"STEPS_BETWEEN_CHECKS": 1, "MOST_STEPS": 2, "VALIDATION_TRIALS": 8, "GOAL": 2}.items():
         monkeypatch.setattr(training, name, few)
     [comparison] = laid_out(GROUPS["learning"], Bench("cpu", Path.cwd(), {}))

@@ -21,6 +21,11 @@ from tests.support import TINY_CNN, TINY_VIT, observer, small_set
 SAME_DIFFERENT = [name for name in ANALYSES if name != "human"]
 
 
+@pytest.fixture
+def checkpoint(shallow_checkpoint):
+    return shallow_checkpoint
+
+
 @pytest.mark.parametrize("name", SAME_DIFFERENT)
 def test_a_result_is_tidy_repeatable_and_saves_whole(checkpoint, name):
     result, again = (
@@ -70,6 +75,7 @@ def test_several_models_get_the_same_trials(checkpoint):
     assert not set(first.trials["object_a"]) & (other.seen | probe.load(checkpoint).seen)
 
 
+@pytest.mark.true_layout
 def test_all_names_what_does_not_apply_and_a_named_suite_refuses(checkpoint):
     models = [probe.load(checkpoint), probe.load(TINY_VIT)]
     results = analyses.run(models, "all", "SHA", trials=4, objects=12)
@@ -123,7 +129,7 @@ def test_a_mechanism_that_runs_out_of_memory_takes_smaller_batches(checkpoint, m
 
     def limited(passes, forward, given, hooks):
         sizes.append(len(given))
-        if len(given) > 2 and given.shape[1] in (3, 101):  # the search's few tokens are small
+        if len(given) > 2 and given.shape[1] in (3, 37):  # the search's few tokens are small
             raise torch.OutOfMemoryError
         return unlimited(passes, forward, given, hooks)
 

@@ -265,9 +265,9 @@ def test_the_interval_of_a_ratio_covers_the_truth():
     assert 0.92 <= covered / 400 <= 0.99
 
 
-def test_ablation_on_a_small_export_is_balanced(checkpoint):
+def test_ablation_on_a_small_export_is_balanced(shallow_checkpoint):
     probe.stimuli.export(small_set("SHA", objects=200, trials=40), "out")
-    result = analyses.patching(probe.load(checkpoint), "out")
+    result = analyses.patching(probe.load(shallow_checkpoint), "out")
     assert result.trials.query("condition == 'intact'")["label"].mean() == 0.5
     assert "pixel copy" in result.notes[0]
 
@@ -285,8 +285,8 @@ def test_swapped_logits_are_named_as_such(colours):
     assert "logits were in the other order" in analyses.patching(model, colours, trials=32).finding
 
 
-def test_a_hook_on_the_head_is_never_served_from_the_cache(checkpoint):
-    model = probe.load(checkpoint)
+def test_a_hook_on_the_head_is_never_served_from_the_cache(shallow_checkpoint):
+    model = probe.load(shallow_checkpoint)
     before = value(analyses.patching(model, "SHA", trials=4), "unpatched", "margin_same")
     model.head.register_forward_hook(lambda _, __, logits: -logits)
     assert value(analyses.patching(model, "SHA", trials=4), "unpatched", "margin_same") == pytest.approx(-before)
@@ -318,6 +318,8 @@ def test_few_trials_are_spread_over_pairs_and_one_pair_bounds_nothing(colours):
     assert ratio(Units(one_pair), [1, 2], [2, 2], np.ones(2, bool)).low == -np.inf
 
 
-def test_subspaces_use_the_task_that_the_model_was_last_trained_on(checkpoint):
-    tuned = probe.train(checkpoint, small_set("RMTS"), out="rmts.pt", steps=1, batch_size=2, validation_trials=2)
+def test_subspaces_use_the_task_that_the_model_was_last_trained_on(shallow_checkpoint):
+    tuned = probe.train(
+        shallow_checkpoint, small_set("RMTS"), out="rmts.pt", steps=1, batch_size=2, validation_trials=2
+    )
     assert set(analyses.subspaces(tuned, trials=8).summary["stimuli"]) == {"RMTS"}

@@ -90,6 +90,7 @@ def test_predict_prints_the_margins_of_the_analyses(run, checkpoint):
 def test_the_demo_reuses_its_checkpoint(run, monkeypatch):
     monkeypatch.setattr(demo, "MODEL", TINY_VIT)
     monkeypatch.setattr(demo, "BUDGET", {"steps": 2, "validation_trials": 4})
+    monkeypatch.setitem(probe.analyses.reflection.__wrapped__.__kwdefaults__, "trials", 8)
     assert run("demo")[0] == 0
     written = Path("checkpoints/demo.pt").stat().st_mtime_ns
     status, _, messages = run("demo")

@@ -10,6 +10,7 @@ import pytest
 
 import probe
 from probe.studies.plan import Plan
+from tests.forking import FORKED
 
 STUDY = """
 models = ["random-test_vit"]
@@ -26,7 +27,7 @@ stimuli = ["SQU", "SHA"]
 objects = 48
 trials = 8
 """
-ONE_LONG_RUN = STUDY.replace("[0, 1]", "[0]").replace("steps = 3", "steps = 600")
+ONE_LONG_RUN = STUDY.replace("[0, 1]", "[0]").replace("steps = 3", "steps = 200")
 
 
 def write(text):
@@ -109,7 +110,8 @@ def test_test_sets_look_like_the_training_sets():
     assert (options["stroke"], options["object_size"]) == (3, 32)
 
 
-def test_a_study_selects_survives_a_failure_and_repeats_no_finished_run(run):
+def test_a_study_selects_survives_a_failure_and_repeats_no_finished_run(run, monkeypatch):
+    monkeypatch.setattr("multiprocessing.get_context", lambda _: FORKED)  # the next test spawns, as probe does
     write(STUDY.replace("steps = 3", "steps = 3\nlearning_rate = [1e-3, 1e30, 1e-5]"))
     status, _, messages = run("study", "s.toml", "--device", "cpu,cpu")
     assert status == 1
@@ -134,7 +136,7 @@ def test_a_study_selects_survives_a_failure_and_repeats_no_finished_run(run):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_study_leaves_no_worker_and_resumes(number):
-    command = [sys.executable, "-m", "probe", "study", write(ONE_LONG_RUN.replace("600", "200")), "--device", "cpu"]
+    command = [sys.executable, "-m", "probe", "study", write(ONE_LONG_RUN), "--device", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as study:
         assert any("Training" in line for line in study.stderr)
         time.sleep(0.2)
@@ -161,7 +163,7 @@ def test_a_slurm_job_array_is_requeued_and_finishes(signals):
         array = study.stderr.readline().split()[2]
         wait_for(lambda: "seed0] Training" in logs())
         for name in signals:
-            time.sleep(1)
+            time.sleep(0.2)
             slurm("scancel", f"--signal={name}", f"{array}_0")
             wait_for(lambda: list(Path("checkpoints").rglob("seed0*.resume")))
         while study.poll() is None:  # Slurm holds a requeued job back for two minutes unless told otherwise

@@ -1,6 +1,5 @@
 """Nothing is lost, whatever stops a run."""
 
-import multiprocessing
 import os
 import random
 import resource
@@ -18,6 +17,7 @@ import probe
 from probe.models.loading import checkpoint as checkpoints
 from probe.training import resume
 from probe.training.step import Learner
+from tests.forking import FORKED
 from tests.support import TINY_CNN, TINY_VIT, small_set, weights
 from tests.training.workers import train_until_killed
 
@@ -106,11 +106,10 @@ def test_under_submitit_a_run_saves_its_step_and_is_requeued(at_step, first, req
 @pytest.mark.slow
 def test_twenty_kills_at_random_moments(tmp_path):
     options = OPTIONS | {"steps": 150, "save_every": 0.02}
-    context, rng, steps_reached = multiprocessing.get_context("forkserver"), random.Random(0), []
-    context.set_forkserver_preload(["probe.training.run"])
+    rng, steps_reached = random.Random(0), []
     for _ in range(20):
-        started = context.Event()
-        process = context.Process(target=train_until_killed, args=(tmp_path / "m.pt", options, started, 5))
+        started = FORKED.Event()
+        process = FORKED.Process(target=train_until_killed, args=(tmp_path / "m.pt", options, started, 5))
         process.start()
         assert started.wait(300)
         time.sleep(rng.uniform(0, 0.25))
