@@ -108,7 +108,7 @@ def total(model, tensors):
 @pytest.mark.parametrize(
     ("module", "old", "new", "computed_again"),
     [
-        ("probe.models.running.inputs", "pixels / 255", "pixels / 256", {"margins", "measurement"}),
+        ("probe.models.running.inputs", "div_(255)", "div_(256)", {"margins", "measurement"}),
         ("probe.models.sites", '"mean"', '"first"', {"margins", "measurement"}),
         ("probe.interpret.regions", "divisor_override=1", "divisor_override=2", {"measurement"}),
         ("probe.stimuli.scenes.postprocess", "SHEEN = 0.04", "SHEEN = 0.05", {"scene"}),
