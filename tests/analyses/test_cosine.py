@@ -16,6 +16,7 @@ import probe
 from probe import analyses
 from probe.observers.cosine import Cosine
 from probe.stimuli.pictures.centred_objects import CentredObjects, shifts_of
+from probe.studies import jobs, local_workers
 from tests.classes import draw_classes
 from tests.support import TINY_VIT, small_set, value
 
@@ -168,16 +169,19 @@ def test_files_give_the_answers_of_the_set_that_they_came_from_and_go_beside_peo
     assert set(summary["value"][summary["model"] == observer.name]) == {1}
 
 
-def test_a_study_sets_it_beside_a_tuned_model(checkpoint):
+def test_a_study_sets_it_beside_a_tuned_model(shallow_checkpoint, monkeypatch):
+    checkpoint = shallow_checkpoint
+    monkeypatch.setattr(local_workers, "run_locally", lambda work, free: [job(free[0]) for job in work])
+    monkeypatch.setattr(jobs, "speak_as", lambda _: None)
     Path("s.toml").write_text(
         f'models = ["cosine:pixels", "cosine:{checkpoint}", "{checkpoint}"]\ntraining_sets = []\n'
         'analysis = { suites = ["generalization"], stimuli = ["SQU"], trials = 8, objects = 200 }\n'
-        f'hints."cosine:{checkpoint}" = {{ layer = 2, baselines = false }}'
+        f'hints."cosine:{checkpoint}" = {{ layer = 1, baselines = false }}'
     )
     outcome = probe.study("s.toml")
     assert not outcome.failures
     assert set(pd.read_csv("reports/s/summary.csv")["model"]) >= {"cosine:pixels", "cosine:tiny", "tiny"}
-    assert "blocks.2.hook_resid_post" in Path("reports/s.html").read_text()
+    assert "blocks.1.hook_resid_post" in Path("reports/s.html").read_text()
 
 
 @pytest.mark.parametrize(

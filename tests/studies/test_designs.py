@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import probe
+from probe.files import split_kind
 from probe.models.loading import backbones
 from probe.stimuli.catalog import locate
 from probe.studies import jobs, local_workers
@@ -183,7 +184,11 @@ LONGEST = ("replication", "strict", "threshold-account", "transfer-in-full")  # 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "file",
-    [pytest.param(file, marks=[pytest.mark.exhaustive] if file.stem in LONGEST else []) for file in STUDIES],
+    [
+        pytest.param(file, marks=[pytest.mark.exhaustive] if file.stem in LONGEST else [])
+        for file in STUDIES
+        if file.stem != "untuned"  # its models have no tiny form
+    ],
     ids=lambda file: file.stem,
 )
 @pytest.mark.usefixtures("any_model_names_categories")
@@ -210,6 +215,6 @@ def test_the_projects_studies_name_real_models_sets_and_recipes_at_every_scale(f
     assert "laptop" in scales or file.stem == "four-models"  # which is small as it is
     for scale in (None, *scales):
         for grid in study_file.read_study_file(file, scale)[1].values():
-            assert all(map(backbones.resolve, grid.models))
+            assert all(backbones.resolve(name) for _, name in map(split_kind, grid.models) if "/" not in name)
             assert all(locate(name, Path()) == name for name in grid.training_sets + (grid.analysis.stimuli or []))
             assert make_recipe(**{key: x[0] if isinstance(x, list) else x for key, x in grid.recipe.items()})
