@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import consistency, embeddings, forward, mechanisms, recording, scale, tasks, training
+from benchmarks import consistency, embeddings, forward, mechanisms, recording, scale, tasks, training, vlm
 from benchmarks.bench import RESNET, VIT, Bench, laid_out
 from benchmarks.timing import Comparison, with_peak_memory
 from probe.models.running.runtime import Runtime
@@ -20,6 +20,7 @@ GROUPS = {
         *(training.training, training.train, training.learning, tasks.demo),
         *(forward.forward, forward.predict, recording.recording, embeddings.probes, embeddings.cosines),
         *(tasks.analyze, tasks.suites, tasks.stimuli, mechanisms.mechanisms, consistency.consistency, scale.scale),
+        vlm.vlm,
     )
 }
 HEADER = "| Work | Way | Seconds | A second | Ratio | Peak GB | |\n|---|---|--:|--:|--:|--:|---|"

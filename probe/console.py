@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.console import Console
@@ -16,6 +17,7 @@ _console = Console(stderr=True, markup=False, emoji=False, highlight=False, quie
 
 
 _speaker = ""
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 def speak_as(name: str) -> None:
@@ -25,7 +27,18 @@ def speak_as(name: str) -> None:
 
 
 def say(message: str) -> None:
-    _console.print(_speaker + message, soft_wrap=True)
+    if not _is_quiet.get():
+        _console.print(_speaker + message, soft_wrap=True)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For work that will be done again. Its bars are still drawn."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What it takes to reproduce a number: the command and the versions."""
 
 import platform
+import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -18,11 +19,16 @@ _arguments: ContextVar[Sequence[str]] = ContextVar("arguments", default=())
 @contextmanager
 def running(arguments: Sequence[str]) -> Iterator[None]:
     """Whatever is made inside this block records the command `probe ARGUMENTS`."""
-    token = _arguments.set(arguments)
+    token = _arguments.set([without_credentials(each) for each in arguments])
     try:
         yield
     finally:
         _arguments.reset(token)
+
+
+def without_credentials(text: str) -> str:
+    """Any URL in it loses its user, its password and its query."""
+    return re.sub(r"(?is)(https?://)(?:.*@)?([^?#]*).*", r"\1\2", text)
 
 
 def arguments() -> Sequence[str]:

@@ -16,10 +16,11 @@ import msgspec
 
 from probe import provenance
 from probe.analyses.ablating import ablated_for
-from probe.analyses.adapting import adapted
+from probe.analyses.adapting import adapted, as_asked
 from probe.analyses.caveats import disclose
 from probe.analyses.held_out import Stimuli, count_left_to_the_suite
 from probe.analyses.own_columns import keep_what_was_overwritten
+from probe.analyses.rehearsal import requests_announced
 from probe.analyses.result import HOOKED, SUMMARY_COLUMNS, Result
 from probe.analyses.scoring import is_model
 from probe.analyses.sections import readings
@@ -29,6 +30,7 @@ from probe.files import is_script, script_at
 from probe.models.hooks import analysing
 from probe.observers import Observer
 from probe.observers.cosine import Cosine
+from probe.observers.prompted import Prompted
 from probe.observers.untuned import Untuned
 from probe.stimuli import StimulusSet
 from probe.tasks import CLASSIFY, SAME_DIFFERENT, TASKS, as_task, asks_for_classes
@@ -161,12 +163,15 @@ def analysis[Observed: Observer, **P](
             given = described.signature.bind_partial(model, *args, **options).arguments
             if any(value is not None for value in of_ablation):
                 model = cast(Observed, _ablated(model, of_ablation, given | options))
-            with analysing(), count_left_to_the_suite("trials" not in given | options):
+            announced = requests_announced([model], [lambda stand_in: function(stand_in, *args, **options)])
+            with analysing(), count_left_to_the_suite("trials" not in given | options), announced:
                 result = function(model, *args, **options)
             if not isinstance(result, Result):
                 raise ProbeError(f"{name} must return a probe.Result, not a {type(result).__name__}.")
             if model.task != SAME_DIFFERENT and result.task == SAME_DIFFERENT and "answers" in needs:
                 result.task = model.task  # a suite of one's own need not say
+            if isinstance(model, Prompted) and result.task != SAME_DIFFERENT:
+                model = as_asked(model, result.task, given.get("stimuli"))
             sign(result, f"probe.analyses.{name}", model, args, options)
             disclose(model, result, needs, described.needs_answers)
             if isinstance(model, Untuned):  # after the caveats, which are about the observer's own answers

@@ -1,6 +1,7 @@
 """Runs suites of analyses on one model or several."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any, Unpack, cast
 
@@ -10,6 +11,7 @@ from probe.analyses.ablating import ablated_for
 from probe.analyses.adapting import adapted
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli
 from probe.analyses.registry import Analysis, in_suites, names_all, none_takes
+from probe.analyses.rehearsal import requests_announced
 from probe.analyses.result import SUMMARY_COLUMNS, Result
 from probe.analyses.sections.conditions_columns import By, require_columns
 from probe.errors import ProbeError, Unsuitable
@@ -74,16 +76,20 @@ def run(
         _check_names(models)
         keywords["exclude"] = keywords["exclude"].union(*(model.seen for model in models))
 
-    work, done = list(product(chosen, models)), {}
-    # Analyses of embeddings go first, since what they leave in the cache also gives the others their margins.
-    for each, model in sorted(work, key=lambda pair: "embeddings" not in pair[0].needs):
+    def run_one(each: Analysis, model: Observer) -> Result:
         own = {name: value for name, value in for_some.items() if each.takes(name)}
         try:
-            done[each.name, model.name] = each.run(model, stimuli, **keywords | own)
+            return each.run(model, stimuli, **keywords | own)
         except Unsuitable as error:
             if not lenient:
                 raise
-            done[each.name, model.name] = _not_run(each, model, error)
+            return _not_run(each, model, error)
+
+    work = list(product(chosen, models))
+    # Analyses of embeddings go first, since what they leave in the cache also gives the others their margins.
+    in_turn = sorted(work, key=lambda pair: "embeddings" not in pair[0].needs)
+    with requests_announced(models, [partial(run_one, each) for each in chosen]):
+        done = {(each.name, model.name): run_one(each, model) for each, model in in_turn}
     results = [done[each.name, model.name] for each, model in work]
     if not any(len(result.summary) for result in results):
         raise Unsuitable(results[0].skipped[0] if results else "There is nothing to run. Name a model and a suite.")

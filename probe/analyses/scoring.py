@@ -98,6 +98,10 @@ def with_answers(stimuli: StimulusSet, answers: Answers | AnyFloat) -> pd.DataFr
     if answers.texts is not None:
         trials["said"] = list(answers.texts)
     trials = trials.assign(decision=answers.labels, correct=answers.labels == trials["label"], **answers.measures)
+    return with_readings(trials, answers)
+
+
+def with_readings(trials: pd.DataFrame, answers: Answers) -> pd.DataFrame:
     if not answers.readings:
         return trials
     columns = {
@@ -236,6 +240,10 @@ def _lead_over_truth(scored: pd.DataFrame, scores: Float64) -> Float64:
     return np.where(decisions == NO_ANSWER, -np.inf, lead)
 
 
+def shortened(said: str) -> str:
+    return textwrap.shorten(said, LONGEST_QUOTE, placeholder="…")
+
+
 def _caption(words: str, trial: pd.Series[Any], task: Task) -> str:
     text = "given no answer" if trial["decision"] == NO_ANSWER else f"called “{task.words[trial['decision']]}”"
     if task != SAME_DIFFERENT:
@@ -243,5 +251,5 @@ def _caption(words: str, trial: pd.Series[Any], task: Task) -> str:
     if "margin" in trial:
         text += f" (margin {trial['margin']:+{'.1f' if abs(trial['margin']) >= 0.1 else '.1g'}})"
     if "said" in trial:
-        text += f": “{textwrap.shorten(str(trial['said']), LONGEST_QUOTE, placeholder='…')}”"
+        text += f": “{shortened(str(trial['said']))}”"
     return f"{words}, {text}" if words else text[0].upper() + text[1:]

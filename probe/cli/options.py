@@ -53,6 +53,14 @@ OBSERVER_HELP = "Or cosine:MODEL, vlm:REPOSITORY, api:NAME, or a Python file tha
 Shift = Annotated[int | None, Option(metavar="PIXELS", help="How far cosine: shifts each object at most (4).")]
 FitOn = Annotated[str | None, Option(metavar="SET", help="Fit cosine: on this set, and not on each tested one.")]
 NoBaselines = Annotated[bool, Option("--no-baselines", help="Run cosine: without raw pixels and a random encoder.")]
+Wording = Annotated[
+    list[str] | None,
+    Option(metavar="TEXT", help="A question for vlm: or api:, with {choices} or {yes=same, no=different}. Repeat it."),
+]
+Tiling = Annotated[bool, Option("--tiling", help="Let vlm: cut each picture into tiles, which is far slower.")]
+MaxTokens = Annotated[int | None, Option(metavar="N", help="The longest reply of vlm: (16) or api: (1,024).")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The server of api:. Any key is read from OPENAI_API_KEY.")]
+Concurrency = Annotated[int | None, Option(metavar="N", help="Requests that api: makes at once (8).")]
 
 # For a checkpoint from elsewhere. They are lists, since with several checkpoints each may be FILE=VALUE.
 Values = list[str] | None
@@ -84,7 +92,8 @@ def classes_from(flags: list[str] | None) -> str | list[str] | None:
 
 def observer_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those that were given, as `probe.load` takes them."""
-    options = {name: arguments.get(name) for name in ("shift", "fit_on")}
+    options = {name: arguments.get(name) for name in ("shift", "fit_on", "max_tokens", "base_url", "concurrency")}
+    options |= {"wordings": arguments.get("wording") or None, "tiling": arguments.get("tiling") or None}
     options["baselines"] = False if arguments.get("no_baselines") else None
     return {name: value for name, value in options.items() if value is not None}
 

@@ -3,11 +3,13 @@
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from probe import analyses, provenance
 from probe import stimuli as stimulus_sets
 from probe.analyses import Result
+from probe.analyses.rehearsal import requests_announced
 from probe.console import say, speak_as
 from probe.errors import ProbeError, brief
 from probe.files import is_script
@@ -67,7 +69,9 @@ class Job:
             settings = self._settings(device) | run.start.hints
             observer = load(run.start.source, name=run.name, cache=self.cache, seed=run.seed, headless=True, **settings)
         if self.analyse:
-            results = [result for call in run.analyses for result in analyses.run(observer, **call)]
+            calls = [partial(analyses.run, **call) for call in run.analyses]
+            with requests_announced([observer], calls):
+                results = [result for call in calls for result in call(observer)]
         if run.training_set and run.training_set.is_resized:
             # The paper's values are for its own sizes, which older checkpoints do not record.
             for tables in (result.tables for result in results if "paper" in result.tables):

@@ -8,14 +8,15 @@ import pandas as pd
 from probe.analyses import scoring
 from probe.analyses.charts import Curve, Curves, Dots
 from probe.analyses.result import WHOLE_SET, Result, stack, summary_rows
-from probe.analyses.sections import threshold_transfer
+from probe.analyses.sections import threshold_transfer, wordings
 from probe.analyses.wording import listing, percent
 from probe.observers.cosine import BASELINES
+from probe.observers.prompted import Prompted
 from probe.observers.untuned import Untuned
 from probe.stats.evidence import reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Units, difference
 
-LAYER, WORDING = "layer_", "wording_"
+LAYER = "layer_"
 LAYER_CAPTION = "Each layer has a fit of its own, and the last is the embedding. Bands are 95% intervals."
 LAYER_METHOD = (
     "The layers are shown for description. To report the best of them, name it with --layer and test it on other "
@@ -42,10 +43,11 @@ def add(result: Result, observer: Untuned) -> None:
     for _, condition in found:
         under = "" if condition == WHOLE_SET else f", {result.labels.get(condition, condition)}"
         result.labels = result.labels | {_named(key, condition): f"{words}{under}" for key, words in names.items()}
-    for start, heading, present in ((LAYER, "By layer", _layers), (WORDING, "By wording", _wordings)):
-        if keys := [key for key in names if key.startswith(start)]:
-            result.folded = result.folded | {start: heading}
-            present(result, found, keys)
+    if keys := [key for key in names if key.startswith(LAYER)]:
+        result.folded = result.folded | {LAYER: "By layer"}
+        _layers(result, found, keys)
+    if isinstance(observer, Prompted):
+        wordings.add(result, observer, found, list(_plain(found)), _named)
     if baselines := [key for key in BASELINES if key in names]:
         _baselines(result, found, places, baselines)
     threshold_transfer.add(result, _plain(places))
@@ -82,11 +84,6 @@ def _measured(trials: pd.DataFrame, readings: list[str], result: Result) -> dict
         metrics = scoring.measure(scoring.as_read(trials, reading), result.task, units)
         found[reading] = {name: metrics[name] for name in ("accuracy", "auc", "unanswered") if name in metrics}
     return found
-
-
-def _where(result: Result, place: Place) -> str:
-    name, condition = place
-    return name if condition == WHOLE_SET else f"{name} ({result.labels.get(condition, condition).lower()})"
 
 
 def _layers(result: Result, found: Readings, keys: list[str]) -> None:
@@ -130,26 +127,3 @@ def _against_baselines(
         yield f"The encoder is reliably worse than the {listing([BASELINES[key].lower() for key in better])}."
     else:
         yield f"The encoder does not reliably beat {'both' if len(keys) > 1 else 'them'}."
-
-
-def _wordings(result: Result, found: Readings, keys: list[str]) -> None:
-    if len(keys) < 2:
-        return
-    decisions = result.trials[[scoring.of_reading("decision", key) for key in keys]].dropna()
-    if len(decisions):
-        unsettled = (decisions.nunique(axis=1) > 1).mean()
-        result.finding += f" The {len(keys)} ways of asking disagree on {unsettled:.0%} of the trials."
-    for place, each in found.items():
-        spreads = [f"accuracy {_span([each[key]['accuracy'] for key in keys], '.1%')}"]
-        if all("auc" in each[key] for key in keys):
-            spreads.append(f"AUC {_span([each[key]['auc'] for key in keys], '.2f')}")
-        result.details.append(f"Over the ways of asking, on {_where(result, place)}, {listing(spreads)}.")
-    for name, condition in _plain(found):
-        rows = [(name, _named(key, condition), f"Way {number}") for number, key in enumerate(keys, 1)]
-        metrics = scoring.charted(result.trials)
-        result.charts.append(Dots(f"{name}, by way of asking", metrics, tuple(rows), result.task.chance))
-
-
-def _span(estimates: list[Estimate], form: str) -> str:
-    least, most = (f"{extreme(each.value for each in estimates):{form}}" for extreme in (min, max))
-    return f"is always {least}" if least == most else f"runs from {least} to {most}"

@@ -9,19 +9,23 @@ import pandas as pd
 from scipy import special
 
 from probe.analyses import scoring, wording
+from probe.analyses.adapting import as_asked
 from probe.analyses.held_out import HeldOut, SetOptions, Stimuli, as_list
 from probe.analyses.people import NO_ANSWER, joining, trial_files
 from probe.analyses.people.consistency import describe
 from probe.analyses.people.result import assemble
 from probe.analyses.registry import analysis
 from probe.analyses.result import Result, stack
+from probe.analyses.sections import replies
 from probe.console import say
 from probe.errors import Unavailable, Unsuitable
 from probe.observers import Observer
+from probe.observers.prompted import Prompted
 from probe.stimuli import FinishedSet, StimulusSet
 from probe.stimuli.options import Options
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources import cue_conflict
+from probe.tasks import Task
 lazy from probe.models.model import Model
 lazy from probe.models.readouts import imagenet_readout
 
@@ -30,6 +34,11 @@ ANSWERS = ("answers.csv", "answers")
 LEAST_CUE_RATE = 0.3
 EXAMPLES = 6
 NO_PEOPLE_NOTE = "None of the named stimuli holds people’s answers.csv, so the cue-conflict images are used."
+ASKED_NOTE = "It is asked in words which of the 16 categories a picture shows."
+DEFAULT_WORDS_NOTE = (
+    "The default wordings were used, since those that were given may be for another task. To use them here, pass "
+    "--stimuli cue-conflict."
+)
 
 
 @analysis()
@@ -54,7 +63,10 @@ def human(
         measured = measure_same_different(model, answered, trials, held_out)
     else:
         try:
-            measured = measure_cue_conflict(model, trials, held_out)
+            if isinstance(model, Prompted):
+                measured = ask_cue_conflict(model, stimuli, trials, held_out)
+            else:
+                measured = measure_cue_conflict(model, trials, held_out)
         except Unavailable as error:
             raise (Unsuitable if held_out.lenient else Unavailable)(str(error)) from error
         if any(str(folder).lower() != cue_conflict.NAME for folder in folders):
@@ -68,6 +80,7 @@ class Measured(NamedTuple):
     notes: list[str]
     sets: list[StimulusSet]  # none for the cue-conflict images
     examples: tuple[Pixels, pd.DataFrame] | None = None  # cue-conflict images, and their trials
+    asked: Task | None = None  # if the experiment was put as a question
 
 
 def measure_same_different(observer: Observer, paths: list[Path], trials: int | None, held_out: HeldOut) -> Measured:
@@ -94,7 +107,10 @@ def _answers_beside(people: pd.DataFrame, observer: Observer, stimuli: StimulusS
     scored = scoring.score(observer, stimuli)[0].set_index("file")
     scored["response"] = scored["decision"].map(scoring.LABELS).fillna(NO_ANSWER)
     own = people[people["trial"].isin(scored.index)].drop_duplicates(["condition", "trial"])
-    given = {column: own["trial"].map(scored[column]) for column in ("response", "said") if column in scored}
+    kept = scored.filter(["response", "said"])
+    if isinstance(observer, Prompted):
+        kept = pd.concat([kept, replies.by_wording(scored, observer)], axis=1)
+    given = {str(column): own["trial"].map(values) for column, values in kept.items()}
     return own.assign(observer=observer.name, person=False, tested=True, **given)
 
 
@@ -105,12 +121,8 @@ def measure_cue_conflict(model: Observer, trials: int | None, held_out: HeldOut)
             "Pass a folder of same-different stimuli with people’s answers.csv."
         )
     # A published readout is found by the model's name.
-    readout, data = imagenet_readout.readout_of(replace(model, name=model.intact_name)), held_out.options.get("data")
-    rows, _ = trial_files.identify(trial_files.read(cue_conflict.people_files(data)).assign(person=True))
-    people, notices = joining.join(rows, cue_conflict.NAME)
-    shown = people.drop_duplicates("trial").set_index("trial", drop=False)
-    images = cue_conflict.load(sorted(shown.index), data).sample(trials, held_out.seed)
-    shown = shown.loc[list(images.names)].assign(person=False, tested=True)
+    readout = imagenet_readout.readout_of(replace(model, name=model.intact_name))
+    people, notices, images, shown = _cue_conflict_trials(trials, held_out)
 
     def answers_of(observer: Model, name: str) -> pd.DataFrame:
         say(f"Showing {len(images):,} cue-conflict images to {name}.")
@@ -124,11 +136,39 @@ def measure_cue_conflict(model: Observer, trials: int | None, held_out: HeldOut)
         answers.append(answers_of(readout.before, before))
     if not model.ablation or model.head is not None:  # a published readout is in order, whatever an ablation does
         _check_class_order(answers[-1])  # before tuning, since a backbone that forgot its classes is a finding
+    return Measured(stack([*answers, people]), notices, [readout.words], [], _examples(images, shown))
 
+
+def ask_cue_conflict(observer: Prompted, stimuli: Stimuli, trials: int | None, held_out: HeldOut) -> Measured:
+    """It chooses among the 16 categories, as the people did."""
+    asked = as_asked(observer, cue_conflict.TASK, stimuli)
+    people, notices, images, shown = _cue_conflict_trials(trials, held_out)
+    say(f"Showing {len(images):,} cue-conflict images to {asked.name}.")
+    [answers] = asked.ask([images])
+    scored = scoring.with_readings(shown[[]].assign(said=list(answers.texts or ()), **answers.measures), answers)
+    responses = replies.in_words(pd.Series(answers.labels, shown.index), asked.task)
+    shown = shown.assign(observer=asked.name, response=responses, said=scored["said"])
+    own = pd.concat([shown, replies.by_wording(scored, asked)], axis=1)
+    notes = [ASKED_NOTE, *([DEFAULT_WORDS_NOTE] if asked.wordings != observer.wordings else [])]
+    return Measured(stack([own, people]), notices, notes, [], _examples(images, shown), asked.task)
+
+
+def _cue_conflict_trials(
+    trials: int | None, held_out: HeldOut
+) -> tuple[pd.DataFrame, list[str], cue_conflict.Images, pd.DataFrame]:
+    """The people's answers and the notices about them, then the images to show, and a row for each."""
+    data = held_out.options.get("data")
+    rows, _ = trial_files.identify(trial_files.read(cue_conflict.people_files(data)).assign(person=True))
+    people, notices = joining.join(rows, cue_conflict.NAME)
+    shown = people.drop_duplicates("trial").set_index("trial", drop=False)
+    images = cue_conflict.load(sorted(shown.index), data).sample(trials, held_out.seed)
+    return people, notices, images, shown.loc[list(images.names)].assign(person=False, tested=True)
+
+
+def _examples(images: cue_conflict.Images, shown: pd.DataFrame) -> tuple[Pixels, pd.DataFrame] | None:
     conflicts = np.flatnonzero(shown["truth"] != shown["texture"])
     picked = np.random.default_rng(0).permutation(conflicts)[:EXAMPLES]
-    examples = (images.images(picked), shown.iloc[picked]) if len(picked) else None
-    return Measured(stack([*answers, people]), notices, [readout.words], [], examples)
+    return (images.images(picked), shown.iloc[picked]) if len(picked) else None
 
 
 def _check_class_order(answers: pd.DataFrame) -> None:
@@ -158,6 +198,7 @@ def present(measured: Measured, summary: Summary) -> Result:
     """Adds what only this suite knows to the comparison of the answers."""
     comparison = summary.comparison
     comparison.notes += measured.notes
+    comparison.task = measured.asked or comparison.task
     comparison.tables["stimuli"] = stack(map(describe, measured.sets)) if measured.sets else describe(None)
 
     counts = [f"{missed:,} of {total:,} on {name}" for name, (missed, total) in summary.unanswered.items() if missed]

@@ -11,13 +11,21 @@ from torch import nn
 from probe.errors import ProbeError
 from probe.files import StrPath, split_kind
 from probe.models.loading import opening
+from probe.models.loading.vlm_files import VlmFiles
 from probe.models.model import Model
+from probe.models.running.runtime import Runtime
+from probe.models.vlm.observer import Vlm
+from probe.observers.api.observer import Api
 from probe.observers.cosine import Cosine
 from probe.observers.encoders import PIXELS, RawPixels
 from probe.observers.untuned import Untuned
 from probe.tasks import Task, as_task
 
-OPTIONS = {"cosine": ("layer", "shift", "fit_on", "baselines"), "vlm": (), "api": ()}  # by kind
+OPTIONS = {  # by kind
+    "cosine": ("layer", "shift", "fit_on", "baselines"),
+    "vlm": ("wordings", "max_tokens", "tiling"),
+    "api": ("wordings", "max_tokens", "base_url", "concurrency"),
+}
 
 
 def load(
@@ -45,7 +53,7 @@ def load(
     `ablate` names heads that give their mean output over the set `ablate_over`, as in `probe.ablate`.
 
     `cosine:MODEL`, `vlm:REPOSITORY` and `api:NAME` give an observer that was never fine-tuned. Their options are in
-    docs/untuned.md.
+    docs/untuned.md and docs/vision-language.md.
     """
     kind, inner = split_kind(source) if isinstance(source, str) else (None, "")
     own = options_for(source, options) if isinstance(source, str) else {}
@@ -59,6 +67,10 @@ def load(
         observer = cosine_of(opening.load(inner, headless=True, **running, **options), precision, own)
     elif options:
         raise ProbeError(f"{source} takes no option {next(iter(options))}. Leave it out.")
+    elif kind == "vlm":
+        observer = Vlm(VlmFiles(inner), Runtime.choose(device, precision), cache=cache, **own)
+    elif kind == "api":
+        observer = Api(inner, cache=cache, **own)
     else:
         observer = Cosine(RawPixels(), **own)
     observer.name = name or observer.name

@@ -17,6 +17,7 @@ from probe.stimuli.options import CANVAS
 from probe.stimuli.pictures.image_io import fit_square, read_picture
 from probe.stimuli.pictures.pixels import Pixels
 from probe.stimuli.sources.downloads import data_folder, download, download_together, fetch_by_hand
+from probe.tasks import classify
 
 NAME = "cue-conflict"
 CREDIT = (
@@ -60,6 +61,7 @@ IMAGE_CHECKSUMS = {
     "truck": "698221ee626f3fdc158f7fd72ea9a88c1d1db03116250d5533d7026cf5764e1d",
 }
 CATEGORIES = tuple(IMAGE_CHECKSUMS)
+TASK = classify(CATEGORIES)
 
 
 def cues(name: str) -> tuple[str, str]:

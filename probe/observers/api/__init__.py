@@ -1,0 +1,1 @@
+"""`api:NAME`: a vision-language model behind an OpenAI-compatible server."""
