@@ -10,7 +10,7 @@ import pandas as pd
 from probe.analyses.result import HOOKED, Result
 
 OBSERVER_COLUMNS = ["model", "minus", "observer", "first", "second"]
-INCIDENTAL = ("device", "precision", "training", "origin")  # facts that make no other observer of it
+INCIDENTAL = ("device", "precision", "training", "origin", "ways_of_asking")  # facts that make no other observer of it
 LONGEST_FACT = 32
 
 

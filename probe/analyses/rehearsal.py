@@ -4,12 +4,11 @@ Only a suite knows which pictures it shows. So it is first run with a stand-in, 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 from probe.console import quietly
-from probe.errors import ProbeError, Unsuitable
 from probe.observers import Observer
 from probe.observers.api.observer import Api
 
@@ -25,21 +24,11 @@ def requests_announced(observers: Iterable[Observer], calls: Sequence[Callable[[
         for observer in served:
             requests: set[bytes] = set()
             for call in calls:
-                _rehearse(call, observer.stand_in(requests))
+                # A real fault recurs in the real run. If made-up answers stop a suite, the rest is announced later.
+                with suppress(Exception), quietly():
+                    call(observer.stand_in(requests))
             if requests:
                 observer.announce(requests)
         yield
     finally:
         _is_counted.reset(token)
-
-
-def _rehearse(call: Callable[[Any], object], stand_in: Api) -> None:
-    try:
-        with quietly():
-            call(stand_in)
-    except Unsuitable:  # the real run skips it, or says so
-        pass
-    except ProbeError:  # better now than after the requests of the suites before it
-        raise
-    except Exception:  # a suite of one's own may need margins. Requests that it did not get to are announced later.
-        pass

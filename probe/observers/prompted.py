@@ -28,6 +28,7 @@ class Pictures(Protocol):
 class Prompted(Untuned):
     def __init__(self, name: str, wordings: str | Sequence[str] | None, max_tokens: int) -> None:
         self.name, self.wordings = name, wording.checked(wordings)
+        self.uses_own_wordings = bool(self.wordings)
         self.max_tokens = at_least_one(max_tokens, "--max-tokens")
 
     @abstractmethod
@@ -45,12 +46,12 @@ class Prompted(Untuned):
 
     def in_default_words(self) -> Self:
         other = copy.copy(self)
-        other.wordings = ()
+        other.uses_own_wordings = False
         return other
 
     @property
     def ways(self) -> list[wording.Way]:
-        return wording.ways_of_asking(self.task, self.wordings)
+        return wording.ways_of_asking(self.task, self.wordings if self.uses_own_wordings else ())
 
     @property
     def reading_names(self) -> Mapping[str, str]:
@@ -58,7 +59,11 @@ class Prompted(Untuned):
         return {f"{WORDING}{number}": f"Wording {number}" for number in range(1, len(self.ways) + 1)}
 
     def describe(self) -> dict[str, Any]:
-        return {"wordings": [way.text for way in self.ways], "max_tokens": self.max_tokens}
+        return {
+            "wordings": list(self.wordings) or "the defaults",
+            "ways_of_asking": [way.text for way in self.ways],  # these follow the task, and do not make it another
+            "max_tokens": self.max_tokens,
+        }
 
     def pooled(self, labels: Ints, scores: AnyFloat | None, ways: Sequence[Answers], **measures: AnyFloat) -> Answers:
         """With each way as a reading. A trial's text is that of the first way that agrees with the pool."""

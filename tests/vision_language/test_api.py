@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 
 import probe
+from probe.analyses.naming import told_apart
 from probe.errors import ProbeError, Unavailable
 from probe.studies.jobs import Job
 from probe.studies.plan import Plan
@@ -168,7 +169,7 @@ def test_a_study_counts_the_requests_of_all_its_analyses(server, capsys, monkeyp
         models = ["api:org/mock"]
         training_sets = []
         stimuli = {{ task = "odd-one-out" }}
-        analysis = {{ stimuli = ["SQU"], trials = 4, objects = 24 }}
+        analysis = {{ suites = ["generalization"], stimuli = ["SQU"], trials = 4, objects = 24 }}
         suite.reflection = {{ stimuli = ["SQU"], trials = 4, objects = 24 }}
         hints."api:org/mock" = {{ base_url = "{server.url}", wordings = ["Which: {{choices}}?"] }}
     """)
@@ -185,8 +186,10 @@ def test_cue_conflict_is_a_question_with_sixteen_answers(server, data):
     result = probe.analyses.human(load(server, wordings="It is {choices}."), "cue-conflict", trials=16, data=data)
     own = result.summary.query("model == 'api:mock' and condition == 'all'").set_index("metric")["value"]
     assert own["accuracy"] == pytest.approx((result.trials.query("tested")["truth"] == "cat").mean())
-    assert set(result.provenance["wordings"]) == {asked.text for asked in server.asked}
+    assert set(result.provenance["ways_of_asking"]) == {asked.text for asked in server.asked}
     assert "airplane, bear" in result.tables["wordings"]["text"][0]
+    pairs = probe.analyses.generalization(load(server, wordings="It is {choices}."), small_set().sample(2))
+    assert {each.model for each in told_apart([pairs, result])} == {"api:mock"}
 
 
 def test_beside_people_who_answered_a_folder(server, run):

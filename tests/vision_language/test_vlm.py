@@ -15,7 +15,7 @@ from probe.errors import ProbeError
 from probe.models.vlm import asking
 from probe.models.vlm.spellings import Spellings
 from probe.observers.wordings import ways_of_asking
-from probe.tasks import ODD_ONE_OUT, Task
+from probe.tasks import Task
 from tests.conftest import absent
 from tests.support import small_set
 from tests.vision_language import tiny_vlms
@@ -91,7 +91,7 @@ def test_scores_and_texts_are_the_librarys(family, is_shared, monkeypatch):
 
 
 def test_a_model_that_misreads_the_fast_pass_is_asked_the_plain_way(tiny_vlm, monkeypatch):
-    options = {"task": ODD_ONE_OUT, "wordings": "top-left, top-right, bottom-left, bottom-right?", "cache": False}
+    options = {"wordings": "{up=same, on=different}", "cache": False}
     [right] = load(tiny_vlm, **options).ask([noise(1)])
     monkeypatch.setattr(asking.SharedPrefix, "_mask", lambda *_: None)
     assert load(tiny_vlm, **options).ask([noise(1)])[0].scores == pytest.approx(right.scores, abs=1e-3)
@@ -154,7 +154,7 @@ def test_half_precision_turns_no_decision(tiny_vlm, monkeypatch):
 
 def test_a_report_has_the_wordings_and_cautions_about_what_falls_on_neither(tiny_vlm):
     result = probe.analyses.generalization(load(tiny_vlm, max_tokens=1), small_set(), trials=4)
-    assert list(result.tables["wordings"]["text"]) == result.provenance["wordings"]
+    assert list(result.tables["wordings"]["text"]) == result.provenance["ways_of_asking"]
     assert {f"wording_{number}" for number in range(1, 7)} < set(result.summary["condition"])
     assert "Caution: most of the probability" in result.finding
     assert (result.provenance["tiling"], result.provenance["precision"]) == (False, "fp32")
@@ -176,17 +176,18 @@ def test_smolvlm_names_a_colour_as_generate_does():
         [answers] = observer.ask([Pictures(pictures)])
     except probe.errors.Unavailable as error:
         absent(str(error))
-    assert [each.labels.tolist() for each in answers.readings.values()] == [[0, 1], [0, 1]]
+    print(answers)
+    assert answers.labels.tolist() == [0, 1]
     assert answers.measures["p_neither"].max() < 0.5
     assert all(each.shares_prefix for each in observer._askings.values())
 
     processor, network = observer.checkpoint.processor, observer.checkpoint.network
-    question = ways_of_asking(task, observer.wordings)[0].text
-    inputs = library_inputs(processor, pictures[1].astype(np.uint8), question, do_image_splitting=False)
+    question = ways_of_asking(task, observer.wordings)[1].text
+    inputs = library_inputs(processor, pictures[0].astype(np.uint8), question, do_image_splitting=False)
     output = network.generate(**inputs, max_new_tokens=4, output_logits=True, return_dict_in_generate=True)
-    said, first = output.sequences[0, inputs["input_ids"].shape[1] :], answers.readings["wording_1"]
-    assert first.texts[1] == processor.decode(said, skip_special_tokens=True).strip()
+    said, second = output.sequences[0, inputs["input_ids"].shape[1] :], answers.readings["wording_2"]
+    assert second.texts[0] == processor.decode(said, skip_special_tokens=True).strip()
     chances = output.logits[0][0].softmax(-1)
     red, blue = (chances[[processor.tokenizer.encode(x)[0] for x in (f" {word}", f" {word.title()}")]].sum()
                  for word in task.choices)  # fmt: skip
-    assert first.margins[1] == pytest.approx((blue / red).log().item(), abs=0.02)
+    assert second.margins[0] == pytest.approx((blue / red).log().item(), abs=0.02)

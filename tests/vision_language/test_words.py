@@ -12,7 +12,7 @@ from probe.observers.wordings import checked, ways_of_asking
 from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT, Task, classify
 
 ANIMALS = classify(["cat", "cat_toy", "dog"])
-COUNT = Task("count", "How many dots?", ("1", "2", "12"))
+COUNT = Task("count", "How many dots?", ("3", "2", "12"))
 LETTER = Task("letter", "Which is larger?", ("A", "B"))
 
 
@@ -60,6 +60,7 @@ REPLIES = {
             "I cannot tell whether they are the same.",
             "I don't think they are the same.",
             "They have the same colour.",
+            "The options are:\nsame\ndifferent",
             "The colour is the same, but one is mirrored.",
             "Same. Wait, they are different.",
             "The answer is same or different.",

@@ -149,7 +149,7 @@ def ask_cue_conflict(observer: Prompted, stimuli: Stimuli, trials: int | None, h
     responses = replies.in_words(pd.Series(answers.labels, shown.index), asked.task)
     shown = shown.assign(observer=asked.name, response=responses, said=scored["said"])
     own = pd.concat([shown, replies.by_wording(scored, asked)], axis=1)
-    notes = [ASKED_NOTE, *([DEFAULT_WORDS_NOTE] if asked.wordings != observer.wordings else [])]
+    notes = [ASKED_NOTE, *([DEFAULT_WORDS_NOTE] if observer.wordings and not asked.uses_own_wordings else [])]
     return Measured(stack([own, people]), notices, notes, [], _examples(images, shown), asked.task)
 
 

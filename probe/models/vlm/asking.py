@@ -48,17 +48,10 @@ class Asking:
     def prompts(self) -> list[list[int]]:
         return [self.checkpoint.inputs(self.blank, way.text)["input_ids"][0].tolist() for way in self.ways]
 
-    @cached_property
-    def resolution(self) -> str:
-        inputs = self.checkpoint.inputs(self.blank, self.ways[0].text)
-        pixels = max((each for each in inputs.values() if isinstance(each, Tensor)), key=Tensor.numel)
-        shape = " × ".join(map(str, pixels.squeeze(0).shape))
-        return f"a picture of {self.blank.shape[2]} px becomes {shape} values"
-
     def __call__(self, pictures: Pixels) -> list[Heard]:
         with generating.encoding_once(self.checkpoint.network):
             raw = self._by_sharing(pictures) or self._by_generating(pictures)
-        steps = [each.double().cpu().numpy() for each, _ in raw]
+        steps = [each.cpu().double().numpy() for each, _ in raw]
         logs = np.stack([tree.log_probabilities(each) for tree, each in zip(self.spellings, steps, strict=True)], 1)
         texts = [[self._text(said[row]) for _, said in raw] for row in range(len(pictures))]
         return list(map(Heard, logs.astype(np.float32), texts, strict=True))

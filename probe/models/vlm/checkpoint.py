@@ -6,12 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from PIL import Image
 lazy import transformers
 
 from probe.errors import ProbeError, brief
 from probe.models.running.runtime import is_out_of_memory
+from probe.stimuli.options import CANVAS
 from probe.stimuli.pictures.pixels import Pixels
 
 # What processors call the cutting of a picture into tiles.
@@ -65,6 +67,12 @@ class Checkpoint:
         if self.tiling and not switches:
             raise ProbeError(f"The processor of {self.source} has no switch for tiling. Leave --tiling out.")
         return switches
+
+    @cached_property
+    def resolution(self) -> str:
+        inputs = self.inputs([np.zeros((CANVAS, CANVAS, 3), np.uint8)], "What is this?")
+        pixels = max((each for each in inputs.values() if torch.is_tensor(each)), key=torch.numel)
+        return f"A picture of {CANVAS} px becomes {' × '.join(map(str, pixels.squeeze(0).shape))} values."
 
     def prompt(self, question: str) -> str:
         """The picture comes first, so that all wordings start alike."""

@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 from probe.arrays import Float32, Indices
 from probe.code_digest import code_digest
 from probe.console import progress
-from probe.errors import ProbeError
+from probe.errors import ProbeError, brief
 from probe.models.running import cache as disk
 from probe.models.running import fp32_recheck
 from probe.models.running.runtime import Runtime, is_out_of_memory, smaller_batch
@@ -53,7 +53,6 @@ class Vlm(Prompted):
 
     def describe(self) -> dict[str, Any]:
         checkpoint, files = self.checkpoint, self.checkpoint.files
-        met = sorted({each.resolution for each in self._askings.values() if each.ways == self.ways})
         return {
             "observer": "vlm",
             "source": files.source,
@@ -62,7 +61,7 @@ class Vlm(Prompted):
             "device": self.runtime.hardware,
             "precision": self.runtime.precision,
             "tiling": checkpoint.tiling if checkpoint.tiling_switches else "the processor’s own, which has no switch",
-            "resolution": "; ".join(met),
+            "resolution": checkpoint.resolution,
             **super().describe(),
             "transformers": metadata.version("transformers"),
         }
@@ -137,7 +136,7 @@ class Vlm(Prompted):
                     heard = asking(batch)
                 except Exception as error:
                     if not is_out_of_memory(error):
-                        raise
+                        raise ProbeError(f"transformers failed to run {self.name}: {brief(error)}.") from error
                     size = smaller_batch(len(batch), self.name)
                     continue
                 yield from heard

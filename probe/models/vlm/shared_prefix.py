@@ -1,6 +1,5 @@
 """The fast way to ask: the picture passes through the model once, and then each wording with all its answers."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ class SharedPrefix:
     def __init__(self, network: Any, inputs: Mapping[str, Any], prompts: Sequence[list[int]]) -> None:
         tokens = inputs["input_ids"]
         self.network, self.count, self.device = network, len(tokens), tokens.device
-        self.length = len(os.path.commonprefix([prompt[:-1] for prompt in prompts]))  # type: ignore[arg-type]  # noqa: RUF071
+        self.length = _shared_length(prompts)
         if tokens.tolist() not in ([prompt] * self.count for prompt in prompts):
             raise ValueError("The tokens depend on what the picture shows.")
         start = {
@@ -78,6 +77,12 @@ class SharedPrefix:
 def end_tokens(network: Any) -> list[int]:
     ends = network.generation_config.eos_token_id
     return [ends] if isinstance(ends, int) else list(ends or ())
+
+
+def _shared_length(prompts: Sequence[list[int]]) -> int:
+    """Each keeps at least its last token, whose logits start the answer."""
+    most = min(map(len, prompts)) - 1
+    return next((place for place in range(most) if len({prompt[place] for prompt in prompts}) > 1), most)
 
 
 def _is_by_token(value: Any, tokens: Tensor) -> bool:

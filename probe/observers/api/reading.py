@@ -14,8 +14,9 @@ ALSO = {"identical": "same"} | {
 }
 YES_OR_NO = ("yes", "no", "true", "false")
 CLAUSE_ENDS = r"(?= ?(?:[.,;:!?()\n–—]|- |$|or\b|and\b|because\b))"
+NEW_CLAUSE = r" (?:they|it|there|the|these|both)\b"
 # Words that sentences also use for other things, as in "no idea" and "the same colour", and what must follow them.
-AFTER_A_PARTICLE = rf"(?:{CLAUSE_ENDS}|(?= (?:they|it|there|the|these|both)\b))"
+AFTER_A_PARTICLE = rf"(?:{CLAUSE_ENDS}|(?={NEW_CLAUSE}))"
 AFTER_AN_ADJECTIVE = rf"(?: (?:objects?|ones?|from each other|from one another))?{CLAUSE_ENDS}"
 
 # In what follows, a reply has its choices marked, as in "they are not the <1>."
@@ -24,7 +25,8 @@ ALONE = rf"(?:(?:the|an?) )?{MARK}"
 ENDS = r" ?(?:[.!\n]|$)"
 DECLARED = re.compile(rf"(?:\banswer(?: is:?| ?:)|\\boxed)\s*{ALONE}{ENDS}")
 LAST = re.compile(rf"(?:^|[.!\n])\s*{ALONE}[.!]*$")
-FIRST = re.compile(rf"{ALONE} ?(?:[.,;:!(\n–—]|- )")
+FIRST = re.compile(rf"{ALONE} ?(?:[.,;:!(\n–—]|- )|{MARK}{NEW_CLAUSE}")
+LIST = re.compile(rf"(?:^|[:\n])(?:[^\w<]*{MARK}){{2,}}\W*$")
 DENIED = re.compile(rf"(?:\bnot|n't) (?:(?:exactly|quite) )?{ALONE}")
 UNSURE = re.compile(
     r"\?|\b(?:cannot|can't|unable|sorry|sure|unsure|unclear|uncertain|whether|maybe|perhaps|possibly|wait|actually)\b"
@@ -85,8 +87,7 @@ def _marked(text: str, phrases: Mapping[str, int]) -> str:
 
 
 def _committed(marked: str, choices: int, is_cut_off: bool) -> int:
-    is_a_list = re.fullmatch(rf"(?:\W*{MARK}){{2,}}\W*", marked) and len(set(re.findall(MARK, marked))) > 1
-    if is_a_list:
+    if (listed := LIST.search(marked)) and len(set(re.findall(MARK, listed[0]))) > 1:
         return NO_ANSWER
     if not is_cut_off:  # whatever reasoning came before
         if last := LAST.search(marked):

@@ -62,7 +62,7 @@ class Replies:
         path = cache_folder() / FILE
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with self._lock, closing(sqlite3.connect(path, SECONDS_TO_WAIT)) as database, database:
+            with self._lock, closing(sqlite3.connect(path, timeout=SECONDS_TO_WAIT)) as database, database:
                 database.execute("CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply)")
                 yield database
         except (sqlite3.Error, OSError, msgspec.DecodeError) as error:

@@ -141,10 +141,12 @@ class Server:
 
     def _after(self, error: openai.APIStatusError, without: frozenset[str]) -> Reply | None:
         status, words = error.status_code, json.dumps(error.body, ensure_ascii=False)
+        message = error.body.get("message", words) if isinstance(error.body, dict) else error.body
+        quoted = brief(Exception(self.address.redacted(str(message or "no reason"))))
         if status in (408, 409, 429) or status >= 500:
             if error.code == "insufficient_quota":
                 raise Unavailable(f"The quota at {self.address.shown} is used up. {RESUME}")
-            what = "limits the rate of requests" if status == 429 else f"failed with status {status}"
+            what = "limits the rate of requests" if status == 429 else f"failed with status {status} ({quoted})"
             raise _Later(what, _retry_after(error.response.headers), is_rate_limit=status == 429)
         if status == 400 and error.code in FILTERED:
             return Reply("", is_refusal=True, without=sorted(without))
@@ -154,10 +156,9 @@ class Server:
             return None
         if status in (401, 403):  # its words are left out, since they often quote a part of the key
             raise ProbeError(f"The server at {self.address.shown} refuses access (status {status}). Check {KEY}.")
-        message = error.body.get("message", words) if isinstance(error.body, dict) else error.body
         raise ProbeError(
             f"The server at {self.address.shown} refused a request for {self.model} (status {status}): "
-            f"{brief(Exception(self.address.redacted(str(message))))}. Check the model's name, that it takes pictures, "
+            f"{quoted}. Check the model's name, that it takes pictures, "
             "and --base-url, which usually ends in /v1."
         )
 
