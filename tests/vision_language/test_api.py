@@ -202,6 +202,12 @@ def test_beside_people_who_answered_a_folder(server, run):
     assert len(result.tables["wordings"]) == 2
 
 
+def test_a_suite_without_accuracies_still_gives_the_spread(server):
+    server.reply = lambda asked: completion(asked.text.split()[0])
+    result = probe.analyses.tolerance(load(server, wordings="{choices}", cache=False), small_set(), trials=2)
+    assert any("ways of asking" in line and "accuracy" in line for line in result.details)
+
+
 @pytest.mark.slow
 @pytest.mark.weights
 def test_transformers_serve_says_what_the_model_says_here(tiny_vlm, stimuli, monkeypatch):

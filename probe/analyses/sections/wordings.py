@@ -15,6 +15,7 @@ from probe.stats.intervals import Estimate
 from probe.tasks import NO_ANSWER
 
 MOST = 0.5  # of the probability
+MOST_SPREADS = 8
 COLUMNS = {
     NEITHER: Metric("On no choice", "The mean probability of a reply that starts with none of the answers.", "%"),
     "unanswered": Metric("No answer", "The share of replies that were refusals, or could not be read.", "%"),
@@ -36,10 +37,12 @@ def add(result: Result, observer: Prompted, found: Found, plain: list[Place], na
     result.tables["wordings"] = _table(observer, trials, answers)
     result.table_styles = result.table_styles | {"wordings": TableStyle("Ways of asking", "listed", COLUMNS)}
     if len(keys) > 1:
-        disagree = (answers.nunique(axis=1) > 1).mean()
-        result.finding += f" The {len(keys)} ways of asking disagree on {disagree:.0%} of the trials."
-        result.details += [*_spreads(result, found, plain), *_spreads_beside_people(trials, answers)]
+        result.details += _spreads(result, found, plain) if found else _spreads_by_set(trials, answers)
         result.charts += _charts(result, found, plain, named)
+    if len(comparable := answers[answers.count(axis=1) > 1]):
+        disagree = (comparable.nunique(axis=1) > 1).mean()
+        which = "trials" if len(comparable) == len(answers) else "trials that several of them answer"
+        result.finding += f" The {len(keys)} ways of asking disagree on {disagree:.0%} of the {which}."
     if unread := answers.isna().sum(axis=None):
         result.finding += f" {unread:,} of the {answers.size:,} replies were refusals or could not be read."
     if NEITHER in trials and trials[NEITHER].notna().any():
@@ -73,7 +76,7 @@ def _table(observer: Prompted, trials: pd.DataFrame, answers: pd.DataFrame) -> p
 
 
 def _spreads(result: Result, found: Found, plain: list[Place]) -> Iterator[str]:
-    """Of each set's plain condition, and of the one in which the accuracies lie farthest apart."""
+    """If the conditions are many, only of the plain ones, and of that in which the accuracies lie farthest apart."""
 
     def values(place: Place, metric: str) -> list[float]:
         readings = found[place].values()
@@ -82,7 +85,7 @@ def _spreads(result: Result, found: Found, plain: list[Place]) -> Iterator[str]:
     def width(place: Place) -> float:
         return max(values(place, "accuracy")) - min(values(place, "accuracy"))
 
-    for place in dict.fromkeys([*plain, *sorted(found, key=width, reverse=True)[:1]]):
+    for place in dict.fromkeys(found if len(found) <= MOST_SPREADS else [*plain, max(found, key=width)]):
         name, condition = place
         where = name if condition == WHOLE_SET else f"{name} ({result.labels.get(condition, condition).lower()})"
         spreads = [f"accuracy {_span(values(place, 'accuracy'), '.1%')}"]
@@ -91,19 +94,21 @@ def _spreads(result: Result, found: Found, plain: list[Place]) -> Iterator[str]:
         yield f"Over the ways of asking, on {where}, {listing(spreads)}."
 
 
-def _spreads_beside_people(trials: pd.DataFrame, answers: pd.DataFrame) -> Iterator[str]:
-    if not {"truth", "response"} <= set(trials):
+def _spreads_by_set(trials: pd.DataFrame, answers: pd.DataFrame) -> Iterator[str]:
+    """For a suite whose summary has no accuracy by condition, such as a comparison with people."""
+    truth = "label" if "decision" in trials else "truth"
+    if not {"stimuli", truth} <= set(trials):
         return
     for name, shown in trials.loc[answers.index].groupby("stimuli", sort=False):
         given = answers.loc[shown.index]
-        is_right = given.eq(shown["truth"], axis=0)
+        is_right = given.eq(shown[truth], axis=0)
         spreads = [f"accuracy {_span(is_right.mean().tolist(), '.1%')}"]
-        if "texture" in shown and shown["texture"].notna().all():
+        if truth == "truth" and "texture" in shown and shown["texture"].notna().all():
             conflicts = shown["truth"] != shown["texture"]
             shapes, textures = is_right[conflicts].sum(), given.eq(shown["texture"], axis=0)[conflicts].sum()
             if (shapes + textures).all():
                 spreads.append(f"shape bias {_span((shapes / (shapes + textures)).tolist(), '.1%')}")
-        yield f"Over the ways of asking, on {name}, {listing(spreads)}."
+        yield f"Over the ways of asking, on all the trials of {name}, {listing(spreads)}."
 
 
 def _span(values: list[float], form: str) -> str:
@@ -134,7 +139,7 @@ def _on_neither(result: Result, observer: Prompted, trials: pd.DataFrame) -> Non
     if evaded := [
         name.lower() for name, column in columns.items() if column in trials and trials[column].mean() > MOST
     ]:
-        result.details.append(f"Caution: most of it does so under {listing(evaded)}.")
+        result.details.append(f"Caution: most of the probability falls {on_none} under {listing(evaded, 4)}.")
 
 
 def _of_margins(trials: pd.DataFrame, answers: pd.DataFrame) -> Iterator[str]:
