@@ -176,8 +176,7 @@ def test_smolvlm_names_a_colour_as_generate_does():
         [answers] = observer.ask([Pictures(pictures)])
     except probe.errors.Unavailable as error:
         absent(str(error))
-    print(answers)
-    assert answers.labels.tolist() == [0, 1]
+    assert answers.labels.tolist() == [0, 1]  # the second order alone calls both blue
     assert answers.measures["p_neither"].max() < 0.5
     assert all(each.shares_prefix for each in observer._askings.values())
 
