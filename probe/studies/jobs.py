@@ -1,7 +1,7 @@
 """The work that a study hands to a worker: train a run unless it is finished, and perhaps analyse it."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -69,7 +69,7 @@ class Job:
             settings = self._settings(device) | run.start.hints
             observer = load(run.start.source, name=run.name, cache=self.cache, seed=run.seed, headless=True, **settings)
         if self.analyse:
-            calls = [partial(analyses.run, **call) for call in run.analyses]
+            calls: list[Callable[..., list[Result]]] = [partial(analyses.run, **call) for call in run.analyses]
             with requests_announced([observer], calls):
                 results = [result for call in calls for result in call(observer)]
         if run.training_set and run.training_set.is_resized:

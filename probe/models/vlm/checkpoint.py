@@ -52,9 +52,10 @@ class Checkpoint:
     def network(self) -> Any:
         """In fp32, which the close calls need. Half precision is applied around it."""
         with self._opening("weights"):
-            network, report = transformers.AutoModelForImageTextToText.from_pretrained(
+            loaded: Any = transformers.AutoModelForImageTextToText.from_pretrained(
                 self.files.folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
             )
+            network, report = loaded
             network = network.to(self.device).eval()
         if missing := sorted(report["missing_keys"]):
             raise ProbeError(f"{self.source} lacks {len(missing)} of its tensors, such as {missing[0]}. Save it again.")
