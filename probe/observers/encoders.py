@@ -51,7 +51,7 @@ class RawPixels:
         pictures = (Image.fromarray(stimuli.images(np.array([row]))[0]) for row in range(len(stimuli)))
         if self.side:
             pictures = (each.resize((self.side, self.side), Image.Resampling.BOX) for each in pictures)
-        values = np.array([np.ravel(each) for each in pictures], np.float32)
+        values = np.array([np.asarray(each).ravel() for each in pictures], np.float32)
         return {EMBEDDING: values - values.mean(axis=1, keepdims=True)}
 
     def describe(self) -> dict[str, Any]:

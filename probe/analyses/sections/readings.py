@@ -17,6 +17,7 @@ from probe.stats.evidence import reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Units, difference
 
 LAYER = "layer_"
+OF_A_READING = ("accuracy", "auc", "unanswered")
 LAYER_CAPTION = "Each layer has a fit of its own, and the last is the embedding. Bands are 95% intervals."
 LAYER_METHOD = (
     "The layers are shown for description. To report the best of them, name it with --layer and test it on other "
@@ -84,7 +85,7 @@ def _measured(trials: pd.DataFrame, readings: list[str], result: Result) -> dict
     units, found = Units(trials), {}
     for reading in readings:
         metrics = scoring.measure(scoring.as_read(trials, reading), result.task, units)
-        found[reading] = {name: metrics[name] for name in ("accuracy", "auc", "unanswered") if name in metrics}
+        found[reading] = {name: each for name, each in metrics.items() if name in OF_A_READING}
     return found
 
 
