@@ -9,6 +9,7 @@ from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT, Task, classify, spelling
 
 CHOICES, QUESTION = "{choices}", "{question}"
 OWN_WORDS = re.compile(r"\{([^{}]*=[^{}]*)\}")  # such as {yes=same, no=different}
+QUOTES = "\"'`“”\u2018’"
 HOW_TO_WRITE = "Write {choices} where the answers are listed, or name them, as in {yes=same, no=different}."
 
 # Yes means "same" in one and "different" in another, so that a habit of saying yes cancels in the pool.
@@ -49,8 +50,10 @@ def checked(wordings: object) -> tuple[str, ...]:
     if not isinstance(given, list | tuple) or not given or not all(isinstance(x, str) and x.strip() for x in given):
         raise ProbeError("A wording is a question in words. Give one or a list of them, or leave the option out.")
     for wording in given:
-        if stray := re.search(r"\{\w*\}", wording.replace(CHOICES, "").replace(QUESTION, "")):
+        if stray := re.search(r"\{\s*\w*\s*\}", wording.replace(CHOICES, "").replace(QUESTION, "")):
             raise ProbeError(f"The wording “{wording}” has {stray[0]}, which stands for nothing. {HOW_TO_WRITE}")
+        if re.search(r"\{\{[^{}]*\}\}", wording) or wording.count("{") != wording.count("}"):
+            raise ProbeError(f"The wording “{wording}” has a brace too many. {HOW_TO_WRITE}")
         if len(set(OWN_WORDS.findall(wording))) + (CHOICES in wording) > 1:
             raise ProbeError(f"The wording “{wording}” lists the answers in two ways. Keep one.")
     return tuple(given)
@@ -77,10 +80,11 @@ def _in_both_orders(wording: str, task: Task) -> list[Way]:
     listed = task.words
     if own := OWN_WORDS.search(wording):
         wording, listed = wording.replace(own[0], CHOICES), _own_words(own[1], task)
-    elif CHOICES not in wording and not all(_has_word(wording, choice) for choice in task.choices):
+    elif CHOICES not in wording:
         if _has_word(wording, "yes") and task.label_named("yes") is None:
             raise ProbeError(f"The wording “{wording}” does not say which choice yes stands for. {HOW_TO_WRITE}")
-        wording += " Answer {choices}, and nothing else."
+        if not all(_has_word(wording, choice) for choice in task.choices):
+            wording += " Answer {choices}, and nothing else."
     wording = wording.replace(QUESTION, task.question)
     words, order = tuple(listed[label] for label in task.labels), list(listed.values())
     return [Way(wording.replace(CHOICES, _either(each)), words) for each in (order, order[::-1])]
@@ -88,8 +92,9 @@ def _in_both_orders(wording: str, task: Task) -> list[Way]:
 
 def _own_words(pairs: str, task: Task) -> dict[int, str]:
     """By label, in the order in which they were written."""
-    split = [pair.partition("=") for pair in pairs.split(",")]
-    words = {label: word.strip() for word, _, choice in split if (label := task.label_named(choice)) is not None}
+    # Quotation marks would be scored as a part of the answer.
+    split = [[part.strip().strip(QUOTES) for part in pair.partition("=")] for pair in pairs.split(",")]
+    words = {label: word for word, _, choice in split if (label := task.label_named(choice)) is not None}
     distinct = {spelling(word) for word in words.values()} - {""}
     if not len(split) == len(distinct) == len(task.choices):
         raise ProbeError(

@@ -31,12 +31,27 @@ def test_own_wordings():
     ways = ways_of_asking(SAME_DIFFERENT, ["Alike? {yes=same, no=different}", "Same or different?"])
     assert [way.text for way in ways] == ["Alike? yes or no", "Alike? no or yes", "Same or different?"]
     assert ways[0].words == ("no", "yes")
+    assert ways_of_asking(SAME_DIFFERENT, ['Alike? {“yes”=same, "no"="different"}']) == ways[:2]
     mirror = Task("same-different", "Are they alike, up to a mirror?", SAME_DIFFERENT.choices)
     assert all(mirror.question in way.text for way in ways_of_asking(mirror))
 
 
 @pytest.mark.parametrize(
-    "wording", ["", 3, "{choice}?", "{yes=same}", "{a=same, a=different}", "{a=same, b=odd}", "Alike? Say yes or no."]
+    "wording",
+    [
+        "",
+        3,
+        "{choice}?",
+        "{yes=same}",
+        "{a=same, a=different}",
+        "{a=same, b=odd}",
+        "Alike? Say yes or no.",
+        "The same, and not different? Yes or no.",
+        "{yes: same, no: different}",
+        "{ choices }",
+        "{{choices}}",
+        "{choices",
+    ],
 )
 def test_a_wording_that_cannot_be_scored_is_refused(wording):
     with pytest.raises(ProbeError):
@@ -45,7 +60,14 @@ def test_a_wording_that_cannot_be_scored_is_refused(wording):
 
 REPLIES = {
     (SAME_DIFFERENT, 0): {
-        "same": [" Same.", "**SAME**", "They are identical.", "Same. They are not different.", "Answer: the same"],
+        "same": [
+            " Same.",
+            "**SAME**",
+            "They are identical.",
+            "Same. They are not different.",
+            "Answer: the same",
+            "They are the same, in different places.",
+        ],
         "different": [
             "They are not the same.",
             "They aren’t identical",
@@ -66,12 +88,24 @@ REPLIES = {
             "The answer is same or different.",
             "I am not sure the answer is same.",
             "They are almost the same.",
+            "The objects have different shapes. Their colour is the same.",
+            "They differ in size, and the colour is the same.",
+            "I doubt they are the same.",
+            "They are far from identical.",
         ],
     },
     (SAME_DIFFERENT, 4): {  # do they differ?
         "different": ["Yes.", "Yes, there is no doubt"],
         "same": ["No, they do not.", "no they don't", "They are the same."],
-        None: ["No idea.", "Yes and no.", "No objects are visible.", "Not sure", "No, I cannot see the picture."],
+        None: [
+            "No idea.",
+            "Yes and no.",
+            "No objects are visible.",
+            "Not sure",
+            "No, I cannot see the picture.",
+            "Yes, they are the same.",
+            "No, they are different.",
+        ],
     },
     (ODD_ONE_OUT, 0): {
         "top-left": ["Top left", "It is in the upper-left quarter."],

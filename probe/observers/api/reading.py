@@ -31,21 +31,35 @@ DENIED = re.compile(rf"(?:\bnot|n't) (?:(?:exactly|quite) )?{ALONE}")
 UNSURE = re.compile(
     r"\?|\b(?:cannot|can't|unable|sorry|sure|unsure|unclear|uncertain|whether|maybe|perhaps|possibly|wait|actually)\b"
 )
+NOT_OF_PLACE = r"(?! (?:in |their )*(?:position|place|location))"  # which two copies differ in too
 QUALIFIED = re.compile(
     r"n't\b|\b(?:not|no|never|none|neither|nor|without|hardly|almost|nearly|if|or|either|but|however|although|though|"
-    r"while|whereas|except|unlike|than|might|may|could|impossible|hard|difficult)\b"
+    r"while|whereas|except|unlike|than|might|may|could|impossible|hard|difficult|doubt\w*|unlikely|far from|"
+    r"false|untrue|wrong|only|otherwise|partly|partially|mostly)\b"
+    rf"|\b(?:apart|aside) from{NOT_OF_PLACE}"
 )
+# Left unmarked, as in "different shapes, and the colour is the same", these still speak for a choice.
+HINTS = {
+    "same": re.compile(r"\b(?:same|identical)\b"),
+    "different": re.compile(rf"\b(?:differ|distinct)\w*+{NOT_OF_PLACE}"),
+}
 
 
 def label_in(reply: str, way: Way, task: Task, is_cut_off: bool = False) -> int:
     """NO_ANSWER unless the reply commits itself to one choice."""
+    synonyms = tuple((word, meant) for word, meant in task.synonyms.items() if word not in YES_OR_NO)
     for words in dict.fromkeys([way.words, task.choices]):  # asked for yes or no, it may still say "the same"
         if (label := _only_word(reply, words)) is not None and not is_cut_off:
             return label
-        synonyms = tuple((word, meant) for word, meant in task.synonyms.items() if word not in YES_OR_NO)
         marked = _marked(_plain(reply), _phrases(words, synonyms))
-        if re.search(MARK, marked):
-            return _committed(marked, len(words), is_cut_off)
+        if not re.search(MARK, marked):
+            continue
+        label = _committed(marked, words, is_cut_off)
+        if words != task.choices and FIRST.match(marked):  # "Yes, they are different", where yes stands for "same"
+            rest = _marked(re.sub(MARK, "", marked), _phrases(task.choices, synonyms))
+            if _committed(rest, task.choices, is_cut_off) not in (label, NO_ANSWER):
+                return NO_ANSWER
+        return label
     return NO_ANSWER
 
 
@@ -86,7 +100,7 @@ def _marked(text: str, phrases: Mapping[str, int]) -> str:
     return re.sub(whole_words, lambda found: f"<{labels[(found.lastindex or 0) - 1]}>", text)
 
 
-def _committed(marked: str, choices: int, is_cut_off: bool) -> int:
+def _committed(marked: str, words: tuple[str, ...], is_cut_off: bool) -> int:
     if (listed := LIST.search(marked)) and len(set(re.findall(MARK, listed[0]))) > 1:
         return NO_ANSWER
     if not is_cut_off:  # whatever reasoning came before
@@ -94,16 +108,18 @@ def _committed(marked: str, choices: int, is_cut_off: bool) -> int:
             return int(last[1])
         if declared := list(DECLARED.finditer(marked)):
             conclusion = re.split(r"[.!\n]", marked[: declared[-1].start()])[-1] + marked[declared[-1].start() :]
-            return _only_choice(conclusion, choices, may_be_qualified=False)
+            return _only_choice(conclusion, words, may_be_qualified=False)
     leads = FIRST.match(marked) is not None
-    return _only_choice(marked, choices, may_be_qualified=leads) if leads or not is_cut_off else NO_ANSWER
+    return _only_choice(marked, words, may_be_qualified=leads) if leads or not is_cut_off else NO_ANSWER
 
 
-def _only_choice(marked: str, choices: int, may_be_qualified: bool) -> int:
+def _only_choice(marked: str, words: tuple[str, ...], may_be_qualified: bool) -> int:
     """The one that is named and never denied. Of two choices, to deny one is to name the other."""
     denied, rest = {int(label) for label in DENIED.findall(marked)}, DENIED.sub("", marked)
     named = {int(label) for label in re.findall(MARK, rest)}
-    if choices == 2:
+    if len(words) == 2:
         named |= {1 - label for label in denied}
-    is_doubtful = UNSURE.search(rest) or (QUALIFIED.search(rest) and not may_be_qualified)
+    rivals = [HINTS[word] for label, word in enumerate(words) if word in HINTS and label not in named]
+    is_qualified = any(each.search(rest) for each in (QUALIFIED, *rivals))
+    is_doubtful = UNSURE.search(rest) or (is_qualified and not may_be_qualified)
     return named.pop() if len(named) == 1 and not named & denied and not is_doubtful else NO_ANSWER
