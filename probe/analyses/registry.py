@@ -159,6 +159,8 @@ def analysis[Observed: Observer, **P](
                 )
                 layer = options.pop("layer", None) if isinstance(model, Cosine) else None
                 model = adapted(model, cast(Stimuli, stimuli), cast(Any, options.get("task")), cast(Any, layer))
+                if isinstance(model, Cosine):
+                    model = model.loading_with(options)
             described.check(model, options.get("task"))
             is_built_in = function.__module__.startswith("probe.")
             if is_built_in and not described.takes("by") and options.pop("by", None):

@@ -1,23 +1,23 @@
 """An observer that embeds each object alone, and answers by how alike the embeddings are."""
 
 import copy
-import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from probe.arrays import Arrays
+from probe.arrays import Arrays, Ints, Mask
 from probe.errors import ProbeError, Unsuitable, unknown
 from probe.files import StrPath
 from probe.observers import cosine_rules
 from probe.observers.encoders import EMBEDDING, PIXELS, Encoder, RawPixels
-from probe.observers.fitted_trials import fitted_trials, shares_an_object
+from probe.observers.fitted_trials import fitted_trials, may_decide
 from probe.observers.observer import Answers
 from probe.observers.untuned import Untuned
 from probe.stats.cosines import unit
-from probe.stimuli import StimulusSet, catalog
+from probe.stimuli import ComposedSet, StimulusSet, catalog
 from probe.stimuli.pictures.centred_objects import CentredObjects
 from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT, TASKS
 
@@ -26,6 +26,7 @@ PAIRS, PICTURES_OF_A_CLASS = 256, 32  # that its rule is fitted on
 RANDOM_ENCODER = "random_encoder"
 BASELINES = {PIXELS: "Raw pixels", RANDOM_ENCODER: "Random encoder"}
 TRIALS_AT_ONCE, TRIALS_OF_PIXELS_AT_ONCE = 1024, 32
+SET_OPTIONS = ("objects", "object_size", "canvas", "stroke", "seed", "data", "hold_out")
 SIDE_OF_PIXELS = 64  # of whole pictures, which must all be held at once
 
 
@@ -46,7 +47,16 @@ class Cosine(Untuned):
             raise ProbeError(f"--shift is {shift!r}. Give a whole number of pixels from 0 to {MOST_SHIFT}.")
         self.name, self.encoder, self.untrained = f"cosine:{encoder.name}", encoder, untrained
         self.layer, self.shift, self.baselines = _layer_named(layer, encoder.layers), shift, baselines
-        self.fit_on = catalog.load(fit_on) if isinstance(fit_on, str | os.PathLike) else fit_on
+        if not (fit_on is None or isinstance(fit_on, StimulusSet)):
+            catalog.require_known(fit_on)
+        self.fit_on, self._set_options = fit_on, dict[str, Any]()
+        self._loaded: dict[str, StimulusSet] = {}  # its copies share this
+
+    def loading_with(self, options: Mapping[str, Any]) -> Self:
+        """The sets that it loads to fit on are made as the tested ones are."""
+        other = copy.copy(self)
+        other._set_options = {key: options[key] for key in SET_OPTIONS if options.get(key) is not None}
+        return other
 
     def at(self, layer: str | int) -> Self:
         other = copy.copy(self)
@@ -71,17 +81,22 @@ class Cosine(Untuned):
 
     @property
     def reading_names(self) -> Mapping[str, str]:
-        return {f"layer_{number}": layer for number, layer in enumerate(self.encoder.layers)} | BASELINES
+        # Not the layers' own names, since encoders with different ones share the rows of a report's tables.
+        return {f"layer_{number}": f"Layer {number}" for number in range(len(self.encoder.layers))} | BASELINES
 
     def describe(self) -> dict[str, Any]:
         facts = {"observer": "cosine", "layer": self.layer, "shift": self.shift}
         if self.fit_on is not None:
-            facts["fit_on"] = self.fit_on.name
+            facts["fit_on"] = self._load(self.fit_on).name
         return self.encoder.describe() | facts
 
     def method(self) -> list[str]:
-        fitted_on = "the same set" if self.fit_on is None else self.fit_on.name
-        return cosine_rules.in_words(self.task, self.layer, self.shift, fitted_on)
+        own = "the same set (SHA, for a dissociation set)" if self.task == SAME_DIFFERENT else "the same set"
+        fitted_on = own if self.fit_on is None else self._load(self.fit_on).name
+        paragraphs = cosine_rules.in_words(self.task, self.layer, self.shift, fitted_on)
+        if len(layers := self.encoder.layers) > 1:
+            paragraphs.append(f"Counted from 0, the layers of {self.name} are: {', '.join(layers)}.")
+        return paragraphs
 
     def suited(self, stimuli: StimulusSet) -> StimulusSet:
         if stimuli.task not in TASKS.values():
@@ -89,6 +104,9 @@ class Cosine(Untuned):
         boxed = stimuli.with_boxes()
         if stimuli.task == SAME_DIFFERENT and len(boxed.slots) != 2:
             raise Unsuitable(f"{self.name} compares two objects, and {stimuli.name} shows {len(boxed.slots)}.")
+        if overlapping := _overlap(boxed.boxes).sum():
+            note = f"In {overlapping:,} of {len(boxed):,} images boxes overlap, so a cosine observer may see a part of "
+            boxed = boxed.noting(note + "one object beside another.")
         return boxed
 
     def answer(self, stimuli: StimulusSet) -> Answers:
@@ -115,6 +133,8 @@ class Cosine(Untuned):
     def _by_layer(self, encoder: Encoder, layers: list[str], sets: Sequence[StimulusSet]) -> list[dict[str, Answers]]:
         """For each set. Those that come from one whole set share its fit."""
         if self.task == ODD_ONE_OUT:
+            if self.fit_on is not None:
+                raise ProbeError("In odd-one-out, a cosine observer fits nothing. Leave --fit-on out.")
             found = (self._cosines(encoder, layers, stimuli) for stimuli in sets)
             return [{layer: cosine_rules.farthest(each[layer]) for layer in layers} for each in found]
         compares = self.task == SAME_DIFFERENT
@@ -123,14 +143,31 @@ class Cosine(Untuned):
         fits: dict[StimulusSet, tuple[StimulusSet, Arrays]] = {}
         answers = []
         for stimuli in sets:
-            if (whole := stimuli.whole if self.fit_on is None else self.fit_on) not in fits:
+            if (whole := self._set_to_fit_on(stimuli)) not in fits:
                 fitted = self._fitted(whole)
                 fits[whole] = fitted, measure(encoder, layers, fitted)
             fitted, known = fits[whole]
-            others = cosine_rules.OtherObjects.of(fitted, ~shares_an_object(stimuli, fitted))
+            others = cosine_rules.OtherObjects.of(fitted, may_decide(stimuli, fitted, whole))
             tested = measure(encoder, layers, stimuli)
             answers.append({layer: rule(tested[layer], known[layer], others) for layer in layers})
         return answers
+
+    def _set_to_fit_on(self, stimuli: StimulusSet) -> StimulusSet:
+        if self.fit_on is not None:
+            return self._load(self.fit_on)
+        whole = stimuli.whole
+        if whole.name.startswith("dissociation-") and isinstance(whole, ComposedSet):  # it has only one label
+            forms = "".join(re.findall(r"-[GM]\b", whole.name))
+            return self._load(f"SHA{forms}", canvas=whole.canvas, object_size=len(whole.tile(0, "a")))
+        return whole
+
+    def _load(self, source: StrPath | StimulusSet, **changes: Any) -> StimulusSet:
+        if isinstance(source, StimulusSet):
+            return source
+        options = self._set_options | changes | {"task": self.task, "default_trials": 2}
+        if (key := repr([source, options])) not in self._loaded:
+            self._loaded[key] = catalog.load_with_what_applies(source, options)
+        return self._loaded[key]
 
     def _fitted(self, whole: StimulusSet) -> StimulusSet:
         self.task.require(whole.task, whole.name)
@@ -157,6 +194,13 @@ class Cosine(Untuned):
         if isinstance(encoder, RawPixels):
             encoder = RawPixels(SIDE_OF_PIXELS)
         return {layer: unit(each.astype(float)) for layer, each in encoder.features(stimuli, layers).items()}
+
+
+def _overlap(boxes: Ints) -> Mask:
+    """For each trial, whether any two of its boxes do."""
+    starts, ends = boxes[..., :2], boxes[..., :2] + boxes[..., 2:]
+    meet = ((starts[:, :, None] < ends[:, None]) & (starts[:, None] < ends[:, :, None])).all(axis=3)
+    return np.asarray(meet.sum(axis=(1, 2)) > boxes.shape[1])
 
 
 def _layer_named(layer: str | int, layers: list[str]) -> str:

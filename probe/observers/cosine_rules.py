@@ -8,7 +8,7 @@ from probe.arrays import Float64, Indices, Ints, Mask
 from probe.errors import Unsuitable
 from probe.observers.observer import Answers
 from probe.stats.cosines import unit
-from probe.stats.folds import best_threshold
+from probe.stats.folds import THRESHOLD_FOLDS, best_threshold
 from probe.stimuli import StimulusSet
 from probe.tasks import ODD_ONE_OUT, SAME_DIFFERENT, Task
 
@@ -61,9 +61,19 @@ def nearest_class(tested: Float64, fitted: Float64, others: OtherObjects) -> Ans
     members = np.equal.outer(np.arange(others.choices), others.labels).astype(float)
     totals, scores = members @ fitted, np.empty((len(tested), others.choices))
     for group, usable in enumerate(others.usable):
-        means = unit(totals - members[:, ~usable] @ fitted[~usable])
+        left_out = ~_evened(usable, others.labels)
+        means = unit(totals - members[:, left_out] @ fitted[left_out])
         scores[others.groups == group] = tested[others.groups == group] @ means.T
     return Answers.from_scores(scores)
+
+
+def _evened(usable: Mask, labels: Ints) -> Mask:
+    """Each class loses as many. A mean of fewer lies farther off, which would go against a trial's own class."""
+    lost = np.bincount(labels, ~usable).astype(int)
+    evened = usable.copy()
+    for label, more in enumerate(lost.max() - lost):
+        evened[np.flatnonzero(usable & (labels == label))[1:][:more]] = False
+    return evened
 
 
 def in_words(task: Task, layer: str, shift: int, fitted_on: str) -> list[str]:
@@ -77,9 +87,10 @@ def in_words(task: Task, layer: str, shift: int, fitted_on: str) -> list[str]:
     if task == SAME_DIFFERENT:
         return [
             f"{alone} It answers “same” if the cosine of the two exceeds a threshold, which is fitted on pairs from "
-            f"{fitted_on}. Pairs that share an object with a trial, or are its image if objects are unknown, are left "
-            "out of that trial’s fit. The margin is the cosine minus the threshold of all the fitted pairs. The "
-            "intervals take that threshold as given."
+            f"{fitted_on}. Pairs that share an object’s id with a trial, or are its image if there are no ids, are "
+            "left out of that trial’s fit. In a fixed set, such as a folder, so is the rest of their fold (one of "
+            f"{THRESHOLD_FOLDS}). The margin is the cosine minus the threshold of all the fitted pairs. The intervals "
+            "take that threshold as given."
         ]
     return [
         f"A cosine observer embeds the whole picture at the layer “{layer}”, and picks the class whose mean embedding "

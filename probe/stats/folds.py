@@ -23,11 +23,14 @@ def class_folds(trials: pd.DataFrame, count: int) -> NDArray[np.bool_]:
     shown = unit_ids(trials)
     if shown.shape[1] > 1:
         return object_folds(trials, count)
-    codes, objects = pd.factorize(shown.iloc[:, 0], sort=True)
-    labels = trials["label"].groupby(codes).first()
-    order = np.lexsort((random_stream(0, "folds").permutation(len(objects)), labels))
-    fold = order.argsort() % count
+    codes, _ = pd.factorize(shown.iloc[:, 0], sort=True)
+    fold = dealt_in_turn(trials["label"].groupby(codes).first().to_numpy(), count)
     return fold[codes, None] == np.arange(count)
+
+
+def dealt_in_turn(labels: NDArray[np.int64], count: int) -> NDArray[np.intp]:
+    """A fold for each thing, so that each label is spread evenly."""
+    return np.lexsort((random_stream(0, "folds").permutation(len(labels)), labels)).argsort() % count
 
 
 def best_threshold(scores: ArrayLike, targets: ArrayLike, balanced: bool = False) -> float:

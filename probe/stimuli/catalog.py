@@ -128,6 +128,11 @@ def _finished(read: Callable[[], FinishedSet], folder: Path, modifiers: Sequence
     return finished
 
 
+def require_known(name: StrPath) -> None:
+    """Without loading it."""
+    _parse(name)
+
+
 def locate(name: str, beside: Path) -> str:
     """A built-in name as it is; a folder's path as seen from `beside`."""
     stem, _ = _endings(name)[-1]

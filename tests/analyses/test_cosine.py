@@ -10,11 +10,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import probe
 from probe import analyses
 from probe.observers.cosine import Cosine
+from probe.observers.fitted_trials import may_decide
 from probe.stimuli.pictures.centred_objects import CentredObjects, shifts_of
 from probe.studies import jobs, local_workers
 from tests.classes import draw_classes
@@ -87,6 +89,7 @@ def test_the_curve_finds_the_layer_that_knows_objects_and_it_can_be_chosen():
     chosen = analyses.generalization(observer, squiggles(), trials=64, layer=1)
     assert value(chosen, "all", "accuracy") == 1
     assert chosen.provenance["layer"] == "1"
+    assert result.labels["layer_2"] == "Layer 2"  # a report has one row for it, whatever each encoder calls it
 
 
 def test_a_mirror_blind_encoder_is_found_out():
@@ -122,6 +125,74 @@ def test_no_trial_is_decided_by_labels_of_its_own_objects():
         assert after[row] == before[row]
         changed_others += (after != before).sum()
     assert changed_others
+
+
+class Noise(Planted):
+    """Whatever it is shown, it draws embeddings afresh for each seed, with a common part as real ones have."""
+
+    def __init__(self, seed, width):
+        super().__init__(None)
+        self.rng, self.width, self.known = np.random.default_rng(seed), width, None
+
+    def features(self, stimuli, layers):
+        if self.known is None:  # the fitted trials are the tested ones, in the same order
+            self.known = 2 + self.rng.standard_normal((len(stimuli), self.width))
+        return {"embedding": self.known}
+
+
+def exported(stimuli, folder, copies=1):
+    """As a user keeps them: no table, no ids and no splits."""
+    for number, (image, label) in enumerate(zip(stimuli.images(), stimuli.trials["label"], strict=True)):
+        (parent := Path(folder, stimuli.task.choices[label])).mkdir(parents=True, exist_ok=True)
+        for copy in range(copies):
+            Image.fromarray(image).save(parent / f"{number}-{copy}.png")
+    return folder
+
+
+def test_a_null_encoder_stays_near_chance_where_it_is_fitted_on_the_tested_folder():
+    folder = exported(squiggles(trials=48).split("train"), "own")
+    task = probe.Task("mine", "Which?", ("different", "same"))
+    pairs, own = probe.stimuli.load(folder, canvas=64).with_boxes(), probe.stimuli.load(folder, task=task, trials=8)
+
+    def accuracies(stimuli, width, seeds):
+        observers = (Cosine(Noise(seed, width), baselines=False).under(stimuli.task) for seed in range(seeds))
+        return [np.mean(each.answer(stimuli).labels == stimuli.trials["label"]) for each in observers]
+
+    assert np.std(accuracies(pairs, 8, 40)) < 1.4 * 0.5 / np.sqrt(len(pairs))
+    assert np.mean(accuracies(own, 768, 20)) == pytest.approx(0.5, abs=0.12)
+
+
+def test_a_duplicate_does_not_decide_its_original():
+    stimuli = probe.stimuli.load(exported(squiggles(trials=8).split("train"), "twice", copies=2), canvas=64)
+    names = stimuli.trials["file"].str.replace(r"-\d", "", regex=True).to_numpy(str)
+    assert not may_decide(stimuli, stimuli, stimuli)[names[:, None] == names].any()
+
+
+def test_the_sets_that_it_is_fitted_on_are_made_as_the_tested_ones_are():
+    def thresholds(sets, **fitted):
+        observer = planted(lambda image: 255.0 - image.mean(axis=(0, 2)), **fitted)
+        result = analyses.generalization(observer, sets, trials=4, objects=32, object_size=24, canvas=64, seed=5)
+        return set(result.trials["cosine_threshold"])
+
+    [own] = thresholds("SHA-G")
+    assert thresholds("SQU", fit_on="SHA-G") == thresholds("dissociation-C-G") == {own}
+
+
+def test_a_column_called_layout_does_not_change_the_intervals_of_the_layers():
+    stimuli = probe.stimuli.load(exported(squiggles(trials=12).split("train"), "own"), canvas=64)
+    own = replace(stimuli, trials=stimuli.trials.assign(layout="row"))
+    result = analyses.generalization(planted(hashed, whatever_the_place), own)
+    assert value(result, "layer_1", "accuracy", "low") == value(result, "all", "accuracy", "low")
+
+
+def test_a_leaning_to_one_answer_does_not_beat_the_baselines():
+    stimuli = squiggles(trials=48).split("train")
+    same = stimuli.where(stimuli.trials["label"] == 1)
+    crowded = replace(same, trials=same.trials.assign(x_b=same.trials["x_a"], y_b=same.trials["y_a"]))
+    result = analyses.generalization(Cosine(Planted(whatever_the_place), fit_on=stimuli), crowded)
+    assert value(result, "all", "accuracy") == 1 > value(result, "pixels", "accuracy", "high")
+    assert "beats" not in " ".join(result.details)
+    assert "boxes overlap" in result.tables["stimuli"]["notes"].item()
 
 
 def test_a_threshold_is_carried_to_another_set():
@@ -190,6 +261,7 @@ def test_a_study_sets_it_beside_a_tuned_model(shallow_checkpoint, monkeypatch):
         (["cosine:"], "names no model"),
         ([f"cosine:{TINY_VIT}", "--layer", "99"], "Unknown layer"),
         ([TINY_VIT, "--shift", "2"], "start with cosine:"),
+        (["cosine:pixels", "--fit-on", "SQUID"], "Unknown stimulus set"),
         (["cosine:pixels", "--shift", "-1"], "whole number"),
         (["cosine:pixels", "--stimuli", "RMTS"], "two objects"),
         (["cosine:pixels", "--ablate", "1.0"], "cosine:pixels"),

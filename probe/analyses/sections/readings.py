@@ -10,11 +10,12 @@ from probe.analyses.charts import Curve, Curves, Dots
 from probe.analyses.result import WHOLE_SET, Result, stack, summary_rows
 from probe.analyses.sections import threshold_transfer, wordings
 from probe.analyses.wording import listing, percent
-from probe.observers.cosine import BASELINES
+from probe.observers.cosine import BASELINES, Cosine
 from probe.observers.prompted import Prompted
 from probe.observers.untuned import Untuned
-from probe.stats.evidence import reliably_above, reliably_below
+from probe.stats.evidence import beats_chance, reliably_above, reliably_below
 from probe.stats.intervals import Estimate, Units, difference
+from probe.tasks import Task
 
 LAYER = "layer_"
 OF_A_READING = ("accuracy", "auc", "unanswered")
@@ -51,7 +52,8 @@ def add(result: Result, observer: Untuned) -> None:
         wordings.add(result, observer, found, list(_plain(found)), _named)
     if baselines := [key for key in BASELINES if key in names]:
         _baselines(result, found, places, baselines)
-    threshold_transfer.add(result, _plain(places))
+    if isinstance(observer, Cosine):
+        threshold_transfer.add(result, _plain(places))
     result.gather_descriptions()
     result.summary = result.summary.fillna({"model": result.model, "analysis": result.analysis})
 
@@ -65,7 +67,8 @@ def _scored_places(result: Result) -> dict[Place, pd.DataFrame]:
     if not {"stimuli", "condition", "label", "decision"} <= set(trials):
         return {}
     scored = set(summary[summary["metric"] == "accuracy"][["stimuli", "condition"]].itertuples(index=False, name=None))
-    if "layout" in trials:  # without object ids, the images of one layout still show one object
+    is_users = {"layout", "given_layout"} <= set(trials) and trials["given_layout"].equals(trials["layout"])
+    if "layout" in trials and not is_users:  # without object ids, the images of one layout still show one object
         trials = trials.assign(trial=trials["layout"])
     parts = trials.groupby(["stimuli", "condition"], sort=False)
     return {
@@ -109,7 +112,9 @@ def _baselines(result: Result, found: Readings, places: Mapping[Place, pd.DataFr
     for name, condition in _plain(found):
         rows.append((name, condition, f"{name}, the encoder"))
         rows += [(name, _named(key, condition), f"{name}, {BASELINES[key].lower()}") for key in keys]
-        result.details.append(" ".join(_against_baselines(name, places[name, condition], found[name, condition], keys)))
+        where = name if condition == WHOLE_SET else f"{name} ({result.labels.get(condition, condition).lower()})"
+        sentences = _against_baselines(where, places[name, condition], found[name, condition], keys, result.task)
+        result.details.append(" ".join(sentences))
     if rows:
         result.charts.append(
             Dots("Beside the baselines", scoring.charted(result.trials), tuple(rows), result.task.chance)
@@ -118,15 +123,21 @@ def _baselines(result: Result, found: Readings, places: Mapping[Place, pd.DataFr
 
 
 def _against_baselines(
-    name: str, trials: pd.DataFrame, found: Mapping[str, Mapping[str, Estimate]], keys: list[str]
+    name: str, trials: pd.DataFrame, found: Mapping[str, Mapping[str, Estimate]], keys: list[str], task: Task
 ) -> Iterator[str]:
     scores = [f"{BASELINES[key].lower()} {percent(found[key]['accuracy'])}" for key in keys]
     yield f"On {name}, the baselines’ accuracies are: {listing(scores)}."
     units, rows = Units(trials), np.ones(len(trials), bool)
-    leads = [difference(units, trials["correct"], scoring.as_read(trials, key)["correct"], rows) for key in keys]
-    if all(reliably_above(lead, 0) for lead in leads):
+    read = {key: scoring.as_read(trials, key) for key in keys}
+    leads = {key: difference(units, trials["correct"], each["correct"], rows) for key, each in read.items()}
+
+    def follows_labels(scored: pd.DataFrame) -> bool:
+        """With one label, or unbalanced ones, a mere leaning to one answer can lead."""
+        return beats_chance(scoring.measure(scored, task, units))
+
+    if all(reliably_above(lead, 0) for lead in leads.values()) and follows_labels(trials):
         yield "The encoder reliably beats them."
-    elif better := [key for key, lead in zip(keys, leads, strict=True) if reliably_below(lead, 0, len(keys))]:
+    elif better := [key for key in keys if reliably_below(leads[key], 0, len(keys)) and follows_labels(read[key])]:
         yield f"The encoder is reliably worse than the {listing([BASELINES[key].lower() for key in better])}."
     else:
-        yield f"The encoder does not reliably beat {'both' if len(keys) > 1 else 'them'}."
+        yield f"The encoder is not shown to tell the labels apart better than {'both' if len(keys) > 1 else 'they do'}."
