@@ -63,7 +63,8 @@ class Section:
 
     @property
     def has_numbers(self) -> bool:
-        return any(len(result.summary) for result in self.results)
+        """A study has them only in its tables and charts."""
+        return any(len(result.summary) or result.tables or result.charts for result in self.results)
 
     def merged(self, attribute: str) -> list[str]:
         return list(dict.fromkeys(line for result in self.results for line in getattr(result, attribute)))

@@ -91,6 +91,7 @@ def test_claims_are_judged_on_the_median_and_a_missing_set_is_named():
     assert outcome.results[0].tables["claims"]["verdict"].tolist() == ["holds", "fails", "not measured"]
     page = outcome.report.read_text()
     assert all(words in page for words in ("1 of 2 claims holds", "NAT is skipped", "&lt;b&gt;"))
+    assert page.index("1 of 2 claims holds") < page.index("The accuracy of")
 
 
 def test_a_missing_training_set_takes_only_its_own_runs_and_a_count_follows_any_spelling():
