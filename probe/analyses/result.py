@@ -104,6 +104,8 @@ class Result:
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        # Sections add to these, and a suite may have passed a constant.
+        self.method, self.details, self.notes = list(self.method), list(self.details), list(self.notes)
         self.gather_descriptions()
 
     def gather_descriptions(self) -> None:

@@ -183,7 +183,7 @@ def _load(
     encoders = {source: inner for source in names if not is_script(source) and (inner := encoder_of(source))}
     hints = {source: hints_for(source, list(names), flags) for source in encoders}
     if not hints and any(hints_for(source, list(names), flags) for source in names):
-        raise probe.ProbeError("These observers have no checkpoint, and take no flags for one. Leave them out.")
+        raise probe.ProbeError("Such an observer has no checkpoint, and takes no flags for one. Leave them out.")
     given = observer_options(flags)
     options = {source: options_for(source, given) for source in names}
     refuse_options_of_others([key for key in given if not any(key in each for each in options.values())])

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -223,6 +224,7 @@ def test_other_behavioural_suites_take_it(suite):
     [result] = analyses.run(planted(whatever_the_place), suite, trials=8, objects=48, object_size=32, canvas=112)
     assert (result.trials["decision"] == (result.trials["cosine"] > 0.99)).all()
     assert any("cosine observer" in paragraph for paragraph in result.method)
+    assert "cosine observer" not in str(import_module(f"probe.analyses.suites.{suite}").METHOD)
 
 
 def test_files_give_the_answers_of_the_set_that_they_came_from_and_go_beside_people(run):

@@ -97,7 +97,7 @@ def _checks(units: Units, method: str, measured: Measured) -> dict[str, Estimate
     own, every = measured.scores[method], np.ones(units.size, bool)
     faithfulness = {name: each["insertion"] - each["deletion"] for name, each in measured.scores.items()}
     checks = {
-        f"over_{order}": mean(units, faithfulness[method] - faithfulness[order], every)
+        f"over_{order}": mean(units, faithfulness[method] - faithfulness[order], every).within(-2, 2)
         for order in (measured.control, "random")
     }
     has_map, was_compared = measured.maps[method].any(axis=(1, 2)), np.isfinite(own["like_shuffled"])

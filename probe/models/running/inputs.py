@@ -34,5 +34,6 @@ def _statistics(preprocessing: Preprocessing, device: torch.device, width: int) 
 
     They are kept on the device, since a copy from the host would make every batch wait.
     """
-    mean, std = (torch.tensor([values] * width, device=device) for values in (preprocessing.mean, preprocessing.std))
+    rows = [[preprocessing.mean] * width, [preprocessing.std] * width]
+    mean, std = torch.tensor(rows, dtype=torch.float32, device=device)  # they may be whole numbers
     return mean, std
