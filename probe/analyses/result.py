@@ -145,6 +145,10 @@ class Result:
         """Others' values for figures of the summary."""
         return stack(self.tables_with_role("published").values()).reindex(columns=PUBLISHED_COLUMNS)
 
+    def place_in_words(self, stimuli: str, condition: str) -> str:
+        """Such as "SQU", or "SQU (left-right mirror)"."""
+        return stimuli if condition == WHOLE_SET else f"{stimuli} ({self.labels.get(condition, condition).lower()})"
+
     def metric(self, name: str) -> Metric:
         return self.metrics.get(name, Metric(name))
 

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from probe.analyses.sections.lone_objects import LoneObjects, Reading, read
+from probe.observers.encoders import EMBEDDING
 from probe.stats import cosines
 from probe.stats.evidence import LEAST_TRIALS
 from probe.stats.intervals import TAIL
 from probe.stats.rank_correlation import RankCorrelation, rank_correlations
 lazy from probe.models.model import Model
 
-EMBEDDING = "embedding"  # as `Model.layers` names it; importing that name would import torch
 DECIMALS = 10  # of a mean cosine; sets that differ by less are tied
 
 

@@ -9,10 +9,11 @@ from probe.analyses import wording
 from probe.analyses.charts import Curve, Curves, SimilarityAndAuc
 from probe.analyses.result import SUMMARY_COLUMNS, Result, TableStyle, stack
 from probe.analyses.scoring import MAIN_SETS
-from probe.analyses.sections.account_by_layer import EMBEDDING, NAMED, PAPERS, Readout, Summary, supports_the_account
+from probe.analyses.sections.account_by_layer import NAMED, PAPERS, Readout, Summary, supports_the_account
 from probe.analyses.sections.embedding import STAGES
 from probe.analyses.sections.threshold_account import FAILING_AUC, POOLED
 from probe.metrics import Metric
+from probe.observers.encoders import EMBEDDING
 from probe.stats.evidence import LEAST_TRIALS
 from probe.stats.rank_correlation import LEAST_CASES, PERMUTATIONS, RankCorrelation
 from probe.stimuli.sources.puebla import FIGURES

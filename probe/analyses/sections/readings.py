@@ -9,6 +9,7 @@ from probe.analyses import scoring
 from probe.analyses.charts import Curve, Curves, Dots
 from probe.analyses.result import WHOLE_SET, Result, stack, summary_rows
 from probe.analyses.sections import threshold_transfer, wordings
+from probe.analyses.sections.wordings import Found, Place
 from probe.analyses.wording import listing, percent
 from probe.observers.cosine import BASELINES, Cosine
 from probe.observers.prompted import Prompted
@@ -24,9 +25,6 @@ LAYER_METHOD = (
     "The layers are shown for description. To report the best of them, name it with --layer and test it on other "
     "objects. The random encoder has the same architecture and layer; raw pixels are compared by their correlation."
 )
-
-Place = tuple[str, str]  # a set and a condition
-Readings = dict[Place, dict[str, dict[str, Estimate]]]  # by place, reading and metric
 
 
 def add(result: Result, observer: Untuned) -> None:
@@ -92,7 +90,7 @@ def _measured(trials: pd.DataFrame, readings: list[str], result: Result) -> dict
     return found
 
 
-def _layers(result: Result, found: Readings, keys: list[str]) -> None:
+def _layers(result: Result, found: Found, keys: list[str]) -> None:
     """A chart for each condition, with a curve for each set."""
     for condition in dict.fromkeys(condition for _, condition in found):
         sets = [name for name, other in found if other == condition]
@@ -107,12 +105,12 @@ def _layers(result: Result, found: Readings, keys: list[str]) -> None:
         result.method.append(LAYER_METHOD)
 
 
-def _baselines(result: Result, found: Readings, places: Mapping[Place, pd.DataFrame], keys: list[str]) -> None:
+def _baselines(result: Result, found: Found, places: Mapping[Place, pd.DataFrame], keys: list[str]) -> None:
     rows = []
     for name, condition in _plain(found):
         rows.append((name, condition, f"{name}, the encoder"))
         rows += [(name, _named(key, condition), f"{name}, {BASELINES[key].lower()}") for key in keys]
-        where = name if condition == WHOLE_SET else f"{name} ({result.labels.get(condition, condition).lower()})"
+        where = result.place_in_words(name, condition)
         sentences = _against_baselines(where, places[name, condition], found[name, condition], keys, result.task)
         result.details.append(" ".join(sentences))
     if rows:

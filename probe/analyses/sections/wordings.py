@@ -6,7 +6,7 @@ import pandas as pd
 
 from probe.analyses import people, scoring
 from probe.analyses.charts import Dots
-from probe.analyses.result import WHOLE_SET, Result, TableStyle
+from probe.analyses.result import Result, TableStyle
 from probe.analyses.wording import listing
 from probe.metrics import Metric
 from probe.observers.api.observer import BOUNDED, LEFT_OUT, Api
@@ -86,12 +86,10 @@ def _spreads(result: Result, found: Found, plain: list[Place]) -> Iterator[str]:
         return max(values(place, "accuracy")) - min(values(place, "accuracy"))
 
     for place in dict.fromkeys(found if len(found) <= MOST_SPREADS else [*plain, max(found, key=width)]):
-        name, condition = place
-        where = name if condition == WHOLE_SET else f"{name} ({result.labels.get(condition, condition).lower()})"
         spreads = [f"accuracy {_span(values(place, 'accuracy'), '.1%')}"]
         if aucs := values(place, "auc"):
             spreads.append(f"AUC {_span(aucs, '.2f')}")
-        yield f"Over the ways of asking, on {where}, {listing(spreads)}."
+        yield f"Over the ways of asking, on {result.place_in_words(*place)}, {listing(spreads)}."
 
 
 def _spreads_by_set(trials: pd.DataFrame, answers: pd.DataFrame) -> Iterator[str]:
