@@ -18,7 +18,7 @@ from probe.stats.evidence import LEAST_TRIALS
 from probe.stats.rank_correlation import LEAST_CASES, PERMUTATIONS, RankCorrelation
 from probe.stimuli.sources.puebla import FIGURES
 
-SETS_EXPLORED = {*MAIN_SETS, *FIGURES}  # in the run after which NAMED was chosen
+SETS_EXPLORED = {*MAIN_SETS, *FIGURES}  # the suite's defaults, which the run that suggested NAMED may have used
 NAMED_CONDITIONS = {PAPERS: "readout_of_the_paper", NAMED: "readout_named_in_advance"}
 EXPLORED_CONDITION = "explored_"
 
@@ -117,8 +117,8 @@ def _named_in_words(summary: Summary) -> str:
     words = f"{start} it is {wording.number(named)}, with {_p(named)}: there, a higher cosine {verdict} a lower AUC."
     if again := [name for name in summary.aucs.index if name in SETS_EXPLORED]:
         words += (
-            f" That readout was chosen after a look at CLIP on {len(again)} of these sets, so for CLIP this is no "
-            "independent test of it."
+            f" That readout was chosen after a look at CLIP, which may have included {len(again)} of these sets, so "
+            "for CLIP this may be no independent test of it."
         )
     return words
 
